@@ -1,0 +1,54 @@
+"""Train image classifiers that hold up on domains they never saw.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nudg.api.compare import compare
+    from nudg.api.train import train
+    from nudg.averaging.swad import SWAD
+    from nudg.base.settings import setting
+    from nudg.methods.method import Method
+    from nudg.models.saving import load
+    from nudg.nuclear import NuclearNormPenalty, effective_rank, nuclear_norm, stable_rank
+
+__all__ = [
+    "SWAD",
+    "Method",
+    "NuclearNormPenalty",
+    "compare",
+    "effective_rank",
+    "load",
+    "nuclear_norm",
+    "setting",
+    "stable_rank",
+    "train",
+]
+
+# Imported on first use, so that `nudg --help` does not wait for torch.
+_HOMES = {
+    "SWAD": "averaging.swad",
+    "Method": "methods.method",
+    "NuclearNormPenalty": "nuclear",
+    "compare": "api.compare",
+    "effective_rank": "nuclear",
+    "load": "models.saving",
+    "nuclear_norm": "nuclear",
+    "setting": "base.settings",
+    "stable_rank": "nuclear",
+    "train": "api.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nudg' has no attribute '{name}'")
+    globals()[name] = getattr(importlib.import_module(f"nudg.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

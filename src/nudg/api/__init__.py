@@ -1,0 +1,1 @@
+"""The functions behind `nudg.train` and its fellows, which the commands call too."""

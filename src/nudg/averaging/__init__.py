@@ -1,0 +1,1 @@
+"""Averages of a model's weights over training. They never change the updates."""

@@ -1,0 +1,70 @@
+"""Running means of a model's tensors, and ways to put them back into a model."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def snapshot(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor.detach().clone() for tensor in tensors]
+
+
+def weights_and_statistics(model: nn.Module) -> list[Tensor]:
+    """Everything in a model that has a meaningful mean, which leaves out counters."""
+    return [*model.parameters(), *(buffer for buffer in model.buffers() if buffer.is_floating_point())]
+
+
+def moved(tensors: Sequence[Tensor], like: Iterable[Tensor]) -> list[Tensor]:
+    """Copies of stored tensors, on the devices of their live counterparts."""
+    return [tensor.to(live.device, copy=True) for tensor, live in zip(tensors, like, strict=False)]
+
+
+@torch.no_grad()
+def assign(destinations: Iterable[Tensor], values: Iterable[Tensor]) -> None:
+    for destination, value in zip(destinations, values, strict=True):
+        destination.copy_(value)
+
+
+class RunningMean:
+    """The mean of lists of tensors, kept in float32 or better."""
+
+    def __init__(self, mean: Sequence[Tensor] = (), count: int = 0) -> None:
+        self.mean = list(mean)
+        self.count = count
+
+    @torch.no_grad()
+    def add(self, tensors: Iterable[Tensor]) -> None:
+        values = [tensor.float() if tensor.element_size() < 4 else tensor for tensor in tensors]
+        self.count += 1
+        if self.count == 1:
+            self.mean = snapshot(values)
+        else:
+            torch._foreach_lerp_(self.mean, values, 1 / self.count)
+
+    def copy(self) -> "RunningMean":
+        return RunningMean(snapshot(self.mean), self.count)
+
+
+def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+
+
+@torch.no_grad()
+def reestimate_statistics(model: nn.Module, layers: Sequence[Any], batches: Iterable[Any]) -> None:
+    """Set these BatchNorm layers' statistics to their plain mean over the batches."""
+    modes = [(module, module.training) for module in model.modules()]
+    momenta = [layer.momentum for layer in layers]
+    model.eval()
+    for layer in layers:
+        layer.reset_running_stats()
+        layer.momentum = None
+        layer.training = True
+    device = next(model.parameters()).device
+    for batch in batches:
+        model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.momentum = momentum
+    for module, training in modes:
+        module.training = training

@@ -1,0 +1,98 @@
+"""Files that are whole or absent, folders with one writer, and the text files that users save."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import filelock
+import platformdirs
+
+from nudg.base.errors import UsageError
+
+FORMAT_VERSION = 1
+LOCK_FILE = ".lock"
+
+
+def cache_folder() -> Path:
+    """Where decoded images and features are kept. It can be deleted between runs."""
+    return Path(os.environ.get("NUDG_CACHE") or platformdirs.user_cache_path("nudg"))
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Write aside, then rename: a kill or a full disk leaves the earlier file as it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def write_document(path: Path, content: Mapping[str, Any]) -> None:
+    """Store a JSON object, stamped with the format's version."""
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Read what `write_document` stored."""
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged: {error}.") from error
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise UsageError(f"{path} was not written by nudg.")
+    if content.pop("format_version") > FORMAT_VERSION:
+        raise UsageError(f"{path} was written by a newer nudg. Upgrade nudg to open it.")
+    return content
+
+
+def read_user_text(path: Path) -> str:
+    """The text of a file in one of the encodings that editors and spreadsheets save."""
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1.0).best()
+    if text is None:
+        raise UsageError(f"{path} is not text in an encoding that nudg reads. Save it as UTF-8.")
+    return str(text)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold a folder against other processes. The hold ends with the process, however it dies."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Give --out a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK_FILE)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another process is using {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        for left_by_a_kill in folder.glob(".*.partial"):
+            left_by_a_kill.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse to settle in a folder that holds someone else's files."""
+    if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise UsageError(f"{folder} already holds other files. Give --out a new or empty folder.")

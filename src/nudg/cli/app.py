@@ -1,0 +1,68 @@
+"""The `nudg` command, and what each way of ending means for its exit status."""
+
+import functools
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from nudg.base.errors import Interrupted, RunError, UsageError
+from nudg.cli.console import complain, say, showing_progress
+from nudg.cli.options import with_flag_groups
+
+COMMANDS = "train evaluate predict"
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"nudg {importlib.metadata.version('nudg')}")
+        raise typer.Exit
+
+
+@app.callback()
+def nudg(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Train image classifiers that hold up on a camera, site or style they never saw."""
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        try:
+            with showing_progress():
+                command(**values)
+        except BrokenPipeError:  # Typer ends quietly on this, as under `| head`.
+            raise
+        except (UsageError, RunError, OSError) as error:
+            complain(str(error), "Error: ", "bold red")
+            is_mistake = isinstance(
+                error, UsageError | PermissionError | NotADirectoryError | IsADirectoryError
+            )
+            raise typer.Exit(2 if is_mistake else 1) from None
+        except Interrupted as stop:
+            complain(str(stop))
+            raise typer.Exit(128 + stop.signal_number) from None
+
+    return run
+
+
+for _name in COMMANDS.split():
+    app.command(_name)(
+        _guarded(with_flag_groups(getattr(importlib.import_module(f"nudg.cli.{_name}"), _name)))
+    )
+
+
+def main() -> None:
+    from nudg.base.machine import keep_freed_memory
+
+    keep_freed_memory()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app(prog_name="nudg")

@@ -1,0 +1,115 @@
+"""Flags that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from nudg.base.errors import UsageError
+
+Data = Annotated[str, Argument(help="A folder, a manifest, hf:owner/name, or a name such as digits or pacs.")]
+Model = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Plugins = Annotated[list[Path] | None, Option(help="A Python file with your own methods. Repeatable.")]
+
+
+def _data(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Data", show_default=False)
+
+
+def _training(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Training", show_default=False, **more)
+
+
+@dataclass
+class DataFlags:
+    data_dir: Annotated[Path | None, _data("Where named benchmarks are, as in DomainBed.")] = None
+    path_column: Annotated[
+        str | None, _data("The column of paths or images.", "--path-column", "--image-column")
+    ] = None
+    label_column: Annotated[str | None, _data("The column of classes.")] = None
+    domain_column: Annotated[str | None, _data("The column of domains.")] = None
+    group_column: Annotated[str | None, _data("The column of groups, or several joined by commas.")] = None
+    split_column: Annotated[str | None, _data("The column of train, validation and test.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        named = {
+            name.removesuffix("_column"): value for name, value in vars(self).items() if name != "data_dir"
+        }
+        return {
+            "data_dir": self.data_dir,
+            "columns": {role: name for role, name in named.items() if name} or None,
+        }
+
+
+@dataclass
+class TrainingFlags:
+    target: Annotated[list[str] | None, _training("A domain to hold out. Repeatable.")] = None
+    source: Annotated[
+        list[str] | None, _training("A domain to train on. Repeatable; all others by default.")
+    ] = None
+    protocol: Annotated[str | None, _training("nudg (the default), domainbed or swad.")] = None
+    backbone: Annotated[str | None, _training("A timm name, hf:owner/name, or a local folder.")] = None
+    tune: Annotated[str | None, _training("all weights, or an adapter on frozen features.")] = None
+    image_size: Annotated[int | None, _training("Side of the square that the network sees.")] = None
+    steps: Annotated[int | None, _training("Number of updates.")] = None
+    eval_every: Annotated[int | None, _training("Steps between evaluations.")] = None
+    batch_size: Annotated[int | None, _training("Images from each domain in a step.")] = None
+    lr: Annotated[float | None, _training("Learning rate.")] = None
+    nu: Annotated[
+        str | None, _training("Weight of the nuclear norm; compare takes a list.", metavar="WEIGHT")
+    ] = None
+    device: Annotated[str | None, _training("auto, cpu, cuda, cuda:N or mps.")] = None
+    checkpoint_every: Annotated[float | None, _training("Seconds between checkpoints.")] = None
+    set: Annotated[list[str] | None, _training("Any other setting. Repeatable.", metavar="KEY=VALUE")] = None
+    config: Annotated[Path | None, _training("A TOML file of settings, which flags beat.")] = None
+    plugin: Annotated[list[Path] | None, _training("A Python file with your own methods. Repeatable.")] = None
+    out: Annotated[Path | None, _training("Where to write. Repeat a command to resume it.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        others = {}
+        for pair in self.set or []:
+            name, equals, value = pair.partition("=")
+            if not equals:
+                raise UsageError(f"--set takes key=value, as in --set dropout=0.1, not '{pair}'.")
+            others[name.strip().replace("-", "_")] = value.strip()
+        if "data" in others:
+            raise UsageError("The data is not a setting. Give it as the command's argument.")
+        return others | {
+            name: value for name, value in vars(self).items() if value is not None and name != "set"
+        }
+
+
+def call_arguments(flags: TrainingFlags, data_flags: DataFlags, **own: Any) -> dict[str, Any]:
+    """Keyword arguments for `nudg.train` and its fellows."""
+    given = {**data_flags.arguments(), **own}
+    return flags.arguments() | {name: value for name, value in given.items() if value is not None}
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a dataclass parameter as a flag of its own."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = inspect.signature(parameter.annotation).parameters, parameter.annotation  # type: ignore[arg-type]
+            parameters += groups[name][0].values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        built = {
+            name: kind(**{key: values.pop(key) for key in keys}) for name, (keys, kind) in groups.items()
+        }  # type: ignore[operator]
+        command(**values, **built)
+
+    flat = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

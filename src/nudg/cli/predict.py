@@ -1,0 +1,58 @@
+"""`nudg predict`."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nudg.base.errors import UsageError
+from nudg.base.escaping import printable, spreadsheet
+from nudg.cli.console import say_json
+from nudg.cli.options import Device, Json, Model
+
+
+def predict(
+    model: Model,
+    paths: Annotated[list[Path], Argument(help="Image files, or folders to search.")],
+    top_k: Annotated[int, Option(min=1, help="Also give the next likeliest labels, up to this many.")] = 1,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Label images. Prints CSV: path,label,confidence,error."""
+    from nudg.models.saving import load
+
+    if not any(path.exists() for path in paths):
+        raise UsageError(f"There is no file or folder {paths[0]}.")
+    classifier = load(model, device)
+    predictions = classifier.predict(paths, top_k)
+    if not predictions:
+        raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
+
+    ranks = range(2, min(top_k, len(classifier.classes)) + 1)
+    header = [
+        "path",
+        "label",
+        "confidence",
+        "error",
+        *(f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")),
+    ]
+    rows = []
+    for found in predictions:
+        others = [cell for pair in found.top[1:] for cell in pair] or [None] * (2 * len(ranks))
+        rows.append([found.path, found.label, found.confidence, found.error, *others])
+    if json:
+        say_json({"predictions": [dict(zip(header, row, strict=True)) for row in rows]})
+        return
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    # A file must get the true path. Only a terminal would obey the control characters in it.
+    text = spreadsheet("" if value is None else str(value))
+    return printable(text) if sys.stdout.isatty() else text

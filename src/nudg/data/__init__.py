@@ -1,0 +1,1 @@
+"""From a folder, manifest or hub to batches on the device."""

@@ -1,0 +1,102 @@
+"""The table that every source becomes, so that nothing later knows where data came from."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nudg.data.benchmarks import Benchmark
+from nudg.data.checks import check
+from nudg.data.decoding import Encoded
+from nudg.data.duplicates import cluster_copies
+from nudg.data.listing import Listing, Rows, text_column
+from nudg.data.names import join_spellings
+from nudg.data.outline import Outline
+from nudg.data.problems import Problem
+from nudg.data.store import Keys
+from nudg.data.survey import survey
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The usable images of a data set.
+
+    Attributes:
+        table: The listing's columns, then `digest` (of the content), `width`, `height`, `cluster`
+            (shared by copies) and `source_row`. An absent group or split is "".
+        benchmark: The named data set that this is, if any.
+    """
+
+    listing: Listing
+    table: pd.DataFrame
+    problems: list[Problem]
+    benchmark: Benchmark | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def name(self) -> str:
+        return self.listing.name
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted(set(self.table["label"]))
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline.of(self.listing, self.benchmark)
+
+    @cached_property
+    def groups(self) -> list[str]:
+        return sorted(set(self.table["group"]) - {""})
+
+    @cached_property
+    def digests(self) -> Keys:
+        return self.table["digest"].to_numpy()
+
+    @cached_property
+    def sizes(self) -> Rows:
+        """The width and height of each image."""
+        return self.table[["width", "height"]].to_numpy(np.intp)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any image, label, domain, group or split, but not when the data is moved."""
+        summary = hashlib.sha256(self.digests.astype("<u8").tobytes())
+        summary.update(self.table["position"].to_numpy("<i8").tobytes())
+        for column in ("label", "domain", "group", "split"):
+            summary.update("\0".join(self.table[column]).encode(errors="surrogatepass"))
+        return summary.hexdigest()[:16]
+
+    @cached_property
+    def _source_rows(self) -> Rows:
+        return self.table["source_row"].to_numpy()
+
+    def fetch(self, row: int) -> Encoded:
+        return self.listing.fetch(int(self._source_rows[row]))
+
+    def numbered(self, column: str, names: list[str]) -> Rows:
+        """Each image's place in `names` by that column, or -1."""
+        return pd.Index(names, dtype=object).get_indexer(self.table[column])
+
+    def counts(self, outer: str, inner: str) -> dict[str, dict[str, int]]:
+        nested: dict[str, dict[str, int]] = {}
+        for (first, second), count in self.table.groupby([outer, inner]).size().items():
+            nested.setdefault(first, {})[second] = int(count)
+        return nested
+
+
+def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catalog:
+    """Check a listing. Every fault is gathered in `problems`, and none is raised."""
+    readable, facts, unreadable = survey(listing)
+    table = listing.table.iloc[readable].reset_index(drop=True)
+    names, spellings = join_spellings(table)
+    table["label"] = text_column([names[label] for label in table["label"]])
+    table["source_row"] = readable
+    table["digest"] = facts["digest"].copy()
+    table["width"], table["height"] = facts["size"].T.copy()
+    table["cluster"] = cluster_copies(facts["digest"], None if listing.generated else facts["thumbnail"])
+    return Catalog(listing, table, [*listing.problems, *unreadable, *spellings, *check(table)], benchmark)

@@ -1,0 +1,97 @@
+"""What a source says it holds, before any image has been opened."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nudg.base.errors import UsageError
+from nudg.data.decoding import Encoded
+from nudg.data.problems import Problem
+
+MAX_IMAGES = 10_000_000
+MAX_CLASSES = 100_000
+SOLE_DOMAIN = "all"
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+Rows = NDArray[np.intp]
+
+
+@dataclass
+class Listing:
+    """A source's images.
+
+    Attributes:
+        name: What the data set is called in tables.
+        table: A row an image, with the text columns `path` and `label`, and optionally `domain`, `group`,
+            `split`, and `position`: the place in ImageFolder's listing of the domain, or -1.
+        fetch: Gives the image of a row of the table.
+        stamp: Gives text that changes whenever that image does, without reading it.
+        listed: The length of ImageFolder's listing of each domain, hidden files included.
+        generated: Whether nudg made the images, so that likeness between them is no fault.
+    """
+
+    name: str
+    table: pd.DataFrame
+    fetch: Callable[[int], Encoded]
+    stamp: Callable[[int], str]
+    problems: list[Problem] = field(default_factory=list)
+    listed: dict[str, int] = field(default_factory=dict)
+    generated: bool = False
+    from_hub: bool = False
+
+    def __post_init__(self) -> None:
+        refuse_too_many(len(self.table))
+        table = self.table.reset_index(drop=True)
+        for column, absent in (("domain", SOLE_DOMAIN), ("group", ""), ("split", "")):
+            if column not in table:
+                table[column] = text_column([absent] * len(table))
+        if "position" not in table:
+            table["position"] = table.groupby("domain").cumcount()
+            self.listed = table["domain"].value_counts().to_dict()
+        if table["label"].nunique() > MAX_CLASSES:
+            raise UsageError(
+                f"{self.name} has {table['label'].nunique():,} classes, and the limit is {MAX_CLASSES:,}. "
+                "Check that the labels are classes, not identifiers."
+            )
+        self.table = table
+
+
+def text_column(values: Sequence[str]) -> pd.Series:
+    """Python strings rather than Arrow's, which cannot hold a file name that is not valid UTF-8."""
+    return pd.Series(values, dtype=object)
+
+
+def refuse_too_many(images: int) -> None:
+    if images > MAX_IMAGES:
+        raise UsageError(
+            f"The data has more than {MAX_IMAGES:,} images, which is the limit. Use a part of it."
+        )
+
+
+def file_listing(name: str, table: pd.DataFrame, root: Path, problems: list[Problem]) -> Listing:
+    """The listing of images that are files, at paths relative to `root`."""
+    paths = table["path"].tolist()
+    folder = str(root.resolve())
+
+    def stamp(row: int) -> str:
+        path = f"{folder}/{paths[row]}" if not os.path.isabs(paths[row]) else paths[row]  # noqa: PTH117
+        status = os.stat(path)  # noqa: PTH116 - pathlib would triple the time of a second start.
+        return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+    return Listing(name, table, lambda row: Path(folder, paths[row]), stamp, problems)
+
+
+def digest(content: bytes | str) -> int:
+    """A 64-bit name for some content."""
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    return int.from_bytes(hashlib.sha1(data, usedforsecurity=False).digest()[:8], "little")

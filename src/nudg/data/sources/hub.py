@@ -1,0 +1,101 @@
+"""Hugging Face data sets, from the hub or from their Parquet files, with the images inside the table."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nudg.base.errors import UsageError, first_line, import_extra
+from nudg.data.decoding import Encoded
+from nudg.data.listing import SPLIT_NAMES, Listing, refuse_too_many
+from nudg.data.sources.columns import as_text, header_key, match_columns, usable_rows
+
+
+def read_hub(name: str, columns: Mapping[str, str]) -> Listing:
+    datasets = import_extra("datasets", "hub", "Reading a Hugging Face data set")
+    try:
+        parts = datasets.load_dataset(name)
+    except Exception as error:  # The library wraps network, access and format errors in many kinds.
+        raise UsageError(f"Cannot load the Hugging Face data set '{name}': {first_line(error)}") from error
+    return _listing(name.rpartition("/")[2], parts, columns)
+
+
+def holds_images(path: Path) -> bool:
+    """Whether a Parquet file has the images in it, rather than their paths."""
+    try:
+        return any(_is_image_type(column.type) for column in pq.read_schema(path))
+    except pa.ArrowException as error:
+        raise UsageError(f"{path} cannot be read as Parquet: {first_line(error)}") from error
+
+
+def read_parquet_files(root: Path, files: list[Path], columns: Mapping[str, str]) -> Listing:
+    """A file's split is in its name or its folder's, as in `data/train-00000-of-00002.parquet`."""
+    datasets = import_extra("datasets", "hub", "Reading images from Parquet")
+    by_split: dict[str, list[str]] = {}
+    for file in files:
+        words = re.split(r"[^a-z]+", str(file.relative_to(root)).lower())
+        split = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train")
+        by_split.setdefault(split, []).append(str(file))
+    try:
+        parts = {split: datasets.Dataset.from_parquet(paths) for split, paths in by_split.items()}
+    except datasets.exceptions.DatasetsError as error:
+        cause = first_line(error.__cause__ or error)
+        raise UsageError(f"The Parquet files in {root} are not one data set: {cause}") from error
+    return _listing(root.resolve().name.removesuffix(".parquet"), parts, columns)
+
+
+def _is_image_type(kind: Any) -> bool:
+    is_bytes = pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return is_bytes or (pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
+
+
+def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) -> Listing:
+    refuse_too_many(sum(map(len, parts.values())))
+    cells: dict[str, list[str]] = {}
+    images, versions = [], []
+    for split, part in parts.items():
+        header = part.column_names
+        image_columns = [column.name for column in part.data.schema if _is_image_type(column.type)]
+        default = (
+            "image" if "image" in map(header_key, header) or len(image_columns) != 1 else image_columns[0]
+        )
+        places = match_columns(header, {"path": default, **columns}, name)
+        image_column = header[places.pop("path")[0]]
+        if image_column not in image_columns:
+            raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --image-column.")
+        images.append(part.data.column(image_column))
+        # The library's cache files are named for the content that they came from.
+        version = " ".join(file["filename"] for file in part.cache_files)
+        versions += [f"{version} {image_column}"] * len(part)
+        cells.setdefault("path", []).extend(f"{split}[{row}]" for row in range(len(part)))
+        if "split" not in places and len(parts) > 1:
+            cells.setdefault("split", []).extend([split] * len(part))
+        for role, indices in places.items():
+            texts = zip(*(_column_text(part, header[index]) for index in indices), strict=True)
+            cells.setdefault(role, []).extend(map("/".join, texts))
+
+    table, problems = usable_rows(cells, cells["path"])
+    kept = table.index.tolist()
+    column = pa.chunked_array([chunk for part in images for chunk in part.chunks])
+
+    def fetch(row: int) -> Encoded:
+        cell = column[kept[row]].as_py()
+        if isinstance(cell, dict):
+            return cell["bytes"] or (Path(cell["path"]) if cell.get("path") else b"")
+        return cell or b""
+
+    def stamp(row: int) -> str:
+        return f"{versions[kept[row]]} {cells['path'][kept[row]]}"
+
+    return Listing(name, table, fetch, stamp, problems, from_hub=True)
+
+
+def _column_text(part: Any, column: str) -> list[str]:
+    values = part.data.column(column).to_pylist()
+    names = getattr(part.features[column], "names", None)
+    if names is None:
+        return [as_text(value) for value in values]
+    return ["" if value is None or value < 0 else names[value] for value in values]

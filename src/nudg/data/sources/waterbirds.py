@@ -1,0 +1,60 @@
+"""Waterbirds (Sagawa et al., ICLR 2020), with its own splits and its four groups."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from nudg.base.errors import UsageError
+from nudg.data.listing import Listing, file_listing
+from nudg.data.problems import Problem
+from nudg.data.sources.columns import match_columns
+from nudg.data.sources.manifest import read_delimited
+
+BIRDS, PLACES, SPLITS = ("landbird", "waterbird"), ("land", "water"), ("train", "validation", "test")
+GROUPS = [f"{bird} on {place}" for bird in BIRDS for place in PLACES]
+_OFFICIAL = {
+    "train": [3498, 184, 56, 1057],
+    "validation": [467, 466, 133, 133],
+    "test": [2255, 2255, 642, 642],
+}
+_COLUMNS = {"path": "img_filename", "label": "y", "group": "place", "split": "split"}
+
+
+def is_waterbirds(metadata: Path) -> bool:
+    if metadata.name != "metadata.csv" or not metadata.is_file():
+        return False
+    with metadata.open("rb") as file:
+        header = file.readline()
+    return b"img_filename" in header and b"place" in header
+
+
+def read_waterbirds(metadata: Path) -> Listing:
+    header, lines = read_delimited(metadata, list(_COLUMNS.values()))
+    places = match_columns(header, _COLUMNS, str(metadata))
+    rows = []
+    for number, line in lines.items():
+        if not any(line):
+            continue
+        path, bird, place, split = (line[places[role][0]].strip() for role in _COLUMNS)
+        if not {bird, place} <= {"0", "1"} or split not in ("0", "1", "2"):
+            raise UsageError(f"{metadata}, line {number}: y and place must be 0 or 1, and split 0, 1 or 2.")
+        rows.append(
+            (
+                path.replace("\\", "/"),
+                BIRDS[int(bird)],
+                GROUPS[2 * int(bird) + int(place)],
+                SPLITS[int(split)],
+            )
+        )
+    table = pd.DataFrame(rows, columns=list(_COLUMNS))
+
+    problems = []
+    for split, official in _OFFICIAL.items():
+        counts = table["group"][table["split"] == split].value_counts().reindex(GROUPS, fill_value=0).tolist()
+        if counts != official:
+            message = (
+                f"the {split} groups have {', '.join(map(str, counts))} images, and the official ones "
+                f"{', '.join(map(str, official))}, so results are not comparable with published ones."
+            )
+            problems.append(Problem("benchmark-counts", metadata.name, message, "note"))
+    return file_listing("Waterbirds", table, metadata.parent, problems)

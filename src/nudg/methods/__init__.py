@@ -1,0 +1,1 @@
+"""The training methods: the contract in `method.py`, then one idea a file."""

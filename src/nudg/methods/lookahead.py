@@ -1,0 +1,29 @@
+"""Gradients taken a little way from the current weights, for MLDG, mDSDI and SAM."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from nudg.averaging.weights import assign, snapshot
+from nudg.methods.method import Context
+
+
+@contextmanager
+def displaced(parameters: list[Tensor], offsets: list[Tensor]) -> Iterator[None]:
+    """Move the parameters for a while. They are restored by copy, since subtracting would round."""
+    original = snapshot(parameters)
+    with torch.no_grad():
+        torch._foreach_add_(parameters, offsets)
+    try:
+        yield
+    finally:
+        assign(parameters, original)
+
+
+@torch.no_grad()
+def first_adam_step(parameters: list[Tensor], slopes: list[Tensor], context: Context) -> list[Tensor]:
+    """The move that a fresh Adam would make: nearly −lr · sign g."""
+    decayed = torch._foreach_add(slopes, parameters, alpha=context.weight_decay)
+    return [slope.div_(slope.abs().add_(1e-8)).mul_(-context.lr) for slope in decayed]

@@ -1,0 +1,223 @@
+"""The contract between a method and the training loop."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from nudg.base import settings as base_settings
+from nudg.base.errors import UsageError
+from nudg.base.progress import log
+from nudg.models.networks import Network
+from nudg.nuclear import NuclearNormPenalty
+
+Need = Literal["two domains", "two examples", "images", "stages", "groups"]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's examples: an equal share from each source domain, one domain after another.
+
+    Attributes:
+        inputs: Normalised images, or a frozen backbone's features under `--tune adapter`.
+        labels: Class indices.
+        groups: Group indices, or -1 where the data has no groups.
+        domains: The number of source domains.
+        step: From 0.
+        random: The method's own random stream for this step. Draws from it are repeated on resume.
+    """
+
+    inputs: Tensor
+    labels: Tensor
+    groups: Tensor
+    domains: int
+    step: int
+    random: np.random.Generator
+
+    def by_domain(self, rows: Tensor) -> Tensor:
+        """View n×... as domains×(n / domains)×...."""
+        return rows.unflatten(0, (self.domains, -1))
+
+    @property
+    def domain_labels(self) -> Tensor:
+        return torch.arange(len(self.labels), device=self.labels.device) // (len(self.labels) // self.domains)
+
+    def tensor(self, draws: NDArray[Any]) -> Tensor:
+        """Put host draws beside the batch, floats as float32."""
+        narrowed = draws.astype(np.float32) if draws.dtype.kind == "f" else draws
+        return torch.from_numpy(narrowed).to(self.labels.device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a run offers a method, known before any image is read."""
+
+    domains: int
+    has_groups: bool
+    has_images: bool
+    batch_size: int
+    steps: int
+
+
+class OptimizerFactory(Protocol):
+    def __call__(self, parameters: Iterable[Any], **overrides: Any) -> Optimizer: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the loop lends a method.
+
+    Attributes:
+        make_optimizer: The run's optimizer over some parameters; `lr` and the like can be overridden.
+    """
+
+    situation: Situation
+    groups: int
+    lr: float
+    weight_decay: float
+    penalty: NuclearNormPenalty
+    make_optimizer: OptimizerFactory
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Features of unaugmented images, with their class and group indices."""
+
+    features: NDArray[np.float32]
+    labels: NDArray[np.intp]
+    groups: NDArray[np.intp]
+
+
+class Method(nn.Module):
+    """A way to train a network. Most subclasses define `name` and `loss`, and nothing more.
+
+    NU, averaging, search and resuming need no code here. Keep all state in parameters and buffers,
+    create them in `setup`, and draw random numbers from `batch.random` or torch's global generator.
+
+    Attributes:
+        name: Lower case; it composes as `swad-NAME-nu`.
+        paper: For `nudg methods`, as is the first line of the docstring.
+        needs: Checked before training: any of "two domains", "two examples" (from each domain in a
+            batch), "images" (so not `--tune adapter`), "stages" and "groups".
+        network: What is trained, averaged and saved; `network.head` maps features to logits.
+        settings: The values of the nested `Settings` class.
+    """
+
+    name: ClassVar[str]
+    paper: ClassVar[str] = ""
+    needs: ClassVar[tuple[Need, ...]] = ()
+
+    # The rest is for the built-in methods, and may change between releases.
+    network_type: ClassVar[type[Network]] = Network
+    # A step count from which the method's own term acts in full, and whether it is ERM until then.
+    schedule: ClassVar[str] = ""
+    idle_until_scheduled: ClassVar[bool] = False
+    refits_head: ClassVar[bool] = False
+
+    class Settings(base_settings.Settings):
+        """Subclass this, with fields made by `nudg.setting`."""
+
+    def __init__(self, network: Network, settings: Any, context: Context) -> None:
+        super().__init__()
+        self.network = network
+        self.settings = settings
+        self.context = context
+        self.penalties: list[Tensor] = []
+        self.setup()
+
+    def setup(self) -> None:
+        """Create helper networks and buffers. Their parameters join the optimizer."""
+
+    def loss(self, features: Tensor, batch: Batch) -> Tensor:
+        """The loss of the n×d features of a batch, without NU."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss(), or step().")
+
+    def step(self, batch: Batch) -> Tensor:
+        """Make one update, and return the loss to log."""
+        return self.descend(self.objective(batch))
+
+    def objective(self, batch: Batch) -> Tensor:
+        features = self.network.features(batch.inputs)
+        return self.loss(features, batch) + self.penalty(features, batch)
+
+    def penalty(self, features: Tensor, batch: Batch) -> Tensor:
+        """The NU term: zero unless the method's name ends in `-nu` and the delay has passed."""
+        term = self.context.penalty(features, batch.step)
+        self.penalties.append(term.detach())
+        return term
+
+    def descend(self, loss: Tensor, *optimizers: str) -> Tensor:
+        """Step the named optimizers, or the main one, down the gradient of `loss`."""
+        names = optimizers or ("main",)
+        parameters = [parameter for name in names for parameter in self.parameters_of(name)]
+        self.apply_gradients(gradients(loss, parameters), *names)
+        return loss.detach()
+
+    def apply_gradients(self, values: Iterable[Tensor], *optimizers: str) -> None:
+        names = optimizers or ("main",)
+        parameters = [parameter for name in names for parameter in self.parameters_of(name)]
+        for parameter, value in zip(parameters, values, strict=True):
+            # Fused optimizers read a gradient in its parameter's memory order, whatever its own.
+            if value.stride() != parameter.stride():
+                value = torch.empty_like(parameter).copy_(value)
+            parameter.grad = value
+        for name in names:
+            self.optimizers[name].step()
+            self.optimizers[name].zero_grad()
+
+    def refit(
+        self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator
+    ) -> None:
+        """Set the head of the chosen network. It is called after training if `refits_head`."""
+        raise NotImplementedError
+
+    def make_optimizers(self) -> dict[str, Optimizer]:
+        return {"main": self.context.make_optimizer(self.parameters())}
+
+    @cached_property
+    def optimizers(self) -> dict[str, Optimizer]:
+        return self.make_optimizers()
+
+    def parameters_of(self, optimizer: str = "main") -> list[Tensor]:
+        return [
+            parameter for group in self.optimizers[optimizer].param_groups for parameter in group["params"]
+        ]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}
+
+    def set_extra_state(self, state: Mapping[str, Any]) -> None:
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(state[name])
+
+    @classmethod
+    def check(cls, situation: Situation, settings: Any) -> None:
+        """Speak up before a run in which the method could not act, rather than let it become ERM."""
+        lacks = {
+            "two domains": situation.domains < 2
+            and "at least two source domains, and there is one. erm, NU and SWAD need only one",
+            "two examples": situation.batch_size < 2 and "two images from each domain. Raise --batch-size",
+            "images": not situation.has_images and "the images, not cached features. Add --tune all",
+            "stages": not situation.has_images and "a backbone's feature maps. Add --tune all",
+            "groups": not situation.has_groups and "group labels. Give a manifest with a group column",
+        }
+        for need in cls.needs:
+            if lacks[need]:
+                raise UsageError(f"{cls.name} needs {lacks[need]}.")
+        if cls.schedule and (start := getattr(settings, cls.schedule)) >= situation.steps:
+            outcome = "it is plain ERM" if cls.idle_until_scheduled else "its penalty never takes full weight"
+            log.warning(
+                "%s waits %d steps and the run has %d, so %s. Lower the wait with --set %s=N.",
+                *(cls.name, start, situation.steps, outcome, cls.schedule),
+            )
+
+
+def gradients(loss: Tensor, parameters: list[Tensor], *, keep_graph: bool = False) -> list[Tensor]:
+    """The gradient for each parameter, zero for one that the loss does not reach."""
+    return list(torch.autograd.grad(loss, parameters, retain_graph=keep_graph, materialize_grads=True))

@@ -1,0 +1,39 @@
+"""MMD: match the domains' features under a sum of Gaussian kernels."""
+
+import torch
+from torch import Tensor
+
+from nudg.methods.coral import CORAL, mean_pair_distance
+from nudg.methods.erm import ERM
+from nudg.methods.method import Batch
+
+
+def mmd_distance(features: Tensor) -> Tensor:
+    """The squared maximum mean discrepancy of E×B×d features, averaged over pairs of domains."""
+    domains, size, _ = features.shape
+    # The narrowest kernel magnifies rounding a thousandfold. Centring keeps it small, and taking the
+    # norms from the same product makes a row's distance from itself exactly zero.
+    centred = features.flatten(0, 1) - features.mean((0, 1))
+    products = centred @ centred.T
+    squared = (products.diagonal()[:, None] + products.diagonal() - 2 * products).clamp_min(1e-30)
+    kernel = (squared[..., None] * -torch.logspace(-3, 3, 7, device=features.device)).exp().sum(-1)
+    return mean_pair_distance(kernel.view(domains, size, domains, size).mean((1, 3)))
+
+
+class MMD(ERM):
+    """Match the domains' features under a sum of Gaussian kernels.
+
+    As in DomainBed, the paper's adversarial autoencoder is absent.
+    """
+
+    name = "mmd"
+    paper = "H. Li et al., CVPR 2018"
+    needs = ("two domains",)
+
+    class Settings(CORAL.Settings):
+        pass
+
+    def loss(self, features: Tensor, batch: Batch) -> Tensor:
+        return super().loss(features, batch) + self.settings.mmd_gamma * mmd_distance(
+            batch.by_domain(features)
+        )

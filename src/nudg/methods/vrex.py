@@ -1,0 +1,31 @@
+"""VREx: equal risk in every domain."""
+
+from torch import Tensor
+
+from nudg.base.settings import Uniform, setting
+from nudg.methods.annealed import Annealed
+from nudg.methods.erm import domain_losses
+from nudg.methods.method import Batch, Method
+
+
+def vrex_loss(losses: Tensor, weight: float) -> Tensor:
+    return losses.mean() + weight * losses.var(correction=0)
+
+
+class VREx(Annealed):
+    """Penalise the variance of the domains' losses."""
+
+    name = "vrex"
+    paper = "Krueger et al., ICML 2021"
+    needs = ("two domains",)
+    schedule = "vrex_penalty_anneal_iters"
+
+    class Settings(Method.Settings):
+        vrex_lambda: float = setting(10.0, "Weight of the variance", Uniform(-1, 5, base=10), ge=0)
+        vrex_penalty_anneal_iters: int = setting(
+            500, "Steps at weight 1 first", Uniform(0, 4, base=10, whole=True), ge=0
+        )
+
+    def loss(self, features: Tensor, batch: Batch) -> Tensor:
+        weight = self.annealed_weight(batch, 1.0, self.settings.vrex_lambda)
+        return vrex_loss(domain_losses(self.network.classify(features), batch), weight)

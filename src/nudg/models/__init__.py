@@ -1,0 +1,1 @@
+"""Backbones, the networks built on them, and the saved model."""

@@ -1,0 +1,89 @@
+"""What the rest of nudg knows about a backbone, whichever library it came from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Enough to build a backbone again without the network or a hub cache.
+
+    Attributes:
+        library: `timm`, `transformers` or `nudg`.
+        arguments: What that library needs for the architecture.
+    """
+
+    name: str
+    library: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    licence: str = ""
+
+
+class Backbone(nn.Module):
+    """Maps normalised n×3×s×s images to n×`width` features.
+
+    Attributes:
+        stages: The names of the submodules that end its stem and each stage, if it is convolutional.
+    """
+
+    def __init__(self, blueprint: Blueprint, body: nn.Module, stages: list[str]) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        self.body = body
+        self.stages = stages
+        self.width = 0
+        self.stage_widths: list[int] = []
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(images)
+
+    @torch.no_grad()
+    def measure(self, image_size: int) -> None:
+        """Find the widths by a trial pass, which also shows whether the image size will do."""
+        self.eval()
+        self.stage_widths = []
+        with self.tapped(lambda stage, maps: self.stage_widths.append(maps.shape[1])):
+            self.width = self(torch.zeros(1, 3, image_size, image_size)).shape[1]
+
+    @contextmanager
+    def tapped(self, tap: Callable[[int, Tensor], Tensor | None]) -> Iterator[None]:
+        """Show `tap` the feature maps of each stage, from 0 for the stem. It may return others."""
+
+        def hook(stage: int, module: nn.Module, inputs: Any, maps: Tensor) -> Tensor | None:
+            return tap(stage, maps)
+
+        with ExitStack() as hooks:
+            for stage, name in enumerate(self.stages):
+                hooks.enter_context(self.body.get_submodule(name).register_forward_hook(partial(hook, stage)))
+            yield
+
+
+class Normalise(nn.Module):
+    """From [0, 1] to what a backbone was trained on."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        mean, std = (torch.tensor(values).view(1, 3, 1, 1) for values in (blueprint.mean, blueprint.std))
+        self.register_buffer("scale", 1 / std, persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, images, self.scale).contiguous(memory_format=torch.channels_last)
+
+
+def unit_images(pixels: Tensor) -> Tensor:
+    """n×s×s×3 bytes as n×3×s×s numbers in [0, 1]. In memory that is channels-last already."""
+    return pixels.permute(0, 3, 1, 2) / 255

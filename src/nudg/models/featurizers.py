@@ -1,0 +1,70 @@
+"""Φ, the trainable part below the head: a whole backbone, or an adapter on a frozen one's features."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from nudg.averaging.weights import batch_norms
+from nudg.models.backbone import Backbone
+
+
+class TunedBackbone(nn.Module):
+    """Only the backbone runs in bfloat16, so every loss and penalty is computed in float32."""
+
+    def __init__(
+        self, backbone: Backbone, dropout: float = 0.0, freeze_bn: bool = True, bfloat16: bool = False
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.dropout = nn.Dropout(dropout)
+        self.width = backbone.width
+        self.freeze_bn = freeze_bn
+        self.bfloat16 = bfloat16
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.bfloat16:
+            return self.dropout(self.backbone(images))
+        with torch.autocast(images.device.type, torch.bfloat16):
+            features = self.backbone(images)
+        return self.dropout(features.float())
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.freeze_bn:  # Its statistics stay fixed; its scale and shift still learn.
+            for layer in batch_norms(self):
+                layer.eval()
+        return self
+
+
+class Adapter(nn.Module):
+    """One hidden layer on standardised features, which gives NU something to act on."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, inputs: int, width: int, input_dropout: float = 0.0, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("std", torch.ones(inputs))
+        self.input_dropout = input_dropout
+        self.hidden = nn.Linear(inputs, width)
+        self.dropout = nn.Dropout(dropout)
+        self.width = width
+
+    def standardise_like(self, features: Tensor) -> None:
+        self.mean.copy_(features.mean(0))
+        spread = features.std(0, correction=0)
+        # A feature that is nearly constant in the sources may not be so in a new domain.
+        self.std.copy_(spread.clamp_min(0.1 * spread.mean() + 1e-8))
+
+    def forward(self, features: Tensor) -> Tensor:
+        standardised = (features - self.mean) / self.std
+        if self.training and self.input_dropout:
+            # Several times as fast on a CPU as nn.Dropout, whose draws would take a third of the step.
+            kept = torch.rand_like(standardised) >= self.input_dropout
+            standardised = standardised * kept / (1 - self.input_dropout)
+        return self.dropout(self.hidden(standardised).relu())
+
+
+Featurizer = TunedBackbone | Adapter

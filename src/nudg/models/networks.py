@@ -1,0 +1,102 @@
+"""The networks that are trained, averaged and saved. What only helps training belongs to a method."""
+
+import copy
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from nudg.base.errors import UsageError
+from nudg.models.backbone import Backbone
+from nudg.models.featurizers import Featurizer, TunedBackbone
+
+
+class Network(nn.Module):
+    """A featurizer and a linear head.
+
+    Args:
+        batch_size: The images that each domain gave to a training step.
+    """
+
+    kind: ClassVar[str] = "plain"
+    predicts_from_batch: ClassVar[bool] = False
+    head_inputs: ClassVar[int] = 1
+
+    def __init__(self, featurizer: Featurizer, classes: int, batch_size: int) -> None:
+        super().__init__()
+        self.featurizer = featurizer
+        self.head = nn.Linear(self.head_inputs * featurizer.width, classes)
+        self.batch_size = batch_size
+
+    @property
+    def backbone(self) -> Backbone:
+        """Only a network that tunes all its weights has one."""
+        assert isinstance(self.featurizer, TunedBackbone)
+        return self.featurizer.backbone
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.featurizer(inputs)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classify(self.features(inputs))
+
+
+class ContextNetwork(Network):
+    """ARM's network: each image gets a fourth channel, computed from the run of images around it."""
+
+    kind = "context"
+    predicts_from_batch = True
+
+    def __init__(self, featurizer: Featurizer, classes: int, batch_size: int) -> None:
+        super().__init__(featurizer, classes, batch_size)
+        self.context = nn.Sequential(
+            *(nn.Conv2d(3, 64, 5, padding=2, bias=False), nn.BatchNorm2d(64), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(64, 64, 5, padding=2, bias=False), nn.BatchNorm2d(64), nn.ReLU(inplace=True)),
+            nn.Conv2d(64, 1, 5, padding=2),
+        )
+        first = next((module for module in featurizer.modules() if isinstance(module, nn.Conv2d)), None)
+        if first is None or first.in_channels != 3 or first.groups != 1:
+            raise UsageError(
+                "arm needs a backbone that begins with a convolution. Choose another --backbone."
+            )
+        first.weight = nn.Parameter(torch.cat([first.weight, first.weight[:, :1]], 1).detach())
+        first.in_channels = 4
+        for module in featurizer.modules():
+            if getattr(module, "num_channels", None) == 3:  # Transformers' models check their input.
+                module.num_channels = 4  # type: ignore[assignment]
+
+    def features(self, inputs: Tensor) -> Tensor:
+        run = self.batch_size if len(inputs) % self.batch_size == 0 else len(inputs)
+        context = self.context(inputs).unflatten(0, (-1, run)).mean(1).repeat_interleave(run, 0)
+        return self.featurizer(torch.cat([inputs, context], 1).contiguous(memory_format=torch.channels_last))
+
+
+class MarginalNetwork(Network):
+    """MTL's network: the head reads an image's features beside the mean features of its batch."""
+
+    kind = "marginal"
+    predicts_from_batch = True
+    head_inputs = 2
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(torch.cat([features, features.mean(0).expand_as(features)], 1))
+
+
+class TwinNetwork(Network):
+    """mDSDI's network: the head reads invariant and specific features, from a featurizer each."""
+
+    kind = "twin"
+    head_inputs = 2
+
+    def __init__(self, featurizer: Featurizer, classes: int, batch_size: int) -> None:
+        super().__init__(featurizer, classes, batch_size)
+        self.specific = copy.deepcopy(featurizer)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return torch.cat([self.featurizer(inputs), self.specific(inputs)], 1)
+
+
+NETWORKS = {network.kind: network for network in (Network, ContextNetwork, MarginalNetwork, TwinNetwork)}

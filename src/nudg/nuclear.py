@@ -1,0 +1,144 @@
+"""The nuclear norm of a batch of features, its penalty, and two measures of rank.
+
+Shi, Ming, Fan, Sala and Liang, "Domain Generalization via Nuclear Norm Regularization", CPAL 2024.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+
+def nuclear_norm(features: Tensor) -> Tensor:
+    """The sum of the singular values of an n×d matrix.
+
+    For the thin SVD Z = UΣVᵀ the gradient is UVᵀ. Directions whose singular value is zero to rounding
+    get none, which is the smallest subgradient. Input that is not finite gives NaN. The result is
+    float32, or float64 for float64 input, under autocast too. It can be differentiated once.
+
+    >>> round(nuclear_norm(torch.tensor([[3.0, 0.0], [4.0, 5.0]])).item(), 4)
+    8.9443
+    """
+    return _NuclearNorm.apply(_as_matrix(features))
+
+
+class NuclearNormPenalty(nn.Module):
+    """`weight` · ‖Z‖_* / n for n rows of features, once `step` has passed `delay`.
+
+    >>> penalty = NuclearNormPenalty(weight=0.01, delay=100)
+    >>> features = torch.tensor([[3.0, 0.0], [4.0, 5.0]])
+    >>> [round(penalty(features, step).item(), 6) for step in (100, 101)]
+    [0.0, 0.044721]
+    """
+
+    def __init__(self, weight: float = 0.01, delay: int = 100) -> None:
+        super().__init__()
+        if not 0 <= weight < float("inf"):
+            raise ValueError(f"The weight must be zero or more, not {weight}.")
+        self.weight = weight
+        self.delay = delay
+
+    def forward(self, features: Tensor, step: int | None = None) -> Tensor:
+        """The term to add to the loss. Steps count from 0; without one there is no delay."""
+        if self.weight == 0 or len(features) == 0 or (step is not None and step <= self.delay):
+            return features.new_zeros((), dtype=_result_type(features))
+        return nuclear_norm(features) * (self.weight / len(features))
+
+    def extra_repr(self) -> str:
+        return f"weight={self.weight}, delay={self.delay}"
+
+
+def stable_rank(features: Tensor) -> Tensor:
+    """‖Z‖_F² / ‖Z‖₂², of the features as given, without centring. A zero matrix has rank 0.
+
+    >>> stable_rank(torch.diag(torch.tensor([2.0, 1.0]))).item()
+    1.25
+    """
+    return _relative_spectrum(features).square().sum()
+
+
+def effective_rank(features: Tensor) -> Tensor:
+    """The exponential of the entropy of the singular values' shares (Roy and Vetterli, 2007).
+
+    >>> round(effective_rank(torch.eye(3)).item(), 4)
+    3.0
+    """
+    values = _relative_spectrum(features)
+    total = values.sum()
+    return torch.where(total == 0, 0, torch.special.entr(values / total).sum().exp())
+
+
+def singular_values(features: Tensor) -> Tensor:
+    """The singular values in falling order, without a gradient."""
+    values, scale = _scaled_spectrum(features)
+    return (values * scale).to(features.device, _result_type(features))
+
+
+def _relative_spectrum(features: Tensor) -> Tensor:
+    values, scale = _scaled_spectrum(features)
+    # After scaling, the largest singular value is at least 1 unless the matrix is zero.
+    relative = values / values[:1].clamp_min(0.5) + 0 * scale
+    return relative.to(_result_type(features)).to(features.device)
+
+
+def _scaled_spectrum(features: Tensor) -> tuple[Tensor, Tensor]:
+    wide, scale = _wide_and_scaled(_as_matrix(features).detach())
+    return torch.linalg.eigvalsh(wide @ wide.T).clamp_min(0).sqrt().flip(0), scale
+
+
+def _as_matrix(features: Tensor) -> Tensor:
+    if features.ndim != 2:
+        raise ValueError(f"Expected an n×d matrix of features, not shape {tuple(features.shape)}.")
+    return features
+
+
+def _result_type(features: Tensor) -> torch.dtype:
+    return torch.promote_types(features.dtype, torch.float32)
+
+
+def _wide_and_scaled(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """A float64 copy with no more rows than columns and entries within ±1, and the factor taken out.
+
+    The factor is NaN if any entry is not finite, and the copy is then safe to give to a solver.
+    Autocast leaves float64 alone, so nothing after this needs to turn it off.
+    """
+    if matrix.device.type == "mps":  # It has no float64.
+        matrix = matrix.cpu()
+    wide = (matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T).to(torch.float64, copy=True)
+    if wide.numel() == 0:
+        return wide, wide.new_ones(())
+    largest = matrix.abs().amax().double()
+    scale = torch.where(largest == 0, 1, largest).nan_to_num(torch.nan, torch.nan)
+    return wide.div_(scale).nan_to_num_(0, 0, 0), scale
+
+
+class _NuclearNorm(torch.autograd.Function):
+    """ZZᵀ = UΣ²Uᵀ gives the value as tr Σ, and the gradient as UΣ⁻¹Uᵀ·Z.
+
+    The small Gram matrix is far quicker to decompose than Z, but squares the condition number.
+    Float64 absorbs that up to a condition of 1e5; the rare batch beyond it takes an SVD.
+    """
+
+    @staticmethod
+    def forward(context: Any, matrix: Tensor) -> Tensor:
+        wide, scale = _wide_and_scaled(matrix)
+        squares, vectors = torch.linalg.eigh(wide @ wide.T)
+        resolved = squares > squares[-1:] * (8 * torch.finfo(torch.float64).eps)
+        values = torch.where(resolved, squares, 0).sqrt()
+        if (resolved & (squares < squares[-1:] * 1e-10)).any():
+            vectors, values, _ = torch.linalg.svd(wide, full_matrices=False)
+            resolved = values > values[0] * 1e-10
+        inverses = torch.where(resolved, values.reciprocal(), 0) + 0 * scale  # A NaN scale must show.
+        context.save_for_backward(wide, vectors, inverses)
+        context.transposed = matrix.shape[0] > matrix.shape[1]
+        context.dtype = matrix.dtype
+        return (values.sum() * scale).to(_result_type(matrix)).to(matrix.device)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> Tensor:
+        wide, vectors, inverses = context.saved_tensors
+        whitening = (vectors * (inverses * upstream.to(wide.device))) @ vectors.T
+        gradient = (whitening @ wide).to(context.dtype).to(upstream.device)
+        return gradient.T if context.transposed else gradient

@@ -1,0 +1,87 @@
+"""A table of plain text cells, and the formats that it can be written in."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nudg.base import escaping
+
+_LATEX_SYMBOLS = str.maketrans({"±": r"$\pm$", "×": r"$\times$"})
+
+
+@dataclass(frozen=True)
+class Table:
+    """
+    Attributes:
+        text_columns: This many columns from the left hold words, and the others numbers.
+        ends_in_text: Whether the last one holds words again.
+    """
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+    text_columns: int = 1
+    ends_in_text: bool = False
+
+    @property
+    def is_text(self) -> list[bool]:
+        last = len(self.header) - 1
+        return [
+            index < self.text_columns or (self.ends_in_text and index == last) for index in range(last + 1)
+        ]
+
+
+def as_text(table: Table) -> str:
+    grid = [[escaping.printable(cell) for cell in row] for row in [table.header, *table.rows]]
+    widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
+    grid.insert(1, ["-" * width for width in widths])
+
+    def padded(cell: str, width: int, is_text: bool) -> str:
+        gap = " " * (width - _width(cell))
+        return cell + gap if is_text else gap + cell
+
+    lines = ["  ".join(map(padded, row, widths, table.is_text)).rstrip() for row in grid]
+    title = [escaping.printable(table.title)] if table.title else []
+    return "\n".join([*title, *lines, *map(escaping.printable, table.notes)])
+
+
+def as_markdown(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(map(escaping.markdown, cells)) + " |"
+
+    rule = "|" + "|".join("---" if is_text else "---:" for is_text in table.is_text) + "|"
+    body = "\n".join([line(table.header), rule, *map(line, table.rows)])
+    title = [f"**{escaping.markdown(table.title)}**"] if table.title else []
+    return "\n\n".join([*title, body, *map(escaping.markdown, table.notes)])
+
+
+def as_latex(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return escaping.latex(text).translate(_LATEX_SYMBOLS)
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(escaped, cells)) + r" \\"
+
+    caption = " ".join([f"{table.title}.", *table.notes])
+    alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
+    return "\n".join(
+        [
+            *(
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{escaped(caption)}}}",
+                rf"\begin{{tabular}}{{{alignment}}}",
+            ),
+            *(r"\hline", line(table.header), r"\hline", *map(line, table.rows), r"\hline"),
+            *(r"\end{tabular}", r"\end{table}"),
+        ]
+    )
+
+
+def _width(text: str) -> int:
+    """In terminal cells: two for a wide character, and none for an accent."""
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )

@@ -1,0 +1,56 @@
+"""The model card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nudg.base.escaping import markdown
+from nudg.models.classifier import BATCH_CAVEAT, Classifier
+from nudg.training.plan import Plan
+
+_CLASSES_SHOWN = 100
+
+
+def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
+    settings, blueprint = plan.settings, model.blueprint
+
+    def names(items: Any) -> str:
+        return ", ".join(map(markdown, items))
+
+    tuning = "an adapter on its frozen features" if settings.tune == "adapter" else "all weights tuned"
+    more = len(model.classes) - _CLASSES_SHOWN
+    facts = {
+        "Data": f"{markdown(plan.outline.name)}: {images:,} images from {names(plan.sources)}",
+        "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
+        "Backbone": f"{markdown(blueprint.name)}, {tuning}",
+        "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
+        "Recipe": (
+            f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at rate {settings.lr:g}, "
+            f"{settings.batch_size} images a domain, NU weight {settings.nu:g}"
+        ),
+        "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}",
+        "Validation accuracy": f"{result['validation_accuracy']:.1%}, on the domains that it trained on",
+        **{
+            f"Accuracy on {markdown(name)}": f"{value:.1%}, held out"
+            for name, value in result["target_accuracy"].items()
+        },
+    }
+    if plan.departures:
+        facts["Departures from the protocol"] = names(plan.departures)
+    limits = [
+        "Validation accuracy overstates what a new domain will give.",
+        "Every image gets one of the classes above, even one that shows none of them.",
+        *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
+        *map(markdown, result["warnings"]),
+    ]
+    return "\n".join(
+        [
+            f"# Classifier for {markdown(plan.outline.name)}\n",
+            "Trained with nudg. Label images with `nudg predict THIS_FOLDER IMAGES`, or",
+            "`nudg.load(folder).predict(paths)` in Python.\n",
+            "| | |\n|---|---|",
+            *(f"| {name} | {value} |" for name, value in facts.items()),
+            "\n## Limits\n",
+            *(f"- {limit}" for limit in limits),
+            "",
+        ]
+    )

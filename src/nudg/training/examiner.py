@@ -1,0 +1,145 @@
+"""Scores a network on the parts of one run's data."""
+
+from collections import Counter
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from nudg.base.errors import UsageError
+from nudg.base.progress import log
+from nudg.base.seeds import stream
+from nudg.data.catalog import Catalog
+from nudg.data.listing import Rows
+from nudg.data.splits import Splits
+from nudg.models.classifier import inference_batch
+from nudg.models.networks import Network
+from nudg.nuclear import singular_values, stable_rank
+from nudg.training.inputs import Inputs
+from nudg.training.scores import Answers, answer, weighted_accuracy
+from nudg.training.settings import RunSettings
+
+Record = dict[str, Any]
+
+# The features that rank is measured on: few at each evaluation, and more for the result.
+_LOGGED_SAMPLE, FINAL_SAMPLE = 256, 2048
+_SPECTRUM_LENGTH = 64
+
+
+class Examiner:
+    def __init__(self, catalog: Catalog, splits: Splits, inputs: Inputs, settings: RunSettings) -> None:
+        self._catalog, self._splits, self._inputs, self._settings = catalog, splits, inputs, settings
+        self.labels = catalog.numbered("label", splits.classes)
+        self.groups = catalog.numbered("group", catalog.groups)
+        for name, rows in splits.target.items():
+            if (self.labels[rows] < 0).all():
+                raise UsageError(
+                    f"The target '{name}' has none of the sources' classes, so it cannot be scored."
+                )
+            if unseen := self._unseen_classes(rows):
+                found = ", ".join(f"'{label}' ({count})" for label, count in unseen.items())
+                log.warning(
+                    "No source has these classes of '%s', so they are counted apart: %s.", name, found
+                )
+
+    def answer(self, network: Network, rows: Rows, sample: int = 0, augment_at: int | None = None) -> Answers:
+        """`augment_at` is the step whose random stream augments the images, if they are to be."""
+        settings = self._settings
+        random = None if augment_at is None else stream(settings.seed, augment_at, "validation")
+        size = settings.image_size if settings.tune == "all" else 1
+        batch = inference_batch(type(network), size, network.head.weight.device)
+        known = rows[self.labels[rows] >= 0]
+        feed = partial(self._inputs, random=random)
+        return answer(network.eval(), feed, known, self.labels, self.groups, batch=batch, sample=sample)
+
+    def validation_answers(
+        self, network: Network, sample: int, augment_at: int | None = None
+    ) -> dict[str, Answers]:
+        parts = self._splits.validation
+        share = -(-sample // len(parts))
+        return {name: self.answer(network, rows, share, augment_at) for name, rows in parts.items()}
+
+    def validate(self, network: Network, step: int) -> Record:
+        """Figures of the sources' validation splits. Each domain weighs the same."""
+        is_domainbed = self._settings.protocol == "domainbed"
+        by_domain = self.validation_answers(network, _LOGGED_SAMPLE, step if is_domainbed else None)
+        pooled = Answers.joined(list(by_domain.values()))
+        features = torch.from_numpy(pooled.features)
+        record: Record = {
+            "validation_loss": fmean(float(answers.losses.mean()) for answers in by_domain.values()),
+            "validation_accuracy": fmean(answers.accuracy for answers in by_domain.values()),
+            "domains": {name: answers.accuracy for name, answers in by_domain.items()},
+            "feature_norm": features.norm(dim=1).mean().item(),
+            "stable_rank": stable_rank(features).item(),
+        }
+        if self._catalog.groups:
+            record["validation_worst_group"] = self._worst_group(pooled)
+        if is_domainbed:  # DomainBed logs the whole training split. A sample costs a fifth as much.
+            samples = {
+                name: np.random.default_rng(0).permutation(rows)[: 1 + len(rows) // 4]
+                for name, rows in self._splits.train.items()
+            }
+            record["training"] = {
+                name: self.answer(network, rows, 0, step).accuracy for name, rows in samples.items()
+            }
+        return record
+
+    def selection_score(self, record: Record) -> float:
+        return record[
+            "validation_worst_group" if self._settings.select_by == "worst-group" else "validation_accuracy"
+        ]
+
+    def held_out(self, network: Network, *, in_full: bool = False) -> dict[str, Record]:
+        """Figures of each target. Nothing that chooses a model may read them, unless it is an oracle."""
+        return {name: self._target(network, name, in_full) for name in self._splits.target}
+
+    @property
+    def chance(self) -> float:
+        """The validation accuracy of always giving the best single answer."""
+        parts = self._splits.validation.values()
+        shares = [
+            np.bincount(self.labels[rows], minlength=len(self._splits.classes)) / len(rows) for rows in parts
+        ]
+        return float(np.mean(shares, 0).max())
+
+    def _target(self, network: Network, name: str, in_full: bool) -> Record:
+        rows, oracle_rows = self._splits.target[name], self._splits.oracle[name]
+        answers = self.answer(network, rows, FINAL_SAMPLE if in_full else 0)
+        for_oracle = answers.right[np.isin(answers.rows, oracle_rows)]
+        if not len(for_oracle) and (self.labels[oracle_rows] >= 0).any():
+            for_oracle = self.answer(network, oracle_rows).right
+        record: Record = {
+            "accuracy": answers.accuracy,
+            "oracle": float(for_oracle.mean()) if len(for_oracle) else None,
+        }
+        if self._catalog.groups:
+            record["worst_group"] = self._worst_group(answers)
+        return record | self._details(answers, rows) if in_full else record
+
+    def _details(self, answers: Answers, rows: Rows) -> Record:
+        features = torch.from_numpy(answers.features)
+        record = {
+            "images": len(answers.rows),
+            "unseen_classes": self._unseen_classes(rows),
+            "balanced_accuracy": answers.balanced_accuracy,
+            "stable_rank": stable_rank(features).item(),
+            "spectrum": [
+                float(f"{value:.4g}") for value in singular_values(features)[:_SPECTRUM_LENGTH].tolist()
+            ],
+            "confusions": answers.confusions(self._splits.classes),
+        }
+        if names := self._catalog.groups:
+            by_group = answers.accuracy_by(answers.groups, names)
+            trained = Counter(
+                names[group] for part in self._splits.train.values() for group in self.groups[part]
+            )
+            record |= {"groups": by_group, "weighted_accuracy": weighted_accuracy(by_group, trained)}
+        return record
+
+    def _worst_group(self, answers: Answers) -> float:
+        return min(answers.accuracy_by(answers.groups, self._catalog.groups).values())
+
+    def _unseen_classes(self, rows: Rows) -> dict[str, int]:
+        return dict(Counter(self._catalog.table["label"].iloc[rows[self.labels[rows] < 0]]))

@@ -1,0 +1,69 @@
+"""A run's evaluations in other tools' formats."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nudg.base.errors import import_extra
+from nudg.base.files import write_text
+from nudg.data.splits import Splits
+from nudg.training.examiner import Record
+from nudg.training.folder import write_lines
+from nudg.training.layout import DOMAINBED_DONE, DOMAINBED_RESULTS
+from nudg.training.plan import Plan
+from nudg.training.protocols import DOMAINBED_NAMES, algorithm_name
+
+
+def write_domainbed_results(folder: Path, plan: Plan, splits: Splits, records: Sequence[Record]) -> None:
+    """DomainBed's `results.jsonl`, if the run uses every domain as DomainBed's runs do."""
+    domains, settings = plan.outline.domains, plan.settings
+    if {*plan.sources, *plan.targets} != set(domains) or not settings.track_targets:
+        return
+    arguments = {
+        "algorithm": algorithm_name(str(plan.method)),
+        "checkpoint_freq": settings.eval_every,
+        "dataset": plan.outline.benchmark.title if plan.outline.benchmark else plan.outline.name,
+        "holdout_fraction": settings.holdout_fraction,
+        "hparams_seed": plan.draw,
+        "output_dir": str(folder),
+        "seed": settings.seed,
+        "steps": settings.steps,
+        "task": "domain_generalization",
+        "test_envs": [domains.index(name) for name in plan.targets],
+        "trial_seed": plan.trial,
+    }
+    shared = ("lr", "weight_decay", "batch_size", "dropout", "nu", "class_balanced", "freeze_bn", "backbone")
+    hparams = {**{DOMAINBED_NAMES.get(name, name): getattr(settings, name) for name in shared}, **plan.own}
+    smallest = min(len(rows) for rows in [*splits.train.values(), *splits.target.values()])
+
+    def line(record: Record) -> Record:
+        inside = record["training"] | {
+            name: scores["accuracy"] for name, scores in record["held_out"].items()
+        }
+        outside = record["domains"] | {name: scores["oracle"] for name, scores in record["held_out"].items()}
+        return {
+            **{f"env{domains.index(name)}_in_acc": value for name, value in inside.items()},
+            **{f"env{domains.index(name)}_out_acc": value for name, value in outside.items()},
+            **{name: record[name] for name in ("step", "loss", "penalty", "step_time")},
+            "epoch": record["step"] * settings.batch_size / smallest,
+            "args": arguments,
+            "hparams": hparams,
+        }
+
+    write_lines(folder / DOMAINBED_RESULTS, map(line, records))
+    write_text(folder / DOMAINBED_DONE, "done")
+
+
+@contextmanager
+def tensorboard(folder: Path, first_step: int) -> Iterator[Any]:
+    """Yield a function that logs one evaluation. What a killed run logged past `first_step` is hidden."""
+    module = import_extra("torch.utils.tensorboard", "tensorboard", "Logging to TensorBoard")
+    with module.SummaryWriter(folder / "tensorboard", purge_step=first_step) as writer:
+
+        def write(record: Record) -> None:
+            for name, value in record.items():
+                if isinstance(value, float):
+                    writer.add_scalar(name, value, record["step"])
+
+        yield write

@@ -1,0 +1,133 @@
+"""After training: take an outcome's model, score it, and store the result."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from nudg.base.files import write_document
+from nudg.base.seeds import stream
+from nudg.data.listing import Rows
+from nudg.methods.method import Labelled
+from nudg.models.classifier import Classifier
+from nudg.models.networks import Network
+from nudg.models.saving import save_model
+from nudg.nuclear import stable_rank
+from nudg.training.assembly import Assembly
+from nudg.training.calibration import fit_temperature
+from nudg.training.card import model_card
+from nudg.training.collapse import collapse_warning
+from nudg.training.examiner import FINAL_SAMPLE, Record
+from nudg.training.exports import write_domainbed_results
+from nudg.training.features import frozen_backbone
+from nudg.training.folder import write_metrics
+from nudg.training.inputs import ImageInputs
+from nudg.training.layout import MODEL, RESULT
+from nudg.training.outcomes import BestCheckpoint, Outcome, ValleyAverage
+from nudg.training.plan import Plan
+from nudg.training.scores import Answers
+
+_REFIT_TRAINING_SAMPLE = 20_000
+_HELD_OUT_KEYS = ("accuracy", "oracle", "worst_group")
+
+
+def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_model: bool) -> None:
+    """The model is chosen before any target is looked at. `result.json` is written last."""
+    examiner, settings = parts.examiner, plan.settings
+    network, last = outcome.chosen(), outcome.records[-1]
+    if parts.method.refits_head:
+        _refit(parts, network)
+    is_checkpoint = isinstance(outcome, BestCheckpoint) and not parts.method.refits_head
+    if isinstance(outcome, BestCheckpoint) and is_checkpoint:
+        chosen = outcome.best_record
+    else:
+        chosen = last | examiner.validate(network, last["step"])
+
+    targets = examiner.held_out(network, in_full=True)
+    brief = {
+        name: {key: scores[key] for key in _HELD_OUT_KEYS if key in scores}
+        for name, scores in targets.items()
+    }
+    candidates = [chosen | {"held_out": brief}]
+    if isinstance(outcome, BestCheckpoint) and is_checkpoint:
+        if settings.track_targets:
+            candidates = outcome.records
+        elif chosen is not last:  # The oracle rule reads the last checkpoint.
+            candidates.append(last | {"held_out": examiner.held_out(outcome.latest())})
+
+    validation = None
+    if keep_model or not targets:
+        validation = Answers.joined(list(examiner.validation_answers(network, FINAL_SAMPLE).values()))
+    ranks = [scores["stable_rank"] for scores in targets.values()]
+    if validation is not None and not ranks:
+        ranks = [stable_rank(torch.from_numpy(validation.features)).item()]
+
+    collapse = collapse_warning(outcome.records, examiner.chance, settings) or collapse_warning(
+        [*outcome.records, chosen], examiner.chance, settings
+    )
+    result = {
+        "method": str(plan.method),
+        "validation_accuracy": chosen["validation_accuracy"],
+        "validation_worst_group_accuracy": chosen.get("validation_worst_group"),
+        "target_accuracy": {name: scores["accuracy"] for name, scores in targets.items()},
+        "stable_rank": float(np.mean(ranks)),
+        "steps_trained": last["step"] + 1,
+        "chosen_step": outcome.best_record["step"] if isinstance(outcome, BestCheckpoint) else None,
+        "averaged_steps": outcome.window if isinstance(outcome, ValleyAverage) else None,
+        "collapsed": collapse is not None,
+        "warnings": [warning for warning in (collapse, _valley_warning(outcome)) if warning],
+        "departures": plan.departures,
+        "computed_on": f"{parts.compute.device.type}, {parts.compute.precision}",
+        "targets": targets,
+        "candidates": [
+            {
+                "step": record["step"] if is_checkpoint else None,
+                "score": examiner.selection_score(record),
+                "held_out": record["held_out"],
+            }
+            for record in candidates
+        ],
+    }
+    if validation is not None and keep_model:
+        _save(plan, parts, network, validation, result, folder)
+    write_metrics(folder, outcome.records)
+    if settings.protocol == "domainbed":
+        write_domainbed_results(folder, plan, parts.splits, candidates)
+    write_document(folder / RESULT, result)
+
+
+def _valley_warning(outcome: Outcome) -> str | None:
+    if isinstance(outcome, ValleyAverage) and not outcome.found_valley:
+        return "The validation loss was still falling, so SWAD averaged only the last steps. More --steps may help."
+    return None
+
+
+def _refit(parts: Assembly, network: Network) -> None:
+    def labelled(rows: Rows) -> Labelled:
+        answers = parts.examiner.answer(network, rows, sample=len(rows))
+        return Labelled(answers.features, answers.labels, answers.groups)
+
+    random = stream(parts.settings.seed, 0, "refit")
+    train, validation = (
+        np.concatenate(list(part.values())) for part in (parts.splits.train, parts.splits.validation)
+    )
+    train = random.permutation(train)[:_REFIT_TRAINING_SAMPLE]
+    if isinstance(parts.inputs, ImageInputs):
+        parts.inputs.add_plain(train)
+    parts.method.refit(network, labelled(train), labelled(validation), random)
+
+
+def _save(
+    plan: Plan, parts: Assembly, network: Network, validation: Answers, result: Record, folder: Path
+) -> None:
+    settings, splits = plan.settings, parts.splits
+    model = Classifier(
+        network,
+        splits.classes,
+        settings.image_size,
+        frozen=frozen_backbone(settings) if settings.tune == "adapter" else None,
+        center_crop=settings.center_crop,
+        temperature=fit_temperature(validation.logits, validation.sampled_labels),
+    )
+    seen = np.concatenate([*splits.train.values(), *splits.validation.values()])
+    save_model(model, folder / MODEL, model_card(model, plan, result, len(seen)), parts.catalog.digests[seen])

@@ -1,0 +1,111 @@
+"""A run folder: whose it is, and the files in it."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nudg.base.errors import UsageError
+from nudg.base.files import read_document, require_unused, write_document, write_text
+from nudg.base.seeds import seed_hash
+from nudg.data.catalog import Catalog
+from nudg.training.examiner import Record
+from nudg.training.layout import METRICS, RESULT, SETTINGS
+from nudg.training.plan import Plan
+
+
+def slug(text: str) -> str:
+    """A name as part of a folder's. Where characters are lost, a hash keeps different names apart."""
+    safe = re.sub(r"[^A-Za-z0-9_.+-]+", "-", text).strip("-.")[:40]
+    return safe if safe == text else f"{safe}-{seed_hash(text):08x}"[: len(safe) + 7].lstrip("-")
+
+
+def default_folder(name: str, *distinguishing: object) -> Path:
+    """The same folder for the same command, and another for another."""
+    return Path("runs", f"{name}-{seed_hash(*distinguishing) % 16**6:06x}")
+
+
+def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
+    """Refuse a folder that holds another run. For this one, give the plan with its stored settings.
+
+    A default that neither command named may have changed between releases, and then the stored one wins.
+    """
+    if not (folder / SETTINGS).exists():
+        require_unused(folder)
+        return plan
+    stored = read_document(folder / SETTINGS)
+    before, now = stored["settings"], plan.identity
+    defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
+    changed = {name: before[name] for name in now if name in before and before[name] != now[name]}
+    refuse_differences(
+        folder, {name: (value, now[name]) for name, value in changed.items() if name not in defaults}
+    )
+    refuse_other_data(folder, stored["data"], catalog)
+    return plan.with_values(changed) if changed else plan
+
+
+def refuse_differences(folder: Path, differences: Mapping[str, tuple[Any, Any]]) -> None:
+    if differences:
+        found = "; ".join(f"{name} was {was}, and is now {now}" for name, (was, now) in differences.items())
+        raise UsageError(
+            f"{folder} holds other settings: {found}. Choose another --out, or use the same ones."
+        )
+
+
+def refuse_other_data(folder: Path, stored: Mapping[str, Any], catalog: Catalog) -> None:
+    if stored["fingerprint"] != catalog.fingerprint:
+        raise UsageError(
+            f"{folder} holds a run on other data: {stored['images']} images from {stored['location']}. The "
+            f"{len(catalog)} given now differ in content, labels or order. Choose another --out."
+        )
+
+
+def describe_data(plan: Plan, catalog: Catalog) -> dict[str, Any]:
+    return {
+        "name": catalog.name,
+        "benchmark": catalog.benchmark.name if catalog.benchmark else None,
+        **dataclasses.asdict(plan.data),
+        "fingerprint": catalog.fingerprint,
+        "images": len(catalog),
+        "domains": list(plan.outline.possible_targets),
+    }
+
+
+def claim(plan: Plan, catalog: Catalog, folder: Path) -> None:
+    if not (folder / SETTINGS).exists():
+        content = {
+            "settings": plan.identity,
+            "given": sorted(plan.given),
+            "departures": plan.departures,
+            "plugins": plan.plugins,
+            "data": describe_data(plan, catalog),
+            "versions": _versions(),
+        }
+        write_document(folder / SETTINGS, content)
+
+
+def write_lines(path: Path, records: Iterable[Record]) -> None:
+    """The whole file at once, so that a kill can neither tear a line nor repeat one on resume."""
+    write_text(path, "".join(json.dumps(record, sort_keys=True) + "\n" for record in records))
+
+
+def write_metrics(folder: Path, records: Iterable[Record]) -> None:
+    write_lines(folder / METRICS, records)
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / RESULT).exists()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("nudg", "torch", "timm", "transformers", "numpy", "pillow")
+    return {
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in libraries},
+    }

@@ -1,0 +1,85 @@
+"""What the user asked for: arguments laid over a configuration file."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nudg.base.errors import UsageError
+from nudg.base.files import read_user_text
+
+StrPath = str | PathLike[str]
+Names = str | Iterable[str] | None
+
+
+def gather(config: StrPath | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's values, then every argument that is not None."""
+    asked = read_config(config) if config else {}
+    return asked | {setting_name(name): value for name, value in arguments.items() if value is not None}
+
+
+def setting_name(name: str) -> str:
+    """`batch-size` as in a flag, and `lambda_` as in Python, are `batch_size` and `lambda`."""
+    return name.strip().replace("-", "_").rstrip("_")
+
+
+def read_config(config: StrPath) -> dict[str, Any]:
+    """A TOML file of arguments, or one that ships with nudg by name. Its paths start from its folder."""
+    path = Path(config).expanduser()
+    shipped = Path(str(resources.files("nudg") / "configs" / f"{path.name}.toml"))
+    if not path.is_file() and shipped.is_file():
+        path = shipped
+    try:
+        values = _named(tomllib.loads(read_user_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Put text in quotes, and a path with backslashes in single ones."
+        ) from error
+    for name, value in values.items():
+        if isinstance(value, dict) and name != "columns":
+            raise UsageError(f"{path} has a table [{name}]. Settings go at the top, without a heading.")
+
+    def beside(value: Any) -> str:
+        return str(path.parent / Path(str(value)).expanduser())
+
+    for name in ("out", "data_dir"):
+        if name in values:
+            values[name] = beside(values[name])
+    if "plugin" in values:
+        values["plugin"] = [beside(plugin) for plugin in as_names(values["plugin"])]
+    if "data" in values:
+        values["data"] = [
+            beside(data) if Path(beside(data)).exists() else data for data in as_names(values["data"])
+        ]
+    if "backbone" in values and Path(beside(values["backbone"])).is_dir():
+        values["backbone"] = beside(values["backbone"])
+    return values
+
+
+def as_names(value: Any) -> list[str]:
+    """One name or path, or several."""
+    if value is None:
+        return []
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return [str(item) for item in value] if several else [str(value)]
+
+
+def as_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not str(value).isdecimal() or int(value) < least:
+        raise UsageError(f"{name} cannot be {value!r}: it should be a whole number, {least} or more.")
+    return int(value)
+
+
+def plugin_paths(value: Any) -> list[str]:
+    return [str(Path(plugin).expanduser().absolute()) for plugin in as_names(value)]
+
+
+def _named(values: Mapping[str, Any]) -> dict[str, Any]:
+    named = {setting_name(name): value for name, value in values.items()}
+    if isinstance(named.get("override"), list):
+        named["override"] = [
+            _named(entry) if isinstance(entry, dict) else entry for entry in named["override"]
+        ]
+    return named
