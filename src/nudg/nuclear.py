@@ -72,19 +72,18 @@ def effective_rank(features: Tensor) -> Tensor:
 def singular_values(features: Tensor) -> Tensor:
     """The singular values in falling order, without a gradient."""
     values, scale = _scaled_spectrum(features)
-    return (values * scale).to(features.device, _result_type(features))
+    return (values * scale).to(_result_type(features)).to(features.device)
 
 
 def _relative_spectrum(features: Tensor) -> Tensor:
     values, scale = _scaled_spectrum(features)
-    # After scaling, the largest singular value is at least 1 unless the matrix is zero.
-    relative = values / values[:1].clamp_min(0.5) + 0 * scale
+    relative = values / values[:1].clamp_min(torch.finfo(torch.float64).tiny) + 0 * scale
     return relative.to(_result_type(features)).to(features.device)
 
 
 def _scaled_spectrum(features: Tensor) -> tuple[Tensor, Tensor]:
-    wide, scale = _wide_and_scaled(_as_matrix(features).detach())
-    return torch.linalg.eigvalsh(wide @ wide.T).clamp_min(0).sqrt().flip(0), scale
+    _, gram, scale = _gram(_as_matrix(features).detach())
+    return torch.linalg.eigvalsh(gram).clamp_min(0).sqrt().flip(0), scale
 
 
 def _as_matrix(features: Tensor) -> Tensor:
@@ -97,20 +96,22 @@ def _result_type(features: Tensor) -> torch.dtype:
     return torch.promote_types(features.dtype, torch.float32)
 
 
-def _wide_and_scaled(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """A float64 copy with no more rows than columns and entries within ±1, and the factor taken out.
+def _gram(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The matrix in float64 with no more rows than columns, its Gram matrix, and a factor taken out.
 
-    The factor is NaN if any entry is not finite, and the copy is then safe to give to a solver.
-    Autocast leaves float64 alone, so nothing after this needs to turn it off.
+    The factor is NaN if any entry is not finite, and the Gram matrix is then zero, which any solver
+    takes. Autocast leaves float64 alone, so nothing after this needs to turn it off.
     """
     if matrix.device.type == "mps":  # It has no float64.
         matrix = matrix.cpu()
-    wide = (matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T).to(torch.float64, copy=True)
-    if wide.numel() == 0:
-        return wide, wide.new_ones(())
-    largest = matrix.abs().amax().double()
-    scale = torch.where(largest == 0, 1, largest).nan_to_num(torch.nan, torch.nan)
-    return wide.div_(scale).nan_to_num_(0, 0, 0), scale
+    wide = (matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T).double()
+    scale = wide.new_ones(())
+    if matrix.dtype == torch.float64 and matrix.numel():  # Only its squares can leave float64's range.
+        scale = wide.abs().amax().clamp_min(torch.finfo(torch.float64).tiny)
+        wide = wide / scale
+    gram = wide @ wide.T
+    is_finite = gram.trace().isfinite()
+    return wide, torch.where(is_finite, gram, 0), torch.where(is_finite, scale, torch.nan)
 
 
 class _NuclearNorm(torch.autograd.Function):
@@ -122,8 +123,8 @@ class _NuclearNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, matrix: Tensor) -> Tensor:
-        wide, scale = _wide_and_scaled(matrix)
-        squares, vectors = torch.linalg.eigh(wide @ wide.T)
+        wide, gram, scale = _gram(matrix)
+        squares, vectors = torch.linalg.eigh(gram)
         resolved = squares > squares[-1:] * (8 * torch.finfo(torch.float64).eps)
         values = torch.where(resolved, squares, 0).sqrt()
         if (resolved & (squares < squares[-1:] * 1e-10)).any():

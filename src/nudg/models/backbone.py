@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nudg.models.fast_layers import speed_up
+
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -43,6 +45,7 @@ class Backbone(nn.Module):
         self.stages = stages
         self.width = 0
         self.stage_widths: list[int] = []
+        speed_up(body, stages[-1] if stages else None)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.body(images)

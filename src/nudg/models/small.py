@@ -6,7 +6,7 @@ from nudg.models.backbone import Backbone, Blueprint
 
 # The channels and stride of each convolution. `mnist-cnn` is DomainBed's MNIST network.
 SMALL_NETWORKS = {
-    "small-cnn": [(16, 1), (32, 2), (32, 1), (64, 2)],
+    "small-cnn": [(16, 2), (32, 1), (32, 2), (64, 2)],
     "mnist-cnn": [(64, 1), (128, 2), (128, 1), (128, 1)],
 }
 
