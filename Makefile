@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/nudg demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 test-slurm: install
 	tests/slurm/with-slurm $(BIN)/pytest -m slurm tests/slurm

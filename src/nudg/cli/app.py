@@ -1,7 +1,6 @@
 """The `nudg` command, and what each way of ending means for its exit status."""
 
 import functools
-import importlib
 import importlib.metadata
 import sys
 from collections.abc import Callable
@@ -10,10 +9,21 @@ from typing import Annotated, Any
 import typer
 
 from nudg.base.errors import Interrupted, RunError, UsageError
+from nudg.cli import (
+    compare,
+    demo,
+    download,
+    evaluate,
+    inspect,
+    methods,
+    predict,
+    probe,
+    report,
+    simulate,
+    train,
+)
 from nudg.cli.console import complain, say, showing_progress
 from nudg.cli.options import with_flag_groups
-
-COMMANDS = "train evaluate predict"
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -54,10 +64,16 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _name in COMMANDS.split():
-    app.command(_name)(
-        _guarded(with_flag_groups(getattr(importlib.import_module(f"nudg.cli.{_name}"), _name)))
-    )
+for _command in (
+    *(demo.demo, inspect.inspect, train.train, compare.compare, report.report, evaluate.evaluate),
+    *(predict.predict, probe.probe, download.download, methods.methods),
+):
+    app.command()(_guarded(with_flag_groups(_command)))
+
+_simulations = typer.Typer(no_args_is_help=True, help="Run one of the paper's two synthetic studies.")
+for _command in (simulate.plane, simulate.theorem):
+    _simulations.command()(_guarded(_command))
+app.add_typer(_simulations, name="simulate")
 
 
 def main() -> None:

@@ -73,17 +73,22 @@ class TrainingFlags:
     out: Annotated[Path | None, _training("Where to write. Repeat a command to resume it.")] = None
 
     def arguments(self) -> dict[str, Any]:
-        others = {}
-        for pair in self.set or []:
-            name, equals, value = pair.partition("=")
-            if not equals:
-                raise UsageError(f"--set takes key=value, as in --set dropout=0.1, not '{pair}'.")
-            others[name.strip().replace("-", "_")] = value.strip()
+        others = pairs("--set", self.set)
         if "data" in others:
             raise UsageError("The data is not a setting. Give it as the command's argument.")
         return others | {
             name: value for name, value in vars(self).items() if value is not None and name != "set"
         }
+
+
+def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
+    found = {}
+    for pair in values or []:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} takes key=value, not '{pair}'.")
+        found[name.strip().replace("-", "_")] = value.strip()
+    return found
 
 
 def call_arguments(flags: TrainingFlags, data_flags: DataFlags, **own: Any) -> dict[str, Any]:

@@ -26,6 +26,7 @@ def check(table: pd.DataFrame) -> Iterator[Problem]:
         )
         yield Problem("imbalance", "", message)
     yield from _missing_classes(table)
+    yield from _small_domains(table)
     yield from _domain_shortcut(table)
     yield from _copies(table)
 
@@ -37,6 +38,15 @@ def _missing_classes(table: pd.DataFrame) -> Iterator[Problem]:
             names = ", ".join(f"'{name}'" for name in absent[:8]) + ", ..." * (len(absent) > 8)
             message = f"this domain has no image of {names}. Classes go by name, so no label shifts."
             yield Problem("missing-class", str(domain), message, "note")
+
+
+def _small_domains(table: pd.DataFrame) -> Iterator[Problem]:
+    if (table["split"] == "validation").any():
+        return
+    largest_class = table.groupby(["domain", "label"]).size().groupby("domain").max()
+    for domain in largest_class.index[largest_class < 2]:
+        message = "this domain is too small to validate on, so it can only be a target. Add images to it."
+        yield Problem("small-domain", str(domain), message)
 
 
 def _domain_shortcut(table: pd.DataFrame) -> Iterator[Problem]:

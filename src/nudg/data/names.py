@@ -23,7 +23,7 @@ def join_spellings(table: pd.DataFrame) -> tuple[dict[str, str], list[Problem]]:
     names, problems = {}, []
     for spellings in domains_of.values():
         # A tie goes to the one that sorts last, which is the lower-case one with underscores.
-        chosen = max(spellings, key=lambda label: (len(spellings[label]), label))  # noqa: B023
+        chosen = max(spellings, key=lambda label: (len(spellings[label]), label))
         names.update(dict.fromkeys(spellings, chosen))
         if len(spellings) == 1:
             continue

@@ -51,7 +51,7 @@ def split_catalog(
 
     def held_out(rows: np.ndarray) -> np.ndarray:
         if stratified or not given[""].all():
-            return rows & _stratified_holdout(catalog, np.flatnonzero(rows), trial, holdout_fraction)
+            return rows & stratified_holdout(catalog, np.flatnonzero(rows), trial, holdout_fraction)
         return rows & _domainbed_holdout(catalog, trial, holdout_fraction)
 
     train = in_sources & (given[""] | given["train"])
@@ -110,7 +110,7 @@ def _domainbed_holdout(catalog: Catalog, trial: int, fraction: float) -> np.ndar
     return held
 
 
-def _stratified_holdout(catalog: Catalog, rows: Rows, trial: int, fraction: float) -> np.ndarray:
+def stratified_holdout(catalog: Catalog, rows: Rows, trial: int, fraction: float) -> np.ndarray:
     """Hold out that share of each class in each domain, with copies of an image on one side.
 
     The order comes from the images' content, so it does not depend on their names or on other domains.

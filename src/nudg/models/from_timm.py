@@ -22,7 +22,9 @@ def fetch(name: str, image_size: int, pretrained: bool) -> Backbone:
     if Path(name, "config.json").is_file():
         config = json.loads(Path(name, "config.json").read_bytes())
         source, architecture = f"local-dir:{name}", config["architecture"]
-        arguments = config.get("model_args", {})
+        arguments = {
+            key: value for key, value in config.get("model_args", {}).items() if key != "num_classes"
+        }
     else:
         check_name(name)
         source, architecture, arguments = name, name, {}

@@ -30,31 +30,35 @@ def default_folder(name: str, *distinguishing: object) -> Path:
     return Path("runs", f"{name}-{seed_hash(*distinguishing) % 16**6:06x}")
 
 
-def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
-    """Refuse a folder that holds another run. For this one, give the plan with its stored settings.
+def has_progress(folder: Path) -> bool:
+    """A run that never got as far as its first evaluation has nothing to protect."""
+    return any((folder / name).exists() for name in (METRICS, RESULT))
 
-    A default that neither command named may have changed between releases, and then the stored one wins.
-    """
+
+def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
+    """Refuse a folder that holds another run. For this one, give the plan with its stored settings."""
     if not (folder / SETTINGS).exists():
         require_unused(folder)
         return plan
     stored = read_document(folder / SETTINGS)
-    before, now = stored["settings"], plan.identity
-    defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
-    changed = {name: before[name] for name in now if name in before and before[name] != now[name]}
-    refuse_differences(
-        folder, {name: (value, now[name]) for name, value in changed.items() if name not in defaults}
-    )
+    if not has_progress(folder):
+        return plan
+    inherited = stored_defaults(folder, stored, plan)
     refuse_other_data(folder, stored["data"], catalog)
-    return plan.with_values(changed) if changed else plan
+    return plan.with_values(inherited) if inherited else plan
 
 
-def refuse_differences(folder: Path, differences: Mapping[str, tuple[Any, Any]]) -> None:
-    if differences:
-        found = "; ".join(f"{name} was {was}, and is now {now}" for name, (was, now) in differences.items())
+def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    """The stored values of defaults that have changed between releases. Any other difference is refused."""
+    before, now = stored["settings"], plan.identity
+    changed = [name for name in now if name in before and before[name] != now[name]]
+    defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
+    if refused := [name for name in changed if name not in defaults]:
+        found = "; ".join(f"{name} was {before[name]}, and is now {now[name]}" for name in refused)
         raise UsageError(
             f"{folder} holds other settings: {found}. Choose another --out, or use the same ones."
         )
+    return {name: before[name] for name in changed}
 
 
 def refuse_other_data(folder: Path, stored: Mapping[str, Any], catalog: Catalog) -> None:
@@ -77,7 +81,7 @@ def describe_data(plan: Plan, catalog: Catalog) -> dict[str, Any]:
 
 
 def claim(plan: Plan, catalog: Catalog, folder: Path) -> None:
-    if not (folder / SETTINGS).exists():
+    if not has_progress(folder):
         content = {
             "settings": plan.identity,
             "given": sorted(plan.given),

@@ -38,7 +38,7 @@ def read_config(config: StrPath) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Put text in quotes, and a path with backslashes in single ones."
         ) from error
     for name, value in values.items():
-        if isinstance(value, dict) and name != "columns":
+        if isinstance(value, dict) and name not in ("columns", "slurm"):
             raise UsageError(f"{path} has a table [{name}]. Settings go at the top, without a heading.")
 
     def beside(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Decide which folders are domains and which are classes."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 
@@ -40,7 +41,7 @@ def read_layout(
         )
     flat = [top for top in tops if tree.is_class(top)]
     if len(flat) == len(tops):
-        return {parts: (root, SOLE_DOMAIN, top[-1]) for top in tops for parts in tree.below(top)}, notes
+        return {parts: (root, SOLE_DOMAIN, _name(top)) for top in tops for parts in tree.below(top)}, notes
     if flat:
         nested = next(top for top in tops if top not in flat)
         raise _ambiguous(tree.below(flat[0])[0], tree.below(nested)[-1])
@@ -57,8 +58,13 @@ def read_layout(
         for child in tree.children[parent]:
             if not tree.is_class(child) and child[-1] not in class_names:
                 raise _ambiguous(tree.below(child)[-1])
-            places.update(dict.fromkeys(tree.below(child), (top, top[-1], child[-1])))
+            places.update(dict.fromkeys(tree.below(child), (top, _name(top), _name(child))))
     return places, notes
+
+
+def _name(folder: Parts) -> str:
+    """Bytes that are not UTF-8, as an old archive can leave them, are spelled out."""
+    return os.fsencode(folder[-1]).decode(errors="backslashreplace")
 
 
 def _ambiguous(*examples: Parts) -> UsageError:
@@ -89,8 +95,9 @@ class _Tree:
         return [folder, *deeper] if folder in self._own else deeper
 
     def is_crowded(self, folder: Parts) -> bool:
-        own = self._own.get(folder, 0)
-        return own > 0 and (not self.children[folder] or own > max(1, _STRAY_SHARE * self._total[folder]))
+        """Whether it has more images of its own than would pass for strays."""
+        own, has_several = self._own.get(folder, 0), len(self.children[folder]) > 1
+        return own > _STRAY_SHARE * self._total[folder] and not (own == 1 and has_several)
 
     def is_class(self, folder: Parts) -> bool:
         """Whether it holds its images itself, or in one folder with a name like `images`."""

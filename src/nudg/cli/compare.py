@@ -1,0 +1,106 @@
+"""`nudg compare`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from nudg.base.errors import RunError
+from nudg.cli.console import say, say_json, say_table
+from nudg.cli.options import DataFlags, Json, TrainingFlags, call_arguments, pairs
+from nudg.cli.report import SELECTION_HELP, Format, check_format, say_summary
+
+if TYPE_CHECKING:
+    from nudg.studies.jobs import Job
+
+
+def compare(
+    flags: TrainingFlags,
+    data_flags: DataFlags,
+    data: Annotated[list[str] | None, Argument(help="One data set or several.", show_default=False)] = None,
+    methods: Annotated[
+        str | None,
+        Option(help="Joined by commas; erm,erm-nu,swad,swad-nu by default. The first is the baseline."),
+    ] = None,
+    trials: Annotated[int | None, Option(help="Repeats with other splits and seeds; 3 by default.")] = None,
+    search: Annotated[
+        int | None, Option(help="Draws of the settings for each method, the defaults first.")
+    ] = None,
+    selection: Annotated[str | None, Option(help=SELECTION_HELP)] = None,
+    launcher: Annotated[str | None, Option(help="local (the default) or slurm.")] = None,
+    workers: Annotated[int | None, Option(help="Jobs at a time; 0 runs them in this process.")] = None,
+    slurm: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="An sbatch option, such as gres=gpu:1. Repeatable."),
+    ] = None,
+    keep_models: Annotated[bool, Option("--keep-models", help="Save each run's model too.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the jobs, and write nothing.")] = False,
+    kind: Format = "text",
+    json: Json = False,
+) -> None:
+    """Hold out each domain in turn, for several methods and trials, and say which differences are real."""
+    from nudg.api.compare import Request
+
+    check_format(kind)
+    what = {
+        "data": data or None,
+        "methods": methods,
+        "trials": trials,
+        "search": search,
+        "selection": selection,
+    }
+    how = {
+        "launcher": launcher,
+        "workers": workers,
+        "slurm": pairs("--slurm", slurm) or None,
+        "keep_models": keep_models or None,
+    }
+    arguments = call_arguments(flags, data_flags, **what, **how)
+    request = Request(arguments.pop("config", None), arguments)
+    if dry_run:
+        _say_jobs(request.jobs(), json)
+        return
+    comparison = request.run()
+    say_summary(comparison._summary, comparison.report, kind, json, failed=comparison.failed)
+    if comparison.failed:
+        raise RunError(f"{len(comparison.failed)} of the jobs failed. Repeat the command to try them again.")
+
+
+def _say_jobs(jobs: "list[Job]", json: bool) -> None:
+    records = [
+        {
+            "dataset": job.plan.outline.name,
+            "methods": [str(plan.method) for plan in job.runs.values()],
+            "finished": job.is_finished,
+            **{name: value for name, value in job.plan.identity.items() if name != "method"},
+        }
+        for job in jobs
+    ]
+    if json:
+        say_json({"jobs": records})
+        return
+
+    def text(value: object) -> str:
+        return (
+            ", ".join(value)
+            if isinstance(value, list)
+            else f"{value:.3g}"
+            if isinstance(value, float)
+            else str(value)
+        )
+
+    names = [
+        "dataset",
+        "methods",
+        "targets",
+        "protocol",
+        "trial",
+        "draw",
+        "steps",
+        "batch_size",
+        "lr",
+        "nu",
+        "finished",
+    ]
+    say_table(names, [[text(record[name]) for name in names] for record in records], text_columns=4)
+    runs, left = sum(len(job.runs) for job in jobs), sum(not record["finished"] for record in records)
+    say(f"\n{len(jobs):,} trainings give {runs:,} runs; {left:,} are still to do.")

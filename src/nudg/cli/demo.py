@@ -1,0 +1,58 @@
+"""`nudg demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nudg.base.errors import RunError
+from nudg.cli.console import say, say_json
+from nudg.cli.options import Device, Json
+
+_INTRODUCTION = """\
+Real handwritten digits, on backgrounds whose colour gives the digit away 70 to 90% of the time.
+In the held-out domain, 'unrelated', the colour says nothing, so a model that leans on it suffers.
+"""
+
+
+def demo(
+    out: Annotated[Path, Option(help="Where to write.")] = Path("runs/demo"),
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """The whole job on built-in digits, offline: a model, a comparison of four methods, and its report."""
+    from nudg.api.compare import compare
+    from nudg.api.train import train
+    from nudg.cli.train import result_json, say_result
+    from nudg.report.records import as_json
+    from nudg.report.results import board_tables
+    from nudg.report.tables import as_text
+
+    if not json:
+        say(_INTRODUCTION)
+    result = train("digits", target="unrelated", out=out / "train", device=device)
+    if not json:
+        say_result(result)
+    comparison = compare("digits", target="unrelated", out=out / "compare", device=device)
+    if json:
+        say_json(
+            {
+                **as_json(comparison._summary),
+                "report": comparison.report,
+                "train": result_json(result),
+                "model": result.model,
+            }
+        )
+    else:
+        for board in comparison._summary.boards:
+            tables = board_tables(board, "source")
+            say(
+                "".join(
+                    f"\n{as_text(tables[name])}\n" for name in ("accuracy", "differences") if name in tables
+                )
+            )
+        say(
+            f"Report: {comparison.report}\nNext, on your own images: nudg inspect FOLDER, then nudg train FOLDER"
+        )
+    if comparison.failed:
+        raise RunError(f"{len(comparison.failed)} of the demo's jobs failed.")

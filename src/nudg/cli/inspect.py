@@ -1,0 +1,107 @@
+"""`nudg inspect`."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from nudg.base.files import cache_folder
+from nudg.cli.console import say, say_json, say_table
+from nudg.cli.options import Data, DataFlags, Json
+
+if TYPE_CHECKING:
+    from nudg.data.catalog import Catalog
+
+_PROBLEMS_SHOWN, _CLASSES_SHOWN = 25, 100
+
+
+def inspect(
+    data: Data,
+    data_flags: DataFlags,
+    out: Annotated[
+        Path | None, Option(help="A PNG file or a folder for the contact sheet; by default the cache.")
+    ] = None,
+    image_size: Annotated[
+        int, Option(min=8, max=4096, help="The network's image size, for the sheet.")
+    ] = 224,
+    json: Json = False,
+) -> None:
+    """Count images by class and domain, list every problem with its fix, and draw a contact sheet."""
+    from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside
+    from nudg.data.problems import raise_errors
+
+    spec = DataSpec.of(data, **data_flags.arguments())
+    if out:
+        refuse_output_inside(spec, out)
+    catalog = inspect_data(spec)
+    sheet = _contact_sheet(catalog, image_size, out) if len(catalog) else None
+    if json:
+        say_json(
+            {
+                "images": len(catalog),
+                "classes": catalog.classes,
+                "domains": catalog.counts("domain", "label"),
+                "splits": {
+                    name: sum(counts.values())
+                    for name, counts in catalog.counts("split", "label").items()
+                    if name
+                },
+                "groups": {
+                    name or "all": counts
+                    for name, counts in catalog.counts("split", "group").items()
+                    if catalog.groups
+                },
+                "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
+                "contact_sheet": sheet,
+            }
+        )
+    else:
+        _say_counts(catalog)
+        _say_problems(catalog)
+        if sheet:
+            say(f"\nContact sheet: {sheet}")
+    raise_errors(catalog.problems)
+
+
+def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Path:
+    path = cache_folder() / "sheets" / f"{catalog.fingerprint}-{image_size}.png"
+    if out:
+        path = out if out.suffix.lower() == ".png" else out / "contact-sheet.png"
+    if out or not path.exists():
+        from nudg.report.sheet import write_contact_sheet
+
+        write_contact_sheet(catalog, image_size, path)
+    return path
+
+
+def _say_counts(catalog: "Catalog") -> None:
+    domains = catalog.counts("domain", "label")
+    say(
+        f"{catalog.name}: {len(catalog):,} usable images. Classes: {len(catalog.classes):,}. Domains: {len(domains):,}."
+    )
+    sections = [("Class", catalog.classes, domains)] if len(catalog) else []
+    if catalog.groups:
+        sections.append(("Group", catalog.groups, catalog.counts("split", "group")))
+    for title, names, columns in sections:
+        rows = [
+            [name, *(counts.get(name, 0) for counts in columns.values())] for name in names[:_CLASSES_SHOWN]
+        ]
+        totals = ["Total", *(sum(counts.values()) for counts in columns.values())]
+        say()
+        say_table([title, *(name or "all" for name in columns)], [*rows, totals])
+        if len(names) > _CLASSES_SHOWN:
+            say(f"...and {len(names) - _CLASSES_SHOWN:,} more; --json lists them all.")
+
+
+def _say_problems(catalog: "Catalog") -> None:
+    from nudg.data.problems import by_kind
+
+    if not catalog.problems:
+        say("\nNo problems found.")
+    for group in by_kind(catalog.problems):
+        say(f"\n{group[0].severity.capitalize()}: {group[0].kind} ({len(group):,})")
+        for problem in group[:_PROBLEMS_SHOWN]:
+            say(f"  {problem}")
+        if len(group) > _PROBLEMS_SHOWN:
+            say(f"  ...and {len(group) - _PROBLEMS_SHOWN:,} more; --json lists them all.")

@@ -1,0 +1,63 @@
+"""`nudg report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from nudg.base.errors import unknown
+from nudg.base.progress import log
+from nudg.cli.console import say, say_json
+from nudg.cli.options import Json
+
+if TYPE_CHECKING:
+    from nudg.studies.summary import Summary
+
+Format = Annotated[str, Option("--format", help="text, markdown, latex or csv.")]
+SELECTION_HELP = "source (the default), leave-one-out, or oracle, which looks at the target."
+
+
+def report(
+    folder: Annotated[Path, Argument(help="A folder of runs: nudg's, or a DomainBed sweep.")],
+    selection: Annotated[str, Option(help=SELECTION_HELP, show_default=False)] = "source",
+    baseline: Annotated[str | None, Option(help="The method that the others are set against.")] = None,
+    out: Annotated[Path | None, Option(help="An HTML file or a folder for the page.")] = None,
+    kind: Format = "text",
+    json: Json = False,
+) -> None:
+    """Make the tables and the HTML page from finished runs, and list the others."""
+    from nudg.report.page import write_page
+    from nudg.studies.runs import COMPARISON
+    from nudg.studies.summary import summarise
+
+    check_format(kind)
+    summary = summarise(folder, selection, baseline)
+    name = "report.html" if selection == "source" else f"report-{selection}.html"
+    if out is None:  # Another tool's folder is not ours to write in.
+        out = folder if (folder / COMPARISON).exists() else Path("runs", f"{folder.resolve().name}-report")
+    say_summary(summary, write_page(summary, out if out.suffix == ".html" else out / name), kind, json)
+
+
+def check_format(kind: str) -> None:
+    from nudg.report.results import FORMATS
+
+    if kind not in FORMATS:
+        raise unknown("format", kind, FORMATS)
+
+
+def say_summary(summary: "Summary", page: Path, kind: str, json: bool, **more: Any) -> None:
+    from nudg.report.records import as_json
+    from nudg.report.results import formatted
+
+    for line in summary.torn_lines:
+        log.warning("%s", line)
+    if json:
+        say_json({**as_json(summary), "report": page, **more})
+        return
+    say(formatted(summary, kind))
+    if kind == "text":
+        say(f"\nReport: {page}")
+        return
+    for entry in summary.left_out:
+        log.warning("%s is in no table: %s", entry.path, entry.reason)
+    log.info("Report: %s", page)

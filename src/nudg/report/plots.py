@@ -1,0 +1,141 @@
+"""The plots of a comparison's page. Each is small, so that the page can lay them out at any width."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+from nudg.base.escaping import printable
+from nudg.report.canvas import COLOURS
+from nudg.studies.runs import Run, read_lines
+from nudg.studies.summary import Board, Row
+from nudg.training.layout import METRICS
+
+
+def _axes(title: str, height: float = 2.6) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.2, height))
+    figure.suptitle(printable(title)[:50], fontsize=10, fontweight="bold")
+    return figure, figure.subplots()
+
+
+def _row_axes(title: str, labels: Sequence[str]) -> tuple[Figure, Axes]:
+    figure, axes = _axes(title, 1.0 + 0.26 * len(labels))
+    axes.set_yticks(range(len(labels)), [printable(label)[:28] for label in labels])
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(axis="x", color="#e5e5e5")
+    return figure, axes
+
+
+def _colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def differences(board: Board) -> Figure | None:
+    found = board.differences()
+    if not found:
+        return None
+    figure, axes = _row_axes(f"Against {board.rows[0].label}", [row.label for row, _ in found])
+    axes.axvline(0, color="black", linewidth=0.8)
+    for place, (row, lead) in enumerate(found):
+        reach = 0 if lead.high is None else 100 * (lead.high - lead.mean)
+        axes.errorbar(100 * lead.mean, place, xerr=reach, fmt="o", color=_colour(board.rows.index(row)))
+    axes.set_xlabel("Points, with the 95% interval")
+    return figure
+
+
+def accuracies(board: Board, target: str) -> Figure:
+    figure, axes = _row_axes(target, [row.label for row in board.rows])
+    for place, row in enumerate(board.rows):
+        if cell := row.cell(target, "accuracy"):
+            axes.plot(
+                100 * np.array(cell.values), [place] * len(cell.values), "o", color=_colour(place), alpha=0.55
+            )
+            axes.plot(100 * cell.mean, place, "|", color="black", markersize=12)
+    axes.set_xlabel("Held-out accuracy (%)")
+    return figure
+
+
+def _first_run(row: Row, target: str) -> Run | None:
+    picks = row.picks.get(target)
+    return picks[min(picks)].run if picks else None
+
+
+def curves(rows: Sequence[Row], target: str) -> Figure | None:
+    """Our runs give their validation loss, which SWAD reads. DomainBed's files have only accuracy."""
+    runs = [(index, row, run) for index, row in enumerate(rows) if (run := _first_run(row, target))]
+    if not runs:
+        return None
+    figure, axes = _axes(f"Without {target}")
+    for index, row, run in runs:
+        if not run.result:
+            steps, values = zip(*((entry.step, 100 * entry.score) for entry in run.candidates), strict=True)
+            axes.plot(steps, values, color=_colour(index), label=printable(row.label))
+            axes.set_ylabel("Validation accuracy (%)")
+        elif (run.folder / METRICS).exists():
+            records = [
+                record for record in read_lines(run.folder / METRICS, []) if "validation_loss" in record
+            ]
+            window = run.result["averaged_steps"]
+            steps, values = (tuple(record[key] for record in records) for key in ("step", "validation_loss"))
+            axes.plot(
+                steps, values, "--" if window else "-", color=_colour(index), label=printable(row.label)
+            )
+            if window:
+                axes.axvspan(*window, color=_colour(index), alpha=0.12, linewidth=0)
+            _logarithmic(axes, "Validation loss")
+    axes.set_xlabel("Step")
+    return _with_legend(figure, axes)
+
+
+def spectra(rows: Sequence[Row], target: str) -> Figure | None:
+    figure, axes = _axes(target)
+    for index, row in enumerate(rows):
+        picks = row.picks.get(target)
+        details: Any = picks[min(picks)].details if picks else {}
+        if details and (values := np.array(details["spectrum"]))[0] > 0:
+            label = f"{printable(row.label)}: {details['stable_rank']:.2f}"
+            axes.plot(
+                range(1, len(values) + 1),
+                np.maximum(values / values[0], 1e-5),
+                color=_colour(index),
+                label=label,
+            )
+    _logarithmic(axes, "Singular value / largest")
+    axes.set_xlabel("Index")
+    return _with_legend(figure, axes)
+
+
+def sweep(board: Board, metric: str) -> Figure | None:
+    scale, label = (100, "Held-out accuracy (%)") if metric == "accuracy" else (1, "Stable rank")
+    figure, axes = _axes(label)
+    for method, rows in board.sweeps.items():
+        points = [
+            (row.nu, scale * cell.mean, scale * (cell.stderr or 0))
+            for row in rows
+            if (cell := board.average(row, metric))
+        ]
+        if points:
+            weights, means, errors = zip(*points, strict=True)
+            axes.errorbar(weights, means, errors, marker="o", label=method)
+    axes.set_xlabel("NU weight")
+    return _with_legend(figure, axes)
+
+
+def _logarithmic(axes: Axes, label: str) -> None:
+    axes.set_yscale("log")
+    axes.set_ylabel(label)
+    low, high = axes.get_ylim()
+    plain = StrMethodFormatter("{x:g}")
+    axes.yaxis.set_major_formatter(plain)
+    axes.yaxis.set_minor_formatter(plain if high < 8 * low else NullFormatter())
+
+
+def _with_legend(figure: Figure, axes: Axes) -> Figure | None:
+    """None if nothing was drawn."""
+    if not axes.get_legend_handles_labels()[0]:
+        return None
+    axes.legend(fontsize=8)
+    return figure

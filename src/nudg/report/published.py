@@ -1,0 +1,49 @@
+"""The table of Shi et al. (CPAL 2024), to set beside our figures."""
+
+import csv
+from functools import cache
+from importlib import resources
+
+from nudg.report.tables import Table
+from nudg.studies.summary import Board
+
+
+@cache
+def published_rows() -> dict[str, dict[str, str]]:
+    text = (resources.files("nudg.report") / "published.csv").read_text(encoding="utf-8")
+    return {row["method"]: row for row in csv.DictReader(text.splitlines())}
+
+
+def published_table(board: Board, ours: dict[str, str]) -> Table | None:
+    """Only where our figure is also a mean over every domain of the same benchmark."""
+    example = board.example
+    if set(board.targets) != set(example.domains) or len(example.sources) != len(example.domains) - 1:
+        return None
+    rows = [
+        [
+            row.label,
+            ours[row.label],
+            row.runs[0].settings["protocol"],
+            paper[example.benchmark],
+            paper["protocol"],
+        ]
+        for row in board.rows
+        if (paper := published_rows().get(row.method))
+        and example.benchmark is not None
+        and example.benchmark in paper
+    ]
+    if not rows:
+        return None
+    tuning = ", adapter" if example.settings.get("tune") == "adapter" else ""
+    header = [
+        "Method",
+        f"Ours ({example.settings['backbone']}{tuning})",
+        "Our protocol",
+        "Published (ResNet-50)",
+        "Its protocol",
+    ]
+    note = (
+        "Published by Shi et al., CPAL 2024: ImageNet V1 weights, all tuned, at 224 px. The two columns measure "
+        "the same thing only where the data, the backbone and the protocol are the same."
+    )
+    return Table(f"{board.dataset}: beside the published figures", header, rows, [note], ends_in_text=True)

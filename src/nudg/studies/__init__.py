@@ -1,0 +1,1 @@
+"""Many runs as one study: comparisons and their statistics, the probe, and the simulations."""

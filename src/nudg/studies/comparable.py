@@ -1,0 +1,85 @@
+"""Keep runs out of a table that would compare unlike things."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from nudg.studies.runs import LeftOut, Run
+
+# A method and its NU weight.
+RowKey = tuple[str, float]
+
+_FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fraction")
+_FREE = {"seed", "track_targets"}
+
+
+def comparable_rows(runs: Sequence[Run], left_out: list[LeftOut]) -> dict[RowKey, list[Run]]:
+    """Sort one data set's runs into rows. Where runs disagree, the commonest kind stays."""
+
+    def keep(
+        kept: Sequence[Run], scope: Callable[[Run], Hashable], facts: Callable[[Run], Mapping[str, Any]]
+    ) -> list[Run]:
+        return _keep_commonest(kept, scope, facts, left_out)
+
+    searched_weight = {
+        run.method: run.settings["nu"] for run in runs if run.draw == 0 and "nu" not in run.given
+    }
+
+    def row(run: Run) -> RowKey:
+        is_drawn = run.draw > 0 and "nu" not in run.given
+        return run.method, searched_weight.get(run.method, 0.0) if is_drawn else run.settings["nu"]
+
+    def for_a_table(run: Run) -> dict[str, Any]:
+        splits = "nudg's" if run.settings["protocol"] == "nudg" else "DomainBed's"
+        return {
+            "data": run.fingerprint,
+            "splits": splits,
+            **{name: run.settings.get(name) for name in _FOR_A_TABLE},
+        }
+
+    def for_a_row(run: Run) -> dict[str, Any]:
+        # A search draws anew for each trial, so only what the user fixed must then agree.
+        fixed = run.settings.keys() if run.draw == 0 else run.given | {"protocol", "hparams"}
+        return {name: value for name, value in run.settings.items() if name in fixed and name not in _FREE}
+
+    runs = keep(runs, lambda run: None, for_a_table)
+    runs = keep(runs, lambda run: run.settings["protocol"], lambda run: {"steps": run.settings["steps"]})
+    runs = keep(runs, lambda run: run.targets, lambda run: {"sources": run.sources})
+    runs = keep(runs, row, lambda run: {"protocol": run.settings["protocol"]})
+    runs = keep(runs, lambda run: (row(run), run.draw == 0), for_a_row)
+
+    rows: dict[RowKey, list[Run]] = defaultdict(list)
+    first: dict[Hashable, Run] = {}
+    for run in runs:
+        twin = first.setdefault((row(run), run.targets, run.trial, run.draw), run)
+        if twin is run:
+            rows[row(run)].append(run)
+        else:
+            left_out.append(LeftOut(str(run.folder), f"it repeats {twin.folder}"))
+    return rows
+
+
+def _keep_commonest(
+    runs: Sequence[Run],
+    scope: Callable[[Run], Hashable],
+    facts: Callable[[Run], Mapping[str, Any]],
+    left_out: list[LeftOut],
+) -> list[Run]:
+    """Within each scope, keep the runs whose facts are the commonest."""
+    described = [(run, scope(run), facts(run)) for run in runs]
+    counts = Counter((within, repr(own)) for _, within, own in described)
+    usual: dict[Hashable, Mapping[str, Any]] = {}
+    for _, within, own in sorted(described, key=lambda entry: -counts[entry[1], repr(entry[2])]):
+        usual.setdefault(within, own)
+    kept = []
+    for run, within, own in described:
+        # A setting that one release has and an earlier one lacks is no difference.
+        differing = [name for name, value in own.items() if usual[within].get(name, value) != value]
+        if differing:
+            found = "; ".join(
+                f"{name} is {own[name]}, where the others have {usual[within][name]}" for name in differing
+            )
+            left_out.append(LeftOut(str(run.folder), f"not comparable: {found}"))
+        else:
+            kept.append(run)
+    return kept

@@ -1,0 +1,188 @@
+"""Which runs a comparison consists of."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nudg.base.errors import UsageError, unknown
+from nudg.data.benchmarks import find_benchmark
+from nudg.data.loading import DataSpec
+from nudg.data.outline import TEST_SPLIT, Outline
+from nudg.methods.names import MethodName
+from nudg.methods.registry import find_method, load_methods
+from nudg.studies.jobs import Job
+from nudg.studies.selection import RULES
+from nudg.training.folder import slug
+from nudg.training.plan import Plan, plan_run
+from nudg.training.request import as_count, as_names, plugin_paths
+from nudg.training.settings import RunSettings
+
+DEFAULT_METHODS = "erm,erm-nu,swad,swad-nu"
+RUNS_FOLDER = "runs"
+
+
+@dataclass(frozen=True)
+class Design:
+    """
+    Attributes:
+        settings: For every run, with `search` and a list for `nu` among them.
+        overrides: The configuration file's settings for certain `methods` or `data`.
+    """
+
+    methods: tuple[MethodName, ...]
+    targets: tuple[str, ...]
+    sources: tuple[str, ...]
+    trials: int
+    selection: str
+    plugins: tuple[str, ...]
+    settings: Mapping[str, Any]
+    overrides: Sequence[Mapping[str, Any]]
+
+    @classmethod
+    def of(cls, asked: Mapping[str, Any], from_flags: set[str]) -> "Design":
+        """`from_flags` names the settings that beat the file, its overrides included."""
+        settings = dict(asked)
+        overrides = settings.pop("override", [])
+        if not isinstance(overrides, list) or not all(isinstance(entry, dict) for entry in overrides):
+            raise UsageError("Write each override of the configuration under its own [[override]] heading.")
+        design = cls(
+            tuple(dict.fromkeys(map(MethodName.parse, _listed(settings.pop("methods", DEFAULT_METHODS))))),
+            tuple(dict.fromkeys(as_names(settings.pop("target", None)))),
+            tuple(dict.fromkeys(as_names(settings.pop("source", None)))),
+            as_count("trials", settings.pop("trials", 3), 1),
+            str(settings.pop("selection", "source")),
+            tuple(plugin_paths(settings.pop("plugin", None))),
+            settings,
+            [{key: value for key, value in entry.items() if key not in from_flags} for entry in overrides],
+        )
+        design._check()
+        return design
+
+    def reference(self, spec: DataSpec, outline: Outline) -> Plan:
+        """A run with only the settings that all runs share, by which a repeated command is recognised."""
+        shared = {
+            key: value for key, value in self.settings.items() if key in RunSettings.fields() and key != "nu"
+        }
+        return plan_run(spec, outline, "erm", shared, sources=self.sources)
+
+    def inheriting(self, stored: Mapping[str, Any]) -> "Design":
+        return dataclasses.replace(self, settings={**self.settings, **stored})
+
+    def jobs(self, spec: DataSpec, outline: Outline, out: Path) -> list[Job]:
+        """Trial by trial, so that a comparison that is cut short has whole trials."""
+        shared: dict[str, dict[Path, Plan]] = {}
+        for trial, (targets, sources), method in itertools.product(
+            range(self.trials), self._holdouts(outline), self.methods
+        ):
+            for given, draws in self._variants(method, outline):
+                which: dict[str, Any] = {
+                    "targets": targets,
+                    "sources": sources,
+                    "trial": trial,
+                    "plugins": self.plugins,
+                }
+                plans = [
+                    plan_run(spec, outline, str(method), given, draw=draw, **which) for draw in range(draws)
+                ]
+                weight = f"{plans[0].settings.nu:g}" if method.nu else ""
+                for plan in plans:
+                    words = [
+                        outline.name,
+                        f"{method}{weight}",
+                        "+".join(plan.targets),
+                        f"trial{trial}",
+                        f"draw{plan.draw}",
+                    ]
+                    shared.setdefault(plan.training_key, {})[
+                        out / RUNS_FOLDER / ".".join(map(slug, words))
+                    ] = plan
+        return [Job(runs) for runs in shared.values()]
+
+    def _holdouts(self, outline: Outline) -> list[tuple[list[str], list[str]]]:
+        """The targets and sources of each training."""
+        targets = list(self.targets or (name for name in outline.domains if name not in self.sources))
+        if (
+            not self.targets
+            and outline.has_test_split
+            and (not targets or len(outline.domains) == 1 or outline.trainable != outline.domains)
+        ):
+            targets = [TEST_SPLIT]
+        elif not self.targets and len(outline.domains) == 1:
+            raise UsageError(
+                f"{outline.name} has one domain, so none can be held out. Use `nudg train`, or give the data "
+                "domains or a test split."
+            )
+        holdouts = []
+        for target in targets or outline.domains:
+            _, sources = outline.choose(
+                [target], [name for name in self.sources if name != target] or self.sources
+            )
+            holdouts.append(([target], sources))
+            if self.selection == "leave-one-out":
+                if len(sources) < 2:
+                    raise UsageError("--selection leave-one-out needs two source domains beside the target.")
+                holdouts += [
+                    ([target, other], [name for name in sources if name != other]) for other in sources
+                ]
+        return holdouts
+
+    def _variants(self, method: MethodName, outline: Outline) -> Iterator[tuple[dict[str, Any], int]]:
+        """A method's settings at each NU weight, and its number of draws."""
+        values = dict(self.settings)
+        for entry in self.overrides:
+            if _applies(entry, method, outline):
+                values |= {key: value for key, value in entry.items() if key not in ("methods", "data")}
+        if self.selection == "leave-one-out":
+            values["track_targets"] = True
+        draws, weights = as_count("search", values.pop("search", 1), 1), _listed(values.pop("nu", None))
+        known = (
+            RunSettings.fields().keys()
+            | find_method(method, load_methods(self.plugins)).Settings.fields().keys()
+        )
+        given = {key: value for key, value in values.items() if key in known}
+        if method.nu and weights:
+            yield from ((given | {"nu": weight}, draws) for weight in weights)
+        else:
+            yield given, draws
+
+    def _check(self) -> None:
+        if not self.methods:
+            raise UsageError(f"--methods is empty. Name some, as in --methods {DEFAULT_METHODS}.")
+        if self.selection not in RULES:
+            raise unknown("selection rule", self.selection, RULES)
+        available = load_methods(self.plugins)
+        own = [name for method in self.methods for name in find_method(method, available).Settings.fields()]
+        valid = [*RunSettings.fields(), "search"]
+        for key in self.settings:
+            if key not in [*valid, *own]:
+                raise unknown("setting", key, [*valid, *own, "methods", "trials"])
+        anyones = [
+            *valid,
+            "methods",
+            "data",
+            *(name for kind in available.values() for name in kind.Settings.fields()),
+        ]
+        for entry in self.overrides:
+            for key in entry.keys() - set(anyones):
+                raise unknown("setting in an override", key, anyones)
+            for name in _listed(entry.get("methods")):
+                find_method(MethodName.parse(name), available)
+        if "nu" in self.settings and not any(method.nu for method in self.methods):
+            raise UsageError("--nu has no effect, since no method ends in -nu. Add one, such as erm-nu.")
+
+
+def _applies(entry: Mapping[str, Any], method: MethodName, outline: Outline) -> bool:
+    methods, data = _listed(entry.get("methods")), as_names(entry.get("data"))
+    is_named = (
+        name == outline.name or (outline.benchmark and find_benchmark(name) == outline.benchmark)
+        for name in data
+    )
+    return (not methods or method in map(MethodName.parse, methods)) and (not data or any(is_named))
+
+
+def _listed(value: Any) -> list[str]:
+    """A list, or text with commas."""
+    return [word.strip() for item in as_names(value) for word in item.split(",") if word.strip()]

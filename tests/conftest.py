@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from samples import draw_photos
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("NUDG_CACHE", "NUDG_DATA", "HF_DATASETS_CACHE"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name)))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUDG_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three domains of three classes, 12 images each. Tests must not change it."""
+    return draw_photos(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Gives the path of a real data set under NUDG_TEST_DATA, or skips the test."""
+
+    def find(name):
+        path = Path(os.environ.get("NUDG_TEST_DATA", ""), name)
+        if "NUDG_TEST_DATA" not in os.environ or not path.exists():
+            pytest.skip(f"needs {name} in the folder NUDG_TEST_DATA")
+        return path
+
+    return find

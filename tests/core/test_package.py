@@ -1,0 +1,66 @@
+import doctest
+import importlib
+import re
+import subprocess
+import sys
+
+import pytest
+from samples import PROJECT
+
+import nudg
+from nudg.base import escaping
+from nudg.methods.registry import load_methods
+from nudg.training.settings import RunSettings
+
+
+def test_help_imports_no_torch():
+    script = "import sys, nudg.cli.app as cli\ntry: cli.main()\nfinally: print('torch' in sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True
+    )
+    assert "predict" in done.stdout
+    assert done.stdout.split()[-1] == "False"
+
+
+def test_every_public_name_is_documented():
+    manual = (PROJECT / "docs/python.md").read_text()
+    for name in nudg.__all__:
+        assert getattr(nudg, name).__doc__
+        assert f"nudg.{name}" in manual
+
+
+@pytest.mark.parametrize("module", ["nuclear", "averaging.swad", "base.seeds", "methods.names"])
+def test_docstring_examples(module):
+    results = doctest.testmod(importlib.import_module(f"nudg.{module}"))
+    assert results.attempted
+    assert not results.failed
+
+
+def test_the_manual_has_every_setting_and_method():
+    settings, methods = ((PROJECT / "docs" / page).read_text() for page in ("settings.md", "methods.md"))
+    assert [name for name in RunSettings.fields() if f"`{name}`" not in settings] == []
+    for name, method in load_methods().items():
+        row = re.search(rf"^\| `{name}` .*", methods, re.MULTILINE)[0]
+        assert [setting for setting in method.Settings.fields() if f"`{setting}`" not in row] == []
+
+
+def test_links_in_the_manual_lead_somewhere():
+    for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.parametrize(
+    ("escape", "text", "expected"),
+    [
+        (escaping.spreadsheet, "=SUM(A1)", "'=SUM(A1)"),
+        (escaping.spreadsheet, "-1+cmd", "'-1+cmd"),
+        (escaping.spreadsheet, "-90%", "-90%"),
+        (escaping.spreadsheet, "-1", "-1"),
+        (escaping.markdown, "a|b <i> [x](y) _z_ art_painting", r"a\|b &lt;i&gt; \[x\](y) \_z\_ art_painting"),
+        (escaping.latex, r"50%_\input{x}", r"50\%\_\textbackslash{}input\{x\}"),
+        (escaping.printable, "a\x1b[2Jb\udcff", r"a\x1b[2Jb\udcff"),
+    ],
+)
+def test_names_stay_text(escape, text, expected):
+    assert escape(text) == expected

@@ -1,0 +1,145 @@
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+from samples import TINY, assemble, cli_json, flags, refusal
+from torch import nn
+
+import nudg
+from nudg.models.backbones import fetch_backbone
+from nudg.models.fast_layers import SmallMapConv2d
+
+TRANSFORMER = {
+    "hidden_size": 16,
+    "num_hidden_layers": 5,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "image_size": 16,
+    "patch_size": 4,
+}
+
+
+def local_backbone(kind):
+    torch.manual_seed(0)
+    if kind == "timm":
+        timm.models.save_for_hf(
+            timm.create_model("test_resnet.r160_in1k"), "backbone", safe_serialization=True
+        )
+    else:
+        config = {
+            "dinov2": lambda: transformers.Dinov2Config(**TRANSFORMER),
+            "vit": lambda: transformers.ViTConfig(**TRANSFORMER | {"image_size": 32}),
+            "resnet": lambda: transformers.ResNetConfig(
+                embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4
+            ),
+        }[kind]()
+        transformers.AutoModel.from_config(config).save_pretrained("backbone")
+    return str(Path("backbone").resolve())
+
+
+@pytest.mark.parametrize("tune", ["all", "adapter"])
+@pytest.mark.parametrize("kind", ["timm", "dinov2", "vit", "resnet"])
+def test_a_model_loads_offline_and_scores_as_it_did(photos, monkeypatch, kind, tune):
+    result = nudg.train(
+        photos,
+        target="yard",
+        out="run",
+        **TINY | {"backbone": local_backbone(kind), "tune": tune, "steps": 9},
+    )
+    shutil.rmtree("backbone")
+    shutil.move(result.model, "elsewhere")
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda *address, **options: pytest.fail("It used the network.")
+    )
+    figures = cli_json("evaluate", "elsewhere", photos, "--target", "yard", "--device", "cpu")
+    assert figures["domains"] == result.target_accuracy
+    model, file = nudg.load("elsewhere"), photos / "yard/cup/00.png"
+    by_path, in_memory = model.predict([file, Image.open(file)])
+    assert isinstance(model, nn.Module)
+    assert (by_path.label, by_path.confidence) == (in_memory.label, pytest.approx(in_memory.confidence))
+
+
+def test_a_timm_transformer_takes_any_image_size(photos):
+    result = nudg.train(
+        photos, **TINY | {"backbone": "test_vit", "pretrained": False, "image_size": 32, "steps": 4}
+    )
+    assert nudg.load(result.model)(torch.rand(2, 3, 32, 32)).shape == (2, 3)
+    assert "convolutional stages" in refusal(
+        "train", photos, "--method", "miro", *flags(backbone="test_vit", pretrained=False)
+    )
+
+
+def test_an_adapter_reads_the_last_four_class_tokens_and_the_mean_patch():
+    backbone, images = fetch_backbone(local_backbone("dinov2"), 16, blocks=4), torch.randn(2, 3, 16, 16)
+    body, tokens = backbone.body, []
+    states = body.embeddings(images)
+    for layer in body.encoder.layer:
+        states = layer(states)
+        tokens.append(body.layernorm(states))
+    torch.testing.assert_close(
+        backbone(images), torch.cat([*(block[:, 0] for block in tokens[1:]), tokens[-1][:, 1:].mean(1)], 1)
+    )
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_frozen_batch_norm_keeps_its_statistics_but_learns_its_scale(photos, frozen):
+    parts = assemble(photos, backbone="test_resnet", pretrained=False, freeze_bn=frozen)
+    parts.method.step(parts.batch(0))
+    layer = parts.network.backbone.body.bn1
+    assert bool((layer.running_mean == 0).all()) is frozen
+    assert (layer.weight != 1).any()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "shape"),
+    [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), (3, 1, 1, (9, 9))],
+)
+def test_the_small_map_convolution_equals_the_plain_one(kernel, stride, padding, shape):
+    layer = SmallMapConv2d(5, 6, kernel, stride, padding).double().to(memory_format=torch.channels_last)
+    maps = torch.randn(3, 5, *shape, dtype=torch.float64, requires_grad=True)
+    fast, plain = layer(maps), nn.Conv2d.forward(layer, maps)
+    torch.testing.assert_close(fast, plain)
+    upstream, inputs = torch.randn_like(plain), [maps, *layer.parameters()]
+    torch.testing.assert_close(
+        torch.autograd.grad(fast, inputs, upstream), torch.autograd.grad(plain, inputs, upstream)
+    )
+
+
+def test_a_step_on_a_resnet_equals_plain_pytorch(photos):
+    parts = assemble(
+        photos,
+        "erm-nu",
+        backbone="resnet10t",
+        pretrained=False,
+        image_size=32,
+        optimizer="sgd",
+        lr=0.1,
+        nu=0.5,
+    )
+    plain, head = timm.create_model("resnet10t", num_classes=0).eval(), nn.Linear(512, 3)
+    plain.load_state_dict(parts.network.backbone.body.state_dict())
+    head.load_state_dict(parts.network.head.state_dict())
+    optimizer = torch.optim.SGD([*plain.parameters(), *head.parameters()], lr=0.1, momentum=0.9)
+    for step in (3, 4):
+        batch = parts.batch(step)
+        parts.method.step(batch)
+        optimizer.zero_grad()
+        features = plain(batch.inputs.contiguous())
+        values = torch.linalg.svdvals(features.double())
+        (nn.functional.cross_entropy(head(features), batch.labels) + 0.5 * values.sum() / 18).backward()
+        optimizer.step()
+    torch.testing.assert_close(
+        parts.network.backbone.body.state_dict(), plain.state_dict(), rtol=0, atol=1e-4
+    )
+
+
+def test_a_missing_or_damaged_model(photos):
+    assert "no model" in refusal("predict", photos, photos)
+    nudg.train(photos, out="run", **TINY | {"steps": 4})
+    Path("run/model/model.safetensors").write_bytes(b"cut")
+    assert "damaged" in refusal("predict", "run", photos)
