@@ -16,7 +16,8 @@ def compare(rows):
         rounds=200,
     )
     print(
-        f"{rows}×2048: torch.svd {plain * 1e3:.1f} ms, nudg {fast * 1e3:.1f} ms, {plain / fast:.1f} times as fast"
+        f"{rows}×2048: torch.svd {plain * 1e3:.1f} ms, nudg {fast * 1e3:.1f} ms, "
+        f"{plain / fast:.1f} times as fast"
     )
 
 

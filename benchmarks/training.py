@@ -7,7 +7,10 @@ from pathlib import Path
 
 from timing import NUDG, measure
 
-FLAGS = "--backbone resnet18.a1_in1k --image-size 64 --batch-size 16 --lr 2e-4 --eval-every 50 --target art_painting"
+FLAGS = (
+    "--backbone resnet18.a1_in1k --image-size 64 --batch-size 16 --lr 2e-4 --eval-every 50 "
+    "--target art_painting"
+)
 
 
 def main():
@@ -37,7 +40,8 @@ def main():
 
     for name, run in ((f"baseline, {workers} workers", theirs), ("nudg", ours)):
         print(
-            f"{name}: {run.seconds:.0f} s, {run.peak_gb:.2f} GB, validation {run.output['validation_accuracy']:.1%}, "
+            f"{name}: {run.seconds:.0f} s, {run.peak_gb:.2f} GB, validation "
+            f"{run.output['validation_accuracy']:.1%}, "
             f"target {run.output['target_accuracy']['art_painting']:.1%}"
         )
     print(f"{ours.output['steps_trained']} steps; nudg is {theirs.seconds / ours.seconds:.2f} times as fast")

@@ -74,7 +74,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(photos):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
-        with pytest.raises(RunError, match="File too large. Any earlier checkpoint is whole"):
+        with pytest.raises(RunError, match=r"File too large\. Any earlier checkpoint is whole"):
             nudg.train(photos, out="run", checkpoint_every=0, **TINY)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -56,7 +56,9 @@ def train(
     chosen_out = asked.pop("out", None)
     catalog = open_data(spec)
     plan = plan_run(
-        *(spec, catalog.outline, str(asked.pop("method", DEFAULT_METHOD))),
+        spec,
+        catalog.outline,
+        str(asked.pop("method", DEFAULT_METHOD)),
         targets=as_names(asked.pop("target", None)),
         sources=as_names(asked.pop("source", None)),
         trial=as_count("trial", asked.pop("trial", 0), 0),

@@ -64,15 +64,24 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (
-    *(demo.demo, inspect.inspect, train.train, compare.compare, report.report, evaluate.evaluate),
-    *(predict.predict, probe.probe, download.download, methods.methods),
-):
+_COMMANDS: list[Callable[..., None]] = [
+    demo.demo,
+    inspect.inspect,
+    train.train,
+    compare.compare,
+    report.report,
+    evaluate.evaluate,
+    predict.predict,
+    probe.probe,
+    download.download,
+    methods.methods,
+]
+for _command in _COMMANDS:
     app.command()(_guarded(with_flag_groups(_command)))
 
 _simulations = typer.Typer(no_args_is_help=True, help="Run one of the paper's two synthetic studies.")
-for _command in (simulate.plane, simulate.theorem):
-    _simulations.command()(_guarded(_command))
+_simulations.command()(_guarded(simulate.plane))
+_simulations.command()(_guarded(simulate.theorem))
 app.add_typer(_simulations, name="simulate")
 
 

@@ -52,7 +52,8 @@ def demo(
                 )
             )
         say(
-            f"Report: {comparison.report}\nNext, on your own images: nudg inspect FOLDER, then nudg train FOLDER"
+            f"Report: {comparison.report}\nNext, on your own images: nudg inspect FOLDER, "
+            "then nudg train FOLDER"
         )
     if comparison.failed:
         raise RunError(f"{len(comparison.failed)} of the demo's jobs failed.")

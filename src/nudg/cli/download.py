@@ -14,7 +14,8 @@ def download(
     name: Annotated[
         str,
         Argument(
-            help="pacs, vlcs, office-home, terra-incognita, domainnet, waterbirds, colored-mnist or rotated-mnist."
+            help="pacs, vlcs, office-home, terra-incognita, domainnet, waterbirds, "
+            "colored-mnist or rotated-mnist."
         ),
     ],
     archives: Annotated[

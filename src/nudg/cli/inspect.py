@@ -78,7 +78,8 @@ def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Pat
 def _say_counts(catalog: "Catalog") -> None:
     domains = catalog.counts("domain", "label")
     say(
-        f"{catalog.name}: {len(catalog):,} usable images. Classes: {len(catalog.classes):,}. Domains: {len(domains):,}."
+        f"{catalog.name}: {len(catalog):,} usable images. Classes: {len(catalog.classes):,}. "
+        f"Domains: {len(domains):,}."
     )
     sections = [("Class", catalog.classes, domains)] if len(catalog) else []
     if catalog.groups:

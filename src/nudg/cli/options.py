@@ -98,21 +98,22 @@ def call_arguments(flags: TrainingFlags, data_flags: DataFlags, **own: Any) -> d
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a dataclass parameter as a flag of its own."""
-    parameters, groups = [], {}
+    """Show Typer each field of a group of flags as a flag of its own."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
     for name, parameter in inspect.signature(command).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = inspect.signature(parameter.annotation).parameters, parameter.annotation  # type: ignore[arg-type]
-            parameters += groups[name][0].values()
+        kind: Any = parameter.annotation
+        if kind in (DataFlags, TrainingFlags):
+            groups[name] = kind
+            parameters += inspect.signature(kind).parameters.values()
         else:
             parameters.append(parameter)
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        built = {
-            name: kind(**{key: values.pop(key) for key in keys}) for name, (keys, kind) in groups.items()
-        }  # type: ignore[operator]
-        command(**values, **built)
+        for name, kind in groups.items():
+            values[name] = kind(**{field.name: values.pop(field.name) for field in dataclasses.fields(kind)})
+        command(**values)
 
     flat = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]

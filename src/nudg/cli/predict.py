@@ -40,7 +40,7 @@ def predict(
     ]
     rows = []
     for found in predictions:
-        others = [cell for pair in found.top[1:] for cell in pair] or [None] * (2 * len(ranks))
+        others = [cell for pair in found.top[1:] or [(None, None)] * len(ranks) for cell in pair]
         rows.append([found.path, found.label, found.confidence, found.error, *others])
     if json:
         say_json({"predictions": [dict(zip(header, row, strict=True)) for row in rows]})

@@ -18,7 +18,7 @@ def probe(
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Ask whether the features or the head fail on the target. It uses target labels, and trains once more."""
+    """Ask whether the features or the head fail on the target. Uses target labels, and trains again."""
     from nudg.models.saving import find_model
     from nudg.report.evidence import probe_bars
     from nudg.studies.probe import probe

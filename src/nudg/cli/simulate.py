@@ -141,7 +141,8 @@ def theorem(
         list(map(line, study.rows)),
     )
     say(
-        f"\nThe proposition is about weight decay and the rank limit; it proves nothing of NU.\nPicture: {picture}"
+        "\nThe proposition is about weight decay and the rank limit; it proves nothing of "
+        f"NU.\nPicture: {picture}"
     )
 
 

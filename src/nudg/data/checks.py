@@ -56,7 +56,8 @@ def _domain_shortcut(table: pd.DataFrame) -> Iterator[Problem]:
     if blind < 1 and (informed - blind) / (1 - blind) >= _SHORTCUT:
         message = (
             f"The domain gives the class away: guessing from it alone is right {informed:.0%} of the time, "
-            f"against {blind:.0%} without it. A model may learn the domain; collect each class in every domain."
+            f"against {blind:.0%} without it. A model may learn the domain; collect each "
+            "class in every domain."
         )
         yield Problem("domain-predicts-class", "", message)
 

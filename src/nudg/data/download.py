@@ -50,7 +50,8 @@ ORIGINS = {
         "flwrlabs/pacs",
     ),
     "vlcs": Origin(
-        "VLCS (Fang, Xu and Rockmore, ICCV 2013) joins VOC2007, LabelMe, Caltech101 and SUN09, each under its own terms.",
+        "VLCS (Fang, Xu and Rockmore, ICCV 2013) joins VOC2007, LabelMe, Caltech101 and SUN09, "
+        "each under its own terms.",
         _drive("1skwblH1_okBwxWxmRsp9_qi15hyPpxg8"),
     ),
     "office-home": Origin(
@@ -59,14 +60,16 @@ ORIGINS = {
         "flwrlabs/office-home",
     ),
     "terra-incognita": Origin(
-        "TerraIncognita is part of Caltech Camera Traps (Beery, Van Horn and Perona, ECCV 2018). Read its terms at lila.science.",
+        "TerraIncognita is part of Caltech Camera Traps (Beery, Van Horn and Perona, ECCV 2018). "
+        "Read its terms at lila.science.",
         [
             f"https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/eccv_18_{part}.tar.gz"
             for part in ("all_images_sm", "annotations")
         ],
     ),
     "domainnet": Origin(
-        "DomainNet (Peng et al., ICCV 2019) holds images from the web. Read its authors' fair use notice before any use but research.",
+        "DomainNet (Peng et al., ICCV 2019) holds images from the web. Read its authors' fair use "
+        "notice before any use but research.",
         [
             f"http://csr.bu.edu/ftp/visda/2019/multi-source/{part}.zip"
             for part in (

@@ -42,8 +42,8 @@ def split_catalog(
     table = catalog.table
     in_domain = {name: (table["domain"] == name).to_numpy() for name in catalog.outline.domains}
     given = {name: (table["split"] == name).to_numpy() for name in ("", "train", "validation", "test")}
-    in_sources = np.any([in_domain[name] for name in sources], axis=0)
-    in_targets = np.any([in_domain[name] for name in targets if name in in_domain] or [False], axis=0)
+    in_sources = table["domain"].isin(sources).to_numpy()
+    in_targets = table["domain"].isin(targets).to_numpy()
 
     for name in [*sources, *targets]:
         if name in in_domain and not in_domain[name].any():
@@ -64,7 +64,8 @@ def split_catalog(
         for name in sources:
             if not (validation & in_domain[name]).any():
                 raise UsageError(
-                    f"The domain '{name}' is too small to validate on: it has {in_domain[name].sum()} images. "
+                    f"The domain '{name}' is too small to validate on: it has "
+                    f"{in_domain[name].sum()} images. "
                     "Add images, or leave it out by naming the others with --source."
                 )
 

@@ -66,7 +66,7 @@ class RowStore:
             with (self._folder / "rows").open("rb", buffering=0) as file:
                 for slot, buffer in zip(slots.tolist(), buffers, strict=True):
                     file.seek(slot * self.row_bytes)
-                    if file.readinto(buffer) != self.row_bytes:
+                    if file.readinto(buffer.data) != self.row_bytes:
                         raise OSError(f"The cache in {self._folder} is damaged. Delete that folder.")
         return rows
 

@@ -70,11 +70,11 @@ class CropView:
     def __call__(self, source: Encoded) -> Pixels:
         image, size = decode(source, at_least=2 * self.side)
         corner, kept, (width, height) = self.placement(np.array(size))
-        box = (np.stack([corner, corner + kept]) * image.size / size).ravel()
+        (left, top), (right, bottom) = np.stack([corner, corner + kept]) * image.size / size
         # Lanczos stays sharp, so that the antialiasing of the crop is the only blur that shows.
-        fitted = image.resize((width, height), Image.Resampling.LANCZOS, tuple(box))
+        fitted = image.resize((width, height), Image.Resampling.LANCZOS, (left, top, right, bottom))
         square = np.zeros((self.side, self.side, 3), np.uint8)
-        square[:height, :width] = fitted
+        square[:height, :width] = np.asarray(fitted)
         return square
 
 

@@ -214,7 +214,11 @@ class Method(nn.Module):
             outcome = "it is plain ERM" if cls.idle_until_scheduled else "its penalty never takes full weight"
             log.warning(
                 "%s waits %d steps and the run has %d, so %s. Lower the wait with --set %s=N.",
-                *(cls.name, start, situation.steps, outcome, cls.schedule),
+                cls.name,
+                start,
+                situation.steps,
+                outcome,
+                cls.schedule,
             )
 
 

@@ -37,9 +37,14 @@ class SelfReg(Method):
         hidden = width if width == 2048 else 2 * width
         # A bias before BatchNorm would be subtracted again.
         self.projector = nn.Sequential(
-            *(nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU()),
-            *(nn.Linear(hidden, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU()),
-            *(nn.Linear(hidden, width, bias=False), nn.BatchNorm1d(width)),
+            nn.Linear(width, hidden, bias=False),
+            nn.BatchNorm1d(hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, hidden, bias=False),
+            nn.BatchNorm1d(hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, width, bias=False),
+            nn.BatchNorm1d(width),
         )
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:

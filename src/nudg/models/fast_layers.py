@@ -19,7 +19,7 @@ class SmallMapConv2d(nn.Conv2d):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.device.type != "cpu" or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if input.device.type != "cpu" or torch.compiler.is_compiling():
             return super().forward(input)
         count, channels, height, width = input.shape
         windows = _windows(height, width, self.kernel_size, self.stride, self.padding)

@@ -20,10 +20,10 @@ class TunedBackbone(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.width = backbone.width
         self.freeze_bn = freeze_bn
-        self.bfloat16 = bfloat16
+        self.autocasts = bfloat16
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.bfloat16:
+        if not self.autocasts:
             return self.dropout(self.backbone(images))
         with torch.autocast(images.device.type, torch.bfloat16):
             features = self.backbone(images)

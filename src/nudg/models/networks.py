@@ -53,8 +53,12 @@ class ContextNetwork(Network):
     def __init__(self, featurizer: Featurizer, classes: int, batch_size: int) -> None:
         super().__init__(featurizer, classes, batch_size)
         self.context = nn.Sequential(
-            *(nn.Conv2d(3, 64, 5, padding=2, bias=False), nn.BatchNorm2d(64), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(64, 64, 5, padding=2, bias=False), nn.BatchNorm2d(64), nn.ReLU(inplace=True)),
+            nn.Conv2d(3, 64, 5, padding=2, bias=False),
+            nn.BatchNorm2d(64),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(64, 64, 5, padding=2, bias=False),
+            nn.BatchNorm2d(64),
+            nn.ReLU(inplace=True),
             nn.Conv2d(64, 1, 5, padding=2),
         )
         first = next((module for module in featurizer.modules() if isinstance(module, nn.Conv2d)), None)

@@ -100,7 +100,8 @@ def _galleries(board: Board) -> Iterator[Gallery]:
         )
     yield gallery(
         "Training curves",
-        f"{which} Curves are of the live model on the source domains, so a method and its SWAD form can coincide. "
+        f"{which} Curves are of the live model on the source domains, so a method and its "
+        "SWAD form can coincide. "
         "Shading is SWAD's window: the steps that it averaged.",
         ((name, plots.curves(rows, name)) for name in targets),
     )
@@ -153,7 +154,9 @@ def _protocol(board: Board, selection: str) -> Table:
         else "each target's in split"
     )
     notes = [
-        f"{describe_setting(board)}. Selected by {RULES[selection]}, and scored on {scored}. Data: {board.example.fingerprint}.",
-        "The standard error is DomainBed's: the population deviation of the trials, over the root of their number.",
+        f"{describe_setting(board)}. Selected by {RULES[selection]}, and scored on {scored}. Data: "
+        f"{board.example.fingerprint}.",
+        "The standard error is DomainBed's: the population deviation of the trials, over the "
+        "root of their number.",
     ]
     return Table("", ["Method", *names, "draws"], rows, notes)

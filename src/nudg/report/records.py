@@ -69,13 +69,14 @@ def _row_records(board: Board, metric: str) -> Iterator[dict[str, Any]]:
             if cell:
                 worst = board.worst_domain(row, metric) if target == "average" else None
                 yield {
-                    **{"dataset": board.dataset, "method": row.method, "nu": row.nu, "target": target},
-                    **{
-                        "mean": cell.mean,
-                        "stderr": cell.stderr,
-                        "values": cell.values,
-                        "trials": sorted(cell.by_trial),
-                    },
+                    "dataset": board.dataset,
+                    "method": row.method,
+                    "nu": row.nu,
+                    "target": target,
+                    "mean": cell.mean,
+                    "stderr": cell.stderr,
+                    "values": cell.values,
+                    "trials": sorted(cell.by_trial),
                     "stable_rank": rank.mean if rank else None,
                     **({"worst_domain": worst[0]} if worst else {}),
                 }

@@ -147,7 +147,8 @@ def _differences(board: Board, metric: str) -> Table | None:
     protocols = {row.runs[0].settings["protocol"] for row in board.rows}
     if "domainbed" in protocols or len(protocols) > 1:
         notes.append(
-            "The domainbed protocol seeds each method differently, so a pair shares its split but not its seed."
+            "The domainbed protocol seeds each method differently, so a pair shares its "
+            "split but not its seed."
         )
     title = f"{board.dataset}: {METRICS[metric]} against {board.rows[0].label}, in points"
     return Table(title, ["Method", "Difference", "95% interval", "Verdict"], rows, notes, ends_in_text=True)
@@ -178,6 +179,9 @@ def _sweep(board: Board) -> Table | None:
         for row in sweep
         for rank in [board.average(row, "stable_rank")]
     ]
-    note = "Taking the best weight from this table would be selecting on the target; --search selects on the sources."
+    note = (
+        "Taking the best weight from this table would be selecting on the target; --search "
+        "selects on the sources."
+    )
     header = ["Method", "NU weight", "Accuracy (%)", "Stable rank"]
     return Table(f"{board.dataset}: by NU weight", header, rows, [note]) if rows else None

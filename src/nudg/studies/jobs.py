@@ -48,7 +48,10 @@ class Job:
         plan = self.plan
         weight = f", nu {plan.settings.nu:g}" if "nu" in plan.given else ""
         draw = f", draw {plan.draw}" if plan.draw else ""
-        return f"{self.methods}{weight} on {plan.outline.name} without {' and '.join(plan.targets)}, trial {plan.trial}{draw}"
+        return (
+            f"{self.methods}{weight} on {plan.outline.name} without {' and '.join(plan.targets)}, "
+            f"trial {plan.trial}{draw}"
+        )
 
     def __call__(self) -> None:
         """A failure is written into the run folders, not raised, so that other jobs go on."""

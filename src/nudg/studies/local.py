@@ -42,7 +42,7 @@ def worker_environments(settings: RunSettings, workers: int | None) -> list[dict
 
 
 class _Worker:
-    """A process that is kept between jobs, since torch takes seconds to import, and replaced after a failure."""
+    """A process, kept between jobs since torch takes seconds to import, and replaced after a failure."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment

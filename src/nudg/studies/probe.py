@@ -33,7 +33,7 @@ _STRENGTHS = (0.001, 0.01, 0.1, 1.0)
 
 @dataclass(frozen=True)
 class Probe:
-    """Three accuracies on the same `images` of the target. `erm` is the run's own model, whatever its method."""
+    """Three accuracies on the same `images`. `erm` is the run's own model, whatever its method."""
 
     method: str
     target: str
@@ -49,8 +49,14 @@ class Probe:
         # Two standard errors of a difference, as if the accuracies were independent.
         noise = 2 * math.sqrt((best * (1 - best) + self.erm * (1 - self.erm)) / self.images)
         if gap <= noise:
-            return f"Target labels gain no more than the noise of {self.images} images, so this probe finds no fault."
-        found = f"A new head recovers {100 * max(0, recovered):.1f} of the {100 * gap:.1f} points that target labels can gain"
+            return (
+                f"Target labels gain no more than the noise of {self.images} images, so this "
+                "probe finds no fault."
+            )
+        found = (
+            f"A new head recovers {100 * max(0, recovered):.1f} of the {100 * gap:.1f} points "
+            "that target labels can gain"
+        )
         if recovered >= 2 / 3 * gap:
             return f"{found}, so the features mostly suffice and the head is at fault."
         if recovered <= gap / 3:

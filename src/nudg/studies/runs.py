@@ -143,18 +143,20 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
         Candidate(entry["step"], entry["score"], entry["held_out"]) for entry in result.pop("candidates")
     ]
     return Run(
-        *(folder, data["name"], data["benchmark"], tuple(data["domains"]), data["fingerprint"]),
-        *(
-            method,
-            tuple(targets),
-            tuple(sources),
-            trial,
-            draw,
-            settings,
-            candidates,
-            frozenset(about["given"]),
-            result,
-        ),
+        folder=folder,
+        dataset=data["name"],
+        benchmark=data["benchmark"],
+        domains=tuple(data["domains"]),
+        fingerprint=data["fingerprint"],
+        method=method,
+        targets=tuple(targets),
+        sources=tuple(sources),
+        trial=trial,
+        draw=draw,
+        settings=settings,
+        candidates=candidates,
+        given=frozenset(about["given"]),
+        result=result,
     )
 
 
@@ -196,16 +198,18 @@ def _read_domainbed(folder: Path, files: set[str], torn_lines: list[str]) -> Run
         },
     }
     return Run(
-        *(
-            folder,
-            arguments["dataset"],
-            benchmark.name if benchmark else None,
-            domains,
-            "DomainBed's own",
-            str(method),
-        ),
-        *(tuple(domains[index] for index in held_out), tuple(domains[index] for index in sources)),
-        *(arguments["trial_seed"], arguments["hparams_seed"], settings, candidates),
+        folder=folder,
+        dataset=arguments["dataset"],
+        benchmark=benchmark.name if benchmark else None,
+        domains=domains,
+        fingerprint="DomainBed's own",
+        method=str(method),
+        targets=tuple(domains[index] for index in held_out),
+        sources=tuple(domains[index] for index in sources),
+        trial=arguments["trial_seed"],
+        draw=arguments["hparams_seed"],
+        settings=settings,
+        candidates=candidates,
     )
 
 

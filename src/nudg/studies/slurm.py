@@ -82,7 +82,7 @@ def run_on_slurm(
     )
 
     arrays: list[str] = []
-    waiting = {}
+    waiting: dict[str, Job] = {}
     for start in range(0, len(jobs), _ARRAY_SIZE):
         part = jobs[start : start + _ARRAY_SIZE]
         for run_folder in (run_folder for job in part for run_folder in job.runs):

@@ -35,7 +35,7 @@ class Cell:
 
 
 def average_cell(cells: Sequence[Cell | None]) -> Cell | None:
-    """The mean within each trial that has every cell. A trial that lacks an easy or a hard one would bias it."""
+    """The mean within each trial that has every cell. One that lacks a hard domain would flatter it."""
     present = [cell.by_trial for cell in cells if cell]
     trials = set.intersection(*map(set, present)) if present and len(present) == len(cells) else set()
     return Cell({trial: fmean(cell[trial] for cell in present) for trial in trials}) if trials else None

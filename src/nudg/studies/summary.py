@@ -99,7 +99,7 @@ def summarise(root: Path, selection: str = "source", baseline: str | None = None
     stored = (
         read_document(root / COMPARISON) if (root / COMPARISON).exists() else {"methods": ["erm"], "data": {}}
     )
-    order = stored["methods"]
+    order = list(stored["methods"])
     if baseline:
         order = [str(MethodName.parse(baseline)), *order]
         if order[0] not in (methods := {run.method for run in findings.runs}):

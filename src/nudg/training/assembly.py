@@ -34,7 +34,9 @@ _FEWEST_STAGES = 4
 def split_for(plan: Plan, catalog: Catalog) -> Splits:
     settings = plan.settings
     return split_catalog(
-        *(catalog, plan.targets, plan.sources),
+        catalog,
+        plan.targets,
+        plan.sources,
         trial=plan.trial,
         holdout_fraction=settings.holdout_fraction,
         stratified=settings.protocol == "nudg",
@@ -51,7 +53,8 @@ def tuned_backbone(plan: Plan) -> Backbone:
 def require_stages(plan: Plan, backbone: Backbone) -> None:
     if "stages" in plan.method_type.needs and len(backbone.stages) < _FEWEST_STAGES:
         raise UsageError(
-            f"{plan.method.base} needs a backbone with convolutional stages, and {plan.settings.backbone} has "
+            f"{plan.method.base} needs a backbone with convolutional stages, and "
+            f"{plan.settings.backbone} has "
             "none. Use a ResNet, such as --backbone resnet50.a1_in1k."
         )
 

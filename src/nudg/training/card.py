@@ -24,7 +24,8 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "Backbone": f"{markdown(blueprint.name)}, {tuning}",
         "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
         "Recipe": (
-            f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at rate {settings.lr:g}, "
+            f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at "
+            f"rate {settings.lr:g}, "
             f"{settings.batch_size} images a domain, NU weight {settings.nu:g}"
         ),
         "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}",

@@ -53,7 +53,11 @@ def model_answers(model: Classifier, catalog: Catalog, rows: Rows, sample: int =
 
         return {
             domain: answer(
-                *(model.network, feed, rows[domains == domain], labels, groups),
+                model.network,
+                feed,
+                rows[domains == domain],
+                labels,
+                groups,
                 batch=batch,
                 sample=sample,
                 temperature=model.temperature,

@@ -98,7 +98,10 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
 
 def _valley_warning(outcome: Outcome) -> str | None:
     if isinstance(outcome, ValleyAverage) and not outcome.found_valley:
-        return "The validation loss was still falling, so SWAD averaged only the last steps. More --steps may help."
+        return (
+            "The validation loss was still falling, so SWAD averaged only the last steps. "
+            "More --steps may help."
+        )
     return None
 
 

@@ -93,8 +93,10 @@ class Plan:
             raise UsageError("class_balanced draws with replacement. Add --set sampling=replacement.")
         if settings.nu and settings.nu_delay >= settings.steps - 1:
             log.warning(
-                "NU never acts: its delay is %d steps and the run has %d. Raise --steps, or --set nu_delay=N.",
-                *(settings.nu_delay, settings.steps),
+                "NU never acts: its delay is %d steps and the run has %d. Raise --steps, "
+                "or --set nu_delay=N.",
+                settings.nu_delay,
+                settings.steps,
             )
         if self.method.averaging == "sma" and settings.warm_start_steps + settings.sma_start > settings.steps:
             log.warning("The moving average never begins. Raise --steps, or lower it with --set sma_start=N.")
@@ -159,8 +161,18 @@ def plan_run(
         and key not in CIRCUMSTANCES | {"track_targets"}
     ]
     return Plan(
-        *(data, outline, name, tuple(targets), tuple(sources), trial, draw, settings, own),
-        *(frozenset(given), tuple(departures), tuple(plugins)),
+        data,
+        outline,
+        name,
+        tuple(targets),
+        tuple(sources),
+        trial,
+        draw,
+        settings,
+        own,
+        frozenset(given),
+        tuple(departures),
+        tuple(plugins),
     )
 
 
@@ -189,7 +201,8 @@ def _draw(
     protocol, grid = defaults["protocol"], protocols.SWAD_GRID
     if protocol == "swad" and draw > len(grid):
         raise UsageError(
-            f"The swad protocol has its defaults and a grid of {len(grid)}: --search is at most {len(grid) + 1}."
+            f"The swad protocol has its defaults and a grid of {len(grid)}: --search is at "
+            f"most {len(grid) + 1}."
         )
     ranges = (
         {} if protocol == "swad" else protocols.search_ranges(protocol, outline, name.base, name.nu, defaults)

@@ -35,7 +35,8 @@ def read_config(config: StrPath) -> dict[str, Any]:
         values = _named(tomllib.loads(read_user_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
-            f"{path} is not valid TOML: {error}. Put text in quotes, and a path with backslashes in single ones."
+            f"{path} is not valid TOML: {error}. Put text in quotes, and a path with "
+            "backslashes in single ones."
         ) from error
     for name, value in values.items():
         if isinstance(value, dict) and name not in ("columns", "slurm"):

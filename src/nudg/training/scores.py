@@ -60,7 +60,9 @@ class Answers:
 
     def accuracy_by(self, indices: Rows, names: Sequence[str]) -> dict[str, float]:
         counts, right = np.bincount(indices), np.bincount(indices, self.right)
-        return {names[index]: float(right[index] / counts[index]) for index in np.flatnonzero(counts)}
+        return {
+            names[index]: float(right[index] / counts[index]) for index in np.flatnonzero(counts).tolist()
+        }
 
     def confusions(self, classes: Sequence[str]) -> list[tuple[str, str, int]]:
         """The commonest (true class, predicted class, count), right answers included."""
@@ -111,6 +113,13 @@ def answer(
         for column in zip(*table, strict=True)
     )
     return Answers(
-        *(rows, labels[rows], groups[rows], predicted, confidence, losses),
-        *(kept_features, kept_logits, labels[rows[:sample]]),
+        rows,
+        labels[rows],
+        groups[rows],
+        predicted,
+        confidence,
+        losses,
+        kept_features,
+        kept_logits,
+        labels[rows[:sample]],
     )

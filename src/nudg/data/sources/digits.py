@@ -62,7 +62,7 @@ def _shuffled_digits(random: np.random.Generator) -> tuple[Pixels, Rows]:
     order = random.permutation(len(digits.target))
     small = (digits.images[order] * (255 / 16)).round().astype(np.uint8)
     enlarged = [Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BICUBIC) for image in small]
-    return np.stack(enlarged), digits.target[order]
+    return np.stack([np.asarray(image) for image in enlarged]), digits.target[order]
 
 
 def _paint(strokes: Pixels, hues: np.ndarray, random: np.random.Generator) -> Pixels:

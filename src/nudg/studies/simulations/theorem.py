@@ -1,4 +1,4 @@
-"""Proposition 3 of Shi et al.: many weak spurious features outvote a few strong ones, unless rank is limited."""
+"""The paper's Proposition 3: many weak spurious features outvote a few strong ones, but for a rank limit."""
 
 import math
 from dataclasses import dataclass
