@@ -54,6 +54,10 @@ def test_a_table_as_people_save_it(content):
     assert rows_of(content) == ROWS
 
 
+def test_utf8_is_never_taken_for_another_encoding():
+    assert rows_of(table().replace("007", "夺窥阑函"))[0][1] == "夺窥阑函"
+
+
 def test_json_lines_and_parquet_keep_labels_as_text():
     lines = "\n\n".join(
         json.dumps({"Path": path, "label": label, "domain": domain}) for path, label, domain in ROWS
@@ -83,10 +87,11 @@ def test_columns_named_by_flags():
         (table().replace('"', ""), [], "line 3, has 4 cells"),
         (table().replace('",', ","), [], "unclosed quote"),
         (table(header=("path", "label", "split")), [], "the split 'NA'"),
+        (table().replace("None", "na"), [], "'na' and 'NA' differ only in spelling"),
         ("", [], "empty"),
         ("path,label\n", [], "No image"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_ambiguous_table_gets_a_message(content, options, cause):
     Path("set/list.csv").write_text(content)

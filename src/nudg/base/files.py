@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
 import filelock
 import platformdirs
 
 from nudg.base.errors import UsageError
+from nudg.base.progress import log
 
 FORMAT_VERSION = 1
 LOCK_FILE = ".lock"
@@ -64,11 +64,12 @@ def read_user_text(path: Path) -> str:
     """The text of a file in one of the encodings that editors and spreadsheets save."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1.0).best()
-    if text is None:
-        raise UsageError(f"{path} is not text in an encoding that nudg reads. Save it as UTF-8.")
-    return str(text)
+    import bs4  # Slow to import, and most commands read no such file.
+
+    decoded = bs4.UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    if not (decoded.original_encoding or "utf-8").startswith("utf"):
+        log.warning("%s was read as %s. If names look wrong, save it as UTF-8.", path, decoded.original_encoding)
+    return decoded.unicode_markup or ""
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import pandas as pd
 
 from nudg.base.errors import UsageError, unknown
 from nudg.data.listing import SPLIT_NAMES, text_column
+from nudg.data.names import spelling_key
 from nudg.data.problems import Problem
 
 ROLES = ("path", "label", "domain", "group", "split")
@@ -53,6 +54,12 @@ def usable_rows(
         message = f"left out: its {role} is empty. Fill it in, or delete the row."
         problems += [Problem("incomplete-row", where[row], message) for row in table.index[table[role] == ""]]
         table = table[table[role] != ""]
+    for role in {"domain", "group"} & set(table):
+        first_spelling: dict[str, str] = {}
+        for row, name in table[role].drop_duplicates().items():
+            if (first := first_spelling.setdefault(spelling_key(name), name)) != name:
+                message = f"the {role}s '{name}' and '{first}' differ only in spelling. Use one, or rename one."
+                problems.append(Problem(f"{role}-spelling", where[row], message, "error"))
     if "split" in table:
         splits = table["split"].str.lower().map(SPLIT_NAMES)
         for row, name in table["split"][splits.isna()].drop_duplicates().items():

@@ -96,6 +96,8 @@ def _read_json_lines(path: Path) -> Sheet:
         if not isinstance(record, dict):
             raise UsageError(f'{path}, line {number}, should be an object: {{"path": ..., "label": ...}}.')
         records[number] = {header_key(key): value for key, value in record.items()}
+    if not records:
+        raise UsageError(f"{path} is empty.")
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     return header, {
         number: [as_text(record.get(key)) for key in header] for number, record in records.items()

@@ -24,7 +24,7 @@ def is_waterbirds(metadata: Path) -> bool:
     if metadata.name != "metadata.csv" or not metadata.is_file():
         return False
     with metadata.open("rb") as file:
-        header = file.readline()
+        header = file.readline().lower()
     return b"img_filename" in header and b"place" in header
 
 
@@ -35,7 +35,7 @@ def read_waterbirds(metadata: Path) -> Listing:
     for number, line in lines.items():
         if not any(line):
             continue
-        path, bird, place, split = (line[places[role][0]].strip() for role in _COLUMNS)
+        path, bird, place, split = (line[places[role][0]].strip().removesuffix(".0") for role in _COLUMNS)
         if not {bird, place} <= {"0", "1"} or split not in ("0", "1", "2"):
             raise UsageError(f"{metadata}, line {number}: y and place must be 0 or 1, and split 0, 1 or 2.")
         rows.append(

@@ -1,0 +1,77 @@
+"""Each method's step time and peak memory, as ratios to ERM's.
+
+A method's steps take turns with ERM's, so that a slow spell of the machine falls on both. Memory is the
+peak of live tensors during a step, with the weights, the optimizer's state and the batch.
+"""
+
+import argparse
+import itertools
+import json
+import tempfile
+from pathlib import Path
+
+import torch
+from timing import median_seconds
+
+from nudg.base.device import choose_compute
+from nudg.base.machine import keep_freed_memory
+from nudg.data.loading import DataSpec, inspect_data
+from nudg.methods.registry import load_methods
+from nudg.training.assembly import Assembly, split_for
+from nudg.training.plan import plan_run
+
+LATE_STEP = 2000  # Past every delay and schedule.
+
+
+class Stepper:
+    def __init__(self, spec, catalog, method, settings):
+        plan = plan_run(spec, catalog.outline, method, settings, targets=catalog.outline.domains[:1])
+        self.parts = Assembly(plan, catalog, split_for(plan, catalog), choose_compute("cpu", "float32"))
+        self.steps = itertools.count(LATE_STEP)
+        self.takes_turns = "d_steps_per_g_step" in plan.own
+
+    def __call__(self):
+        # DANN's cheap discriminator steps are skipped, so that its figure is that of its full pass.
+        step = next(step for step in self.steps if not self.takes_turns or step % 2 == 0)
+        self.parts.method.step(self.parts.batch(step))
+
+    def peak_bytes(self):
+        method = self.parts.method
+        moments = [value for own in method.optimizers.values() for state in own.state.values() for value in state.values()]
+        held = sum(tensor.nbytes for tensor in [*method.parameters(), *method.buffers(), *moments])
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+            self()
+        with tempfile.NamedTemporaryFile(suffix=".json") as trace:
+            profile.export_chrome_trace(trace.name)
+            events = json.loads(Path(trace.name).read_text())["traceEvents"]
+        changes = sorted((event["ts"], event["args"]["Bytes"]) for event in events if event["name"] == "[memory]")
+        return held + max(itertools.accumulate(change for _, change in changes))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pacs", type=Path)
+    parser.add_argument("--backbone", default="resnet18.a1_in1k")
+    parser.add_argument("--image-size", type=int, default=96)
+    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--methods", nargs="*")
+    options = parser.parse_args()
+    keep_freed_memory()
+    spec = DataSpec.of(options.pacs)
+    catalog = inspect_data(spec)
+    settings = {"protocol": "swad", **{name: getattr(options, name) for name in ("backbone", "image_size", "batch_size")}}
+
+    erm = Stepper(spec, catalog, "erm", settings)
+    erm()
+    erm_bytes = erm.peak_bytes()
+    print(f"ERM holds {erm_bytes / 1e9:.2f} GB.\n\n| Method | Step time | Peak memory |\n|---|---:|---:|")
+    # DFR's steps are ERM's.
+    for name in options.methods or ["erm-nu", *(name for name in load_methods() if name not in ("erm", "dfr"))]:
+        own = Stepper(spec, catalog, name, settings)
+        plain_seconds, seconds = median_seconds([erm, own], options.rounds)
+        print(f"| `{name}` | {seconds / plain_seconds:.2f} | {own.peak_bytes() / erm_bytes:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
