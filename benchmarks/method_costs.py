@@ -37,14 +37,23 @@ class Stepper:
 
     def peak_bytes(self):
         method = self.parts.method
-        moments = [value for own in method.optimizers.values() for state in own.state.values() for value in state.values()]
+        moments = [
+            value
+            for own in method.optimizers.values()
+            for state in own.state.values()
+            for value in state.values()
+        ]
         held = sum(tensor.nbytes for tensor in [*method.parameters(), *method.buffers(), *moments])
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        with torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+        ) as profile:
             self()
         with tempfile.NamedTemporaryFile(suffix=".json") as trace:
             profile.export_chrome_trace(trace.name)
             events = json.loads(Path(trace.name).read_text())["traceEvents"]
-        changes = sorted((event["ts"], event["args"]["Bytes"]) for event in events if event["name"] == "[memory]")
+        changes = sorted(
+            (event["ts"], event["args"]["Bytes"]) for event in events if event["name"] == "[memory]"
+        )
         return held + max(itertools.accumulate(change for _, change in changes))
 
 
@@ -60,17 +69,25 @@ def main():
     keep_freed_memory()
     spec = DataSpec.of(options.pacs)
     catalog = inspect_data(spec)
-    settings = {"protocol": "swad", **{name: getattr(options, name) for name in ("backbone", "image_size", "batch_size")}}
+    settings = {
+        "protocol": "swad",
+        **{name: getattr(options, name) for name in ("backbone", "image_size", "batch_size")},
+    }
 
     erm = Stepper(spec, catalog, "erm", settings)
     erm()
     erm_bytes = erm.peak_bytes()
     print(f"ERM holds {erm_bytes / 1e9:.2f} GB.\n\n| Method | Step time | Peak memory |\n|---|---:|---:|")
     # DFR's steps are ERM's.
-    for name in options.methods or ["erm-nu", *(name for name in load_methods() if name not in ("erm", "dfr"))]:
+    for name in options.methods or [
+        "erm-nu",
+        *(name for name in load_methods() if name not in ("erm", "dfr")),
+    ]:
         own = Stepper(spec, catalog, name, settings)
         plain_seconds, seconds = median_seconds([erm, own], options.rounds)
-        print(f"| `{name}` | {seconds / plain_seconds:.2f} | {own.peak_bytes() / erm_bytes:.2f} |", flush=True)
+        print(
+            f"| `{name}` | {seconds / plain_seconds:.2f} | {own.peak_bytes() / erm_bytes:.2f} |", flush=True
+        )
 
 
 if __name__ == "__main__":

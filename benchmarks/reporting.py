@@ -25,12 +25,18 @@ def write_copies(template, root):
         ours.mkdir(parents=True)
         theirs.mkdir(parents=True)
         sources = [name for name in domains if name != target]
-        about["settings"].update(method=f"m{method}", targets=[target], sources=sources, trial=trial, draw=draw)
+        about["settings"].update(
+            method=f"m{method}", targets=[target], sources=sources, trial=trial, draw=draw
+        )
         result["targets"] = {target: details}
         for candidate in result["candidates"]:
-            candidate.update(score=random.random(), held_out={target: {"accuracy": random.random(), "oracle": 0}})
+            candidate.update(
+                score=random.random(), held_out={target: {"accuracy": random.random(), "oracle": 0}}
+            )
         for line in lines:
-            line["args"].update(algorithm=f"M{method}", test_envs=[index], trial_seed=trial, hparams_seed=draw)
+            line["args"].update(
+                algorithm=f"M{method}", test_envs=[index], trial_seed=trial, hparams_seed=draw
+            )
             line.update({name: random.random() for name in line if name.endswith("_acc")})
         (ours / "settings.json").write_text(json.dumps(about, indent=2))
         (ours / "result.json").write_text(json.dumps(result, indent=2))
@@ -42,7 +48,18 @@ def write_copies(template, root):
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        flags = ["--protocol", "domainbed", "--method", "erm", "--target", "unrelated", "--steps", 18, "--eval-every", 1]
+        flags = [
+            "--protocol",
+            "domainbed",
+            "--method",
+            "erm",
+            "--target",
+            "unrelated",
+            "--steps",
+            18,
+            "--eval-every",
+            1,
+        ]
         measure([*NUDG, "train", "digits", *flags, "--out", root / "template", "--json"])
         write_copies(root / "template", root)
         for name in ("nudg", "DomainBed"):

@@ -35,6 +35,7 @@ def palette_image():
         (encoded(Image.new("1", (4, 4), 1)), (255, 255, 255)),
         (encoded(Image.new("I;16", (4, 4), 257 * 100)), (100, 100, 100)),
         (encoded(Image.new("I;16B", (4, 4), 257 * 100), "TIFF"), (100, 100, 100)),
+        (encoded(Image.new("I", (4, 4), 200), "TIFF"), (200, 200, 200)),
         (encoded(Image.new("F", (4, 4), 0.2), "TIFF"), (51, 51, 51)),
         (encoded(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "JPEG"), (0, 255, 255)),
         (encoded(palette_image()), (10, 200, 30)),

@@ -58,7 +58,7 @@ def test_inspect_counts_and_draws_a_sheet(photos):
             ["a/caf\u00e9/1.png", "b/cafe\u0301/1.png", "b/x/1.png"],
             {"a": {"caf\u00e9": 1}, "b": {"caf\u00e9": 1, "x": 1}},
         ),
-        (["train/cat/1.png", "train/dog/1.png", "val/cat/1.png"], {"all": {"cat": 2, "dog": 1}}),
+        (["train/cat/1.png", "train/dog/1.png", "val/Cat/1.png"], {"all": {"cat": 2, "dog": 1}}),
     ],
 )
 def test_layouts_are_read_as_meant(paths, expected):
@@ -69,6 +69,7 @@ def test_layouts_are_read_as_meant(paths, expected):
     ("paths", "cause"),
     [
         (["1.png", "2.png"], "not in class folders"),
+        (["a/1.png", "a/cat/1.png", "b/1.png", "b/cat/1.png"], "images in 'a' and 'a/cat'"),
         (["cat/1.png", "a/dog/1.png"], "<domain>/<class>/<image>"),
         (
             ["a/x/cat/1.png", "a/y/cat/1.png", "b/x/dog/1.png", "b/y/dog/1.png"],
@@ -81,6 +82,11 @@ def test_layouts_are_read_as_meant(paths, expected):
 )
 def test_what_is_ambiguous_or_unusable_gets_a_message(paths, cause):
     assert cause in refusal("inspect", folder_of(*paths))
+
+
+def test_folders_that_may_be_splits_get_a_warning():
+    catalog = catalog_of(folder_of("train/cat/1.png", "train/dog/1.png", "holdout/cat/1.png"))
+    assert "each trains unless" in problems(catalog, "split-folders")[0].message
 
 
 def test_a_loop_of_links_and_a_name_that_is_not_utf8():

@@ -5,7 +5,18 @@ from pathlib import Path
 import datasets
 import pandas as pd
 import pytest
-from samples import CLASSES, DOMAINS, TINY, catalog_of, cli_json, picture, refusal, save, write_manifest
+from samples import (
+    CLASSES,
+    DOMAINS,
+    TINY,
+    catalog_of,
+    cli_json,
+    flags,
+    picture,
+    refusal,
+    save,
+    write_manifest,
+)
 
 import nudg
 
@@ -153,3 +164,37 @@ def test_a_hub_data_sets_splits_and_groups(photos, monkeypatch):
     assert found["splits"] == {"train": 72, "test": 36}
     assert found["groups"]["test"] == {f"{label}/yard": 12 for label in CLASSES}
     assert "Cannot load" in refusal("inspect", "hf:owner/absent")
+
+
+def test_a_parquet_file_of_an_unknown_split_is_not_trained_on(photos):
+    for name in ("train", "holdout"):
+        as_hub_data(photos).to_parquet(f"hub/{name}.parquet")
+    assert "Cannot tell the split of" in refusal("inspect", "hub")
+
+
+def test_only_validation_needs_group_labels(photos):
+    manifest = write_manifest(
+        photos,
+        Path("list.csv"),
+        split=lambda domain, label, index: "train" if index < 8 else "val",
+        place=lambda domain, label, index: "" if index <= 8 else "indoors",
+    )
+    grouped = [manifest, "--group-column", "label,place"]
+    found = cli_json("inspect", *grouped)
+    assert found["splits"] == {"train": 72, "validation": 27}
+    assert found["groups"] == {"validation": {f"{label}/indoors": 9 for label in CLASSES}}
+    assert (
+        cli_json("train", *grouped, "--method", "dfr", "--target", "lab", *flags())["worst_group_accuracy"]
+        > 0.6
+    )
+    assert "every training image" in refusal(
+        "train", *grouped, "--method", "groupdro", *flags(groupdro_over="groups")
+    )
+
+
+def test_a_source_whose_training_files_are_all_missing(photos):
+    manifest = write_manifest(
+        photos, Path("list.csv"), split=lambda domain, label, index: "train" if index else "val"
+    )
+    manifest.write_text(manifest.read_text().replace(".png,", ".gone,").replace("00.gone", "00.png"))
+    assert "'lab' has no readable image to train on" in refusal("train", manifest, *flags())

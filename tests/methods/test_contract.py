@@ -4,17 +4,22 @@ import copy
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from samples import (
+    CLASSES,
     PROJECT,
     TINY,
     assemble,
     assert_same_weights,
     cli,
     cli_json,
+    draw_photos,
     flags,
     refusal,
+    save,
     stopped_at,
     write_manifest,
 )
@@ -27,15 +32,17 @@ BASES = list(load_methods())
 PLUGIN = PROJECT / "examples/spectral_decoupling.py"
 # These defaults suit pretrained features, and would swamp a network that starts from nothing.
 GENTLER = {"irm": {"irm_lambda": 1}, "miro": {"ld": 0.01}, "dann": {"lambda": 0.1}, "cdann": {"lambda": 0.1}}
-# The class of the test images is their tint, which is just what Mixstyle swaps.
-GENTLER["mixstyle"] = {"steps": 61}
 
 
 @pytest.fixture(scope="module")
-def data(photos, tmp_path_factory):
-    return write_manifest(
-        photos, tmp_path_factory.mktemp("grouped") / "list.csv", group=lambda domain, label, index: label
-    )
+def data(tmp_path_factory):
+    """The classes differ in their stripes too: a tint alone is just what Mixstyle would swap."""
+    root = draw_photos(tmp_path_factory.mktemp("striped") / "photos")
+    for place, label in enumerate(CLASSES[:2]):
+        stripes = np.indices((24, 24, 1))[place] // 3 % 2
+        for file in root.glob(f"*/{label}/*"):
+            save(Image.fromarray((np.asarray(Image.open(file)) * stripes).astype(np.uint8)), file)
+    return write_manifest(root, root.parent / "list.csv", group=lambda domain, label, index: label)
 
 
 @pytest.mark.parametrize("form", ["{}", "{}-nu", "swad-{}"])
@@ -47,11 +54,11 @@ def test_it_learns_resumes_exactly_and_saves_what_it_learned(data, base, form, m
         | {"method": form.format(base), "target": "yard", "dropout": 0.1, "plugin": PLUGIN}
         | GENTLER.get(base, {})
     )
-    with mock.patch.object(finish, "save_model", wraps=finish.save_model) as save:
+    with mock.patch.object(finish, "save_model", wraps=finish.save_model) as saving:
         result = nudg.train(data, out="unbroken", **arguments)
     assert result.target_accuracy["yard"] > 0.8
 
-    images, live = torch.rand(6, 3, 16, 16), save.call_args.args[0]
+    images, live = torch.rand(6, 3, 16, 16), saving.call_args.args[0]
     assert nudg.load("unbroken")(images).equal(live.eval()(images))
 
     with stopped_at(9):
@@ -186,3 +193,22 @@ def test_a_plugin_is_listed_and_searched(photos):
 def test_a_faulty_plugin(source, cause):
     Path("mine.py").write_text(source)
     assert cause in refusal("methods", "--plugin", "mine.py")
+
+
+def test_an_edited_plugin_is_another_method_but_for_its_comments(photos):
+    mine, command = (
+        Path("mine.py"),
+        ["train", photos, "--plugin", "mine.py", "--method", "sd", "--out", "run", *flags(steps=3)],
+    )
+    mine.write_text(PLUGIN.read_text())
+    cli(*command)
+    mine.write_text(PLUGIN.read_text() + "# A remark.\n")
+    assert cli_json(*command)["resumed_from_step"] == 3
+    mine.write_text(PLUGIN.read_text().replace("square", "abs"))
+    assert "plugin_code was" in refusal(*command)
+
+
+def test_a_plugin_with_its_own_step_cannot_forget_nu(photos):
+    step = "def step(self, batch): return self.descend(self.network(batch.inputs).square().mean())"
+    Path("mine.py").write_text(f"import nudg\nclass Mine(nudg.Method):\n name = 'mine'\n {step}")
+    assert "never uses NU" in refusal("train", photos, "--plugin", "mine.py", "--method", "mine-nu", *flags())

@@ -76,6 +76,21 @@ def test_the_table_holds_each_runs_accuracy_and_grows(photos):
     assert "batch_size was 6, and is now 5" in refusal(*command, "--methods", "coral", "--batch-size", 5)
 
 
+def test_methods_may_differ_in_steps_but_not_in_what_a_table_shares(photos):
+    config = Path("study.toml")
+    config.write_text('methods = ["erm", "dann"]\nsteps = 3\n[[override]]\nmethods = ["dann"]\nsteps = 5\n')
+    arguments = {name: value for name, value in TINY.items() if name != "steps"} | {
+        "trials": 1,
+        "workers": 0,
+        "target": "lab",
+    }
+    assert "erm 3, dann 5" in str(nudg.compare(photos, config=config, out="out", **arguments))
+    with pytest.raises(ValueError, match="on other data: photos"):
+        nudg.compare(shutil.copytree(photos, "others"), config=config, out="out", **arguments)
+    config.write_text(config.read_text() + "holdout_fraction = 0.5\n")
+    assert "dann would differ" in refusal("compare", photos, "--config", config, "--dry-run")
+
+
 def test_a_dry_run_writes_nothing(photos, tmp_path, cold_cache):
     jobs = cli_json("compare", photos, "--dry-run")["jobs"]
     assert Counter(tuple(job["methods"]) for job in jobs) == {("erm", "swad"): 9, ("erm-nu", "swad-nu"): 9}

@@ -109,6 +109,8 @@ def test_the_probe_blames_the_head_and_no_arm_trains_on_what_scores_it(swapped):
     assert "the head is at fault" in found["meaning"]
     assert Image.open(found["chart"]).format == "PNG"
 
+    assert cli_json("report", "run/probe")["rows"] == []
+
     digests, splits = training.call_args.args[1].digests, training.call_args.kwargs["splits"]
     fitted, tuned, scored = (set(digests[answers.rows]) for answers in linear.call_args.args)
     assert scored == set(digests[splits.target["yard"]])

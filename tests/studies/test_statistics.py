@@ -36,6 +36,11 @@ def test_one_trial_or_no_difference_tells_nothing():
     )
 
 
+def test_leads_that_tie_are_judged_by_their_signs():
+    (few,), (enough,) = paired_differences([[0.01] * 2]), paired_differences([[0.01] * 6])
+    assert (few.p_value, few.verdict, few.more_trials, enough.verdict) == (0.5, "cannot tell", 4, "better")
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.005]) == pytest.approx([0.06, 0.03, 0.06, 0.02])
 

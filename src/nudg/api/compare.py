@@ -111,6 +111,7 @@ class Request:
         lasting = sorted(
             (name, str(value)) for name, value in self.design.settings.items() if name not in extensible
         )
+        lasting += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
         name = f"{slug(Path(self.specs[0].location).stem)}-compare"
         self.out = (
             Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, lasting)

@@ -68,7 +68,9 @@ def read_user_text(path: Path) -> str:
 
     decoded = bs4.UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
     if not (decoded.original_encoding or "utf-8").startswith("utf"):
-        log.warning("%s was read as %s. If names look wrong, save it as UTF-8.", path, decoded.original_encoding)
+        log.warning(
+            "%s was read as %s. If names look wrong, save it as UTF-8.", path, decoded.original_encoding
+        )
     return decoded.unicode_markup or ""
 
 

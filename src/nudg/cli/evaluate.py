@@ -31,6 +31,8 @@ def evaluate(
     classifier = load(model, device)
     catalog = open_data(DataSpec.of(data, **data_flags.arguments()), to_train=False)
     table = catalog.table
+    if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
+        target, split = None, "test"
     for name in target or []:
         if name not in catalog.outline.domains:
             raise unknown("domain", name, catalog.outline.domains)

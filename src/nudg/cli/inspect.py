@@ -47,11 +47,7 @@ def inspect(
                     for name, counts in catalog.counts("split", "label").items()
                     if name
                 },
-                "groups": {
-                    name or "all": counts
-                    for name, counts in catalog.counts("split", "group").items()
-                    if catalog.groups
-                },
+                "groups": _groups_by_split(catalog),
                 "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
                 "contact_sheet": sheet,
             }
@@ -75,6 +71,14 @@ def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Pat
     return path
 
 
+def _groups_by_split(catalog: "Catalog") -> dict[str, dict[str, int]]:
+    counts = {
+        split or "all": {group: count for group, count in groups.items() if group}
+        for split, groups in catalog.counts("split", "group").items()
+    }
+    return {split: groups for split, groups in counts.items() if groups}
+
+
 def _say_counts(catalog: "Catalog") -> None:
     domains = catalog.counts("domain", "label")
     say(
@@ -83,14 +87,14 @@ def _say_counts(catalog: "Catalog") -> None:
     )
     sections = [("Class", catalog.classes, domains)] if len(catalog) else []
     if catalog.groups:
-        sections.append(("Group", catalog.groups, catalog.counts("split", "group")))
+        sections.append(("Group", catalog.groups, _groups_by_split(catalog)))
     for title, names, columns in sections:
         rows = [
             [name, *(counts.get(name, 0) for counts in columns.values())] for name in names[:_CLASSES_SHOWN]
         ]
         totals = ["Total", *(sum(counts.values()) for counts in columns.values())]
         say()
-        say_table([title, *(name or "all" for name in columns)], [*rows, totals])
+        say_table([title, *columns], [*rows, totals])
         if len(names) > _CLASSES_SHOWN:
             say(f"...and {len(names) - _CLASSES_SHOWN:,} more; --json lists them all.")
 

@@ -36,6 +36,10 @@ def unpack(archive: Path, folder: Path) -> None:
                     shutil.copyfileobj(content, file)
                 advance((raw.tell() >> 20) - done)
                 done = raw.tell() >> 20
+    except (NotImplementedError, RuntimeError) as error:  # An unusual compression, or a password.
+        raise UsageError(
+            f"Cannot unpack {archive.name}: {first_line(error)}. Pack it again as a plain zip."
+        ) from error
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UsageError(
             f"{archive.name} is damaged or incomplete ({first_line(error)}). Fetch it again."

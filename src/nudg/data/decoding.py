@@ -105,7 +105,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep greyscale. Pillow would clip it, and nearly all of it would turn white."""
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
     white = 65535
-    if image.mode == "F":  # Floats have no fixed white: take the first usual one that holds the image.
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        # Floats and 32-bit counts have no fixed white: take the first usual one that holds the image.
         white = next((level for level in (1, 255) if values.max() <= level), white)
     grey = (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
     if "transparency" in image.info:

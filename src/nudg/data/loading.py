@@ -1,5 +1,6 @@
 """Turn what the user typed for DATA into a catalog."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,10 +34,14 @@ class DataSpec:
         cls, data: str | Path, data_dir: str | Path | None = None, columns: Mapping[str, str] | None = None
     ) -> "DataSpec":
         """A folder or file that exists wins over a built-in name."""
+        if not isinstance(columns or {}, Mapping) or not all(
+            isinstance(name, str) for name in (columns or {}).values()
+        ):
+            raise UsageError('columns must give a name for each role, as in {label = "kind"}.')
         for role in columns or {}:
             if role not in ROLES:
                 raise unknown("column role", role, ROLES)
-        path = Path(data).expanduser()
+        path = Path(os.path.expanduser(data))  # noqa: PTH111 - pathlib raises for a name like ~draft.
         if str(data).startswith("hf:"):
             return cls(str(data), None, dict(columns or {}))
         if path.exists() and not (data_dir and find_benchmark(str(data))):

@@ -17,8 +17,9 @@ def spelling_key(name: str) -> str:
 def join_spellings(table: pd.DataFrame) -> tuple[dict[str, str], list[Problem]]:
     """Map each label to the spelling that most domains use."""
     domains_of: dict[str, dict[str, set[str]]] = {}
-    for domain, label in table[["domain", "label"]].drop_duplicates().itertuples(index=False):
-        domains_of.setdefault(spelling_key(label), {}).setdefault(label, set()).add(domain)
+    for domain, split, label in table[["domain", "split", "label"]].drop_duplicates().itertuples(index=False):
+        place = f"{domain}, {split}" if split else domain
+        domains_of.setdefault(spelling_key(label), {}).setdefault(label, set()).add(place)
 
     names, problems = {}, []
     for spellings in domains_of.values():

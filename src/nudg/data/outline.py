@@ -16,6 +16,7 @@ class Outline:
     Attributes:
         domains: In the order of their indices in DomainBed.
         trainable: Those with images that a split column, if there is one, gives to training.
+        trains_without_groups: Whether any training image lacks a group, as it may where validation has them.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Outline:
     trainable: tuple[str, ...]
     has_test_split: bool = False
     has_groups: bool = False
+    trains_without_groups: bool = False
 
     @classmethod
     def of(cls, listing: Listing, benchmark: Benchmark | None) -> "Outline":
@@ -35,8 +37,15 @@ class Outline:
         training = set(table["domain"][table["split"].isin(["", "train"])])
         trainable = tuple(name for name in domains if name in training)
         has_test_split = bool((table["split"] == TEST_SPLIT).any())
+        ungrouped = table["group"] == ""
         return cls(
-            listing.name, benchmark, domains, trainable, has_test_split, bool((table["group"] != "").any())
+            listing.name,
+            benchmark,
+            domains,
+            trainable,
+            has_test_split,
+            not ungrouped.all(),
+            bool(ungrouped.any()),
         )
 
     @classmethod

@@ -45,10 +45,6 @@ def split_catalog(
     in_sources = table["domain"].isin(sources).to_numpy()
     in_targets = table["domain"].isin(targets).to_numpy()
 
-    for name in [*sources, *targets]:
-        if name in in_domain and not in_domain[name].any():
-            raise UsageError(f"The domain '{name}' has no readable image. Repair it, or move it away.")
-
     def held_out(rows: np.ndarray) -> np.ndarray:
         if stratified or not given[""].all():
             return rows & stratified_holdout(catalog, np.flatnonzero(rows), trial, holdout_fraction)
@@ -62,7 +58,7 @@ def split_catalog(
         validation = held_out(train)
         train = train & ~validation
         for name in sources:
-            if not (validation & in_domain[name]).any():
+            if in_domain[name].any() and not (validation & in_domain[name]).any():
                 raise UsageError(
                     f"The domain '{name}' is too small to validate on: it has "
                     f"{in_domain[name].sum()} images. "
@@ -76,6 +72,14 @@ def split_catalog(
         whole = stratified or not given[""].all()
         target[name], oracle[name] = np.flatnonzero(rows if whole else rows & ~out), np.flatnonzero(out)
 
+    for name, rows in [
+        *((name, np.flatnonzero(train & in_domain[name])) for name in sources),
+        *target.items(),
+    ]:
+        if not len(rows):
+            raise UsageError(
+                f"'{name}' has no readable image to {'train on' if name in sources else 'score'}."
+            )
     classes = sorted(set(table["label"][train | validation]))
     if len(classes) < 2:
         raise UsageError(f"The sources have only one class, '{classes[0]}'. A classifier needs at least two.")

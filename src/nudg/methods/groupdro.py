@@ -41,13 +41,15 @@ class GroupDRO(Method):
 
     @classmethod
     def check(cls, situation: Situation, settings: Any) -> None:
-        if settings.groupdro_over == "groups" and not situation.has_groups:
-            raise UsageError("groupdro_over=groups needs group labels. Give a manifest with a group column.")
-        if settings.groupdro_over == "domains" or not situation.has_groups:
+        if settings.groupdro_over == "groups" and not situation.has_training_groups:
+            raise UsageError("groupdro_over=groups needs group labels on every training image.")
+        if settings.groupdro_over == "domains" or not situation.has_training_groups:
             super().check(situation, settings)
 
     def setup(self) -> None:
-        self.over_groups = self.context.situation.has_groups and self.settings.groupdro_over != "domains"
+        self.over_groups = (
+            self.context.situation.has_training_groups and self.settings.groupdro_over != "domains"
+        )
         count = self.context.groups if self.over_groups else self.context.situation.domains
         self.register_buffer("log_weights", torch.zeros(count))
 

@@ -51,7 +51,7 @@ class Batch:
     def tensor(self, draws: NDArray[Any]) -> Tensor:
         """Put host draws beside the batch, floats as float32."""
         narrowed = draws.astype(np.float32) if draws.dtype.kind == "f" else draws
-        return torch.from_numpy(narrowed).to(self.labels.device, non_blocking=True)
+        return torch.from_numpy(narrowed).to(self.labels.device, non_blocking=self.labels.is_cuda)
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Situation:
 
     domains: int
     has_groups: bool
+    has_training_groups: bool
     has_images: bool
     batch_size: int
     steps: int
@@ -119,6 +120,8 @@ class Method(nn.Module):
     schedule: ClassVar[str] = ""
     idle_until_scheduled: ClassVar[bool] = False
     refits_head: ClassVar[bool] = False
+    # For a plugin, a digest of its code, so that an edited one is not taken for the same method.
+    plugin_code: ClassVar[str] = ""
 
     class Settings(base_settings.Settings):
         """Subclass this, with fields made by `nudg.setting`."""

@@ -16,7 +16,11 @@ def mmd_distance(features: Tensor) -> Tensor:
     centred = features.flatten(0, 1) - features.mean((0, 1))
     products = centred @ centred.T
     squared = (products.diagonal()[:, None] + products.diagonal() - 2 * products).clamp_min(1e-30)
-    kernel = (squared[..., None] * -torch.logspace(-3, 3, 7, device=features.device)).exp().sum(-1)
+    kernel = (
+        (squared[..., None] * -(10 ** torch.arange(-3, 4, dtype=features.dtype, device=features.device)))
+        .exp()
+        .sum(-1)
+    )
     return mean_pair_distance(kernel.view(domains, size, domains, size).mean((1, 3)))
 
 

@@ -1,5 +1,6 @@
 """Every base method by name: the built-in ones, and those in users' plugin files."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -74,6 +75,7 @@ def _plugin_methods(path: str, source: bytes) -> list[type[Method]]:
     if not methods:
         raise UsageError(f"{path} defines no method. It needs a subclass of nudg.Method with a `name`.")
     for method in methods:
+        method.plugin_code = f"{seed_hash(ast.unparse(ast.parse(source))):08x}"
         if (
             not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", method.name)
             or MethodName.parse(method.name).base != method.name

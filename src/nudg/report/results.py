@@ -111,6 +111,10 @@ def _scores(board: Board, metric: str, selection: str) -> Table:
 
 
 def _cautions(board: Board) -> Iterator[str]:
+    budgets = {row.label: row.runs[0].settings["steps"] for row in board.rows}
+    if len(set(budgets.values()) - {None}) > 1:
+        listed = ", ".join(f"{label} {steps}" for label, steps in budgets.items())
+        yield f"The methods had different numbers of steps: {listed}."
     departing: dict[str, list[str]] = {}
     for row in board.rows:
         if collapsed := sum(run.result.get("collapsed", False) for run in row.runs):

@@ -13,8 +13,19 @@ _FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fractio
 _FREE = {"seed", "track_targets"}
 
 
-def comparable_rows(runs: Sequence[Run], left_out: list[LeftOut]) -> dict[RowKey, list[Run]]:
-    """Sort one data set's runs into rows. Where runs disagree, the commonest kind stays."""
+def table_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What every run of a table must share, beside its data."""
+    splits = "nudg's" if settings["protocol"] == "nudg" else "DomainBed's"
+    return {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
+
+
+def comparable_rows(
+    runs: Sequence[Run], left_out: list[LeftOut], planned: Sequence[str] = ()
+) -> dict[RowKey, list[Run]]:
+    """Sort one data set's runs into rows. Where runs disagree, the commonest kind stays.
+
+    The `planned` methods were compared on purpose, so each may have its own number of steps.
+    """
 
     def keep(
         kept: Sequence[Run], scope: Callable[[Run], Hashable], facts: Callable[[Run], Mapping[str, Any]]
@@ -29,21 +40,16 @@ def comparable_rows(runs: Sequence[Run], left_out: list[LeftOut]) -> dict[RowKey
         is_drawn = run.draw > 0 and "nu" not in run.given
         return run.method, searched_weight.get(run.method, 0.0) if is_drawn else run.settings["nu"]
 
-    def for_a_table(run: Run) -> dict[str, Any]:
-        splits = "nudg's" if run.settings["protocol"] == "nudg" else "DomainBed's"
-        return {
-            "data": run.fingerprint,
-            "splits": splits,
-            **{name: run.settings.get(name) for name in _FOR_A_TABLE},
-        }
-
     def for_a_row(run: Run) -> dict[str, Any]:
         # A search draws anew for each trial, so only what the user fixed must then agree.
-        fixed = run.settings.keys() if run.draw == 0 else run.given | {"protocol", "hparams"}
+        fixed = run.settings.keys() if run.draw == 0 else run.given | {"protocol", "hparams", "plugin_code"}
         return {name: value for name, value in run.settings.items() if name in fixed and name not in _FREE}
 
-    runs = keep(runs, lambda run: None, for_a_table)
-    runs = keep(runs, lambda run: run.settings["protocol"], lambda run: {"steps": run.settings["steps"]})
+    def same_budget(run: Run) -> Hashable:
+        return run.settings["protocol"], run.method if run.method in planned else None
+
+    runs = keep(runs, lambda run: None, lambda run: {"data": run.fingerprint, **table_facts(run.settings)})
+    runs = keep(runs, same_budget, lambda run: {"steps": run.settings["steps"]})
     runs = keep(runs, lambda run: run.targets, lambda run: {"sources": run.sources})
     runs = keep(runs, row, lambda run: {"protocol": run.settings["protocol"]})
     runs = keep(runs, lambda run: (row(run), run.draw == 0), for_a_row)

@@ -15,6 +15,7 @@ from nudg.base.progress import log, task
 from nudg.data.catalog import Catalog
 from nudg.data.loading import DataSpec
 from nudg.models.backbones import fetch_backbone
+from nudg.studies.comparable import table_facts
 from nudg.studies.design import RUNS_FOLDER, Design
 from nudg.studies.jobs import Job
 from nudg.studies.local import run_locally
@@ -26,10 +27,12 @@ from nudg.training.folder import (
     claim,
     describe_data,
     has_progress,
+    is_finished,
     reconcile,
     refuse_other_data,
     stored_defaults,
 )
+from nudg.training.layout import MODEL
 from nudg.training.plan import Plan
 
 
@@ -57,11 +60,19 @@ class Launcher:
 
 def check_jobs(jobs: Sequence[Job]) -> None:
     """Whatever can be refused without reading an image is refused before any job starts."""
-    plans = (plan for job in jobs for plan in job.runs.values())
-    for plan in {
-        (plan.method, plan.situation, repr(plan.own), plan.settings.nu > 0): plan for plan in plans
-    }.values():
+    plans = [plan for job in jobs for plan in job.runs.values()]
+    kinds = {(plan.outline.name, plan.method, plan.situation, plan.settings.nu > 0): plan for plan in plans}
+    first_facts: dict[str, dict[str, Any]] = {}
+    for plan in kinds.values():
         plan.check()
+        facts = table_facts(plan.identity)
+        usual = first_facts.setdefault(plan.outline.name, facts)
+        if differing := [name for name in facts if facts[name] != usual[name]]:
+            raise UsageError(
+                f"{plan.method} would differ from the other methods in its "
+                f"{' and '.join(differing)}, so they "
+                "could not share a table. Compare it apart."
+            )
 
 
 def run_comparison(
@@ -72,6 +83,12 @@ def run_comparison(
         require_slurm()
     wait_for_earlier_arrays(out / "slurm")
     stored = _stored_comparison(out)
+    names = {catalog.name for _, catalog in data}
+    if (absent := stored["data"].keys() - names) and names - stored["data"].keys():
+        raise UsageError(
+            f"{out} holds a comparison on other data: {', '.join(sorted(absent))}. Choose another --out, "
+            "or name that data too."
+        )
     work = []
     for spec, catalog in data:
         reference, own_design = design.reference(spec, catalog.outline), design
@@ -153,6 +170,11 @@ def _prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
 def _finish(jobs: Sequence[Job], out: Path, launcher: Launcher) -> list[str]:
     pending = [job for job in jobs if not job.is_finished]
     log.info("%d of %d trainings are to do, in %s.", len(pending), len(jobs), out)
+    folders = (folder for job in jobs if job.keep_models for folder in job.runs)
+    if without := sum(is_finished(folder) and not (folder / MODEL).exists() for folder in folders):
+        log.warning(
+            "%d runs were finished without --keep-models. To get their models, choose a new --out.", without
+        )
     failures = []
     with task("Comparing", len(jobs), len(jobs) - len(pending)) as advance:
         for job in launcher.launch(pending, out) if pending else ():

@@ -154,6 +154,7 @@ def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]
         settings.pop("method"),
         {key: settings.pop(key) for key in ("targets", "sources", "trial", "draw")},
     )
+    settings.pop("plugin_code", None)
     return plan_run(
         spec, catalog.outline, method, settings | {"device": device}, plugins=stored["plugins"], **which
     ), catalog

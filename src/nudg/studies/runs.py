@@ -139,6 +139,8 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
     )
     if not targets:
         return "it holds no domain out"
+    if set(targets) & set(sources):
+        return "it is a probe's run, which trains on a part of its target"
     candidates = [
         Candidate(entry["step"], entry["score"], entry["held_out"]) for entry in result.pop("candidates")
     ]

@@ -69,10 +69,13 @@ def run_on_slurm(
     sbatch = {"requeue": True} | {
         name.lstrip("-").replace("-", "_"): value for name, value in options.items()
     }
-    if jobs[0].plan.settings.device.startswith("cuda") and not any(
-        "gres" in name or "gpus" in name for name in sbatch
-    ):
+    settings, has_gpu = jobs[0].plan.settings, any("gres" in name or "gpus" in name for name in sbatch)
+    if settings.device.startswith("cuda") and not has_gpu:
         sbatch["gpus_per_node"] = 1
+    elif settings.device == "auto" and not has_gpu:
+        log.warning(
+            "The jobs ask Slurm for no GPU. Add --slurm gres=gpu:1, or --device cpu if you mean that."
+        )
     executor.update_parameters(
         job_name="nudg",
         time=_MINUTES,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 ALPHA, POWER, MOST_TRIALS = 0.05, 0.8, 1000
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _p_value(lead: Sequence[float]) -> float:
     mean, spread = fmean(lead), stdev(lead)
-    if abs(mean) < 1e-12:  # Equal but for the rounding of their averages.
+    if abs(mean) < _ROUNDING:
         return 1.0
-    return 2 * float(stdtr(len(lead) - 1, -abs(mean) * math.sqrt(len(lead)) / spread)) if spread else 0.0
+    if spread < _ROUNDING:
+        # Accuracies are counts, so leads can tie by luck. The t test would be certain; the sign test is not.
+        return 2.0 ** (1 - len(lead))
+    return 2 * float(stdtr(len(lead) - 1, -abs(mean) * math.sqrt(len(lead)) / spread))
 
 
 def _more_trials(lead: Sequence[float], alpha: float) -> int | None:
+    if stdev(lead) < _ROUNDING:
+        return None if abs(fmean(lead)) < _ROUNDING else max(1, math.floor(2 - math.log2(alpha)) - len(lead))
     needed = _detectable_effects(alpha)[len(lead) - 1 :] * stdev(lead)
     enough = np.flatnonzero(needed < abs(fmean(lead)))
     return int(enough[0]) + 1 if len(enough) else None

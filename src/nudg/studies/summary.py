@@ -96,10 +96,9 @@ def summarise(root: Path, selection: str = "source", baseline: str | None = None
     if selection not in RULES:
         raise unknown("selection rule", selection, RULES)
     findings = read_runs(root)
-    stored = (
-        read_document(root / COMPARISON) if (root / COMPARISON).exists() else {"methods": ["erm"], "data": {}}
-    )
-    order = list(stored["methods"])
+    stored = read_document(root / COMPARISON) if (root / COMPARISON).exists() else {"methods": [], "data": {}}
+    planned = list(stored["methods"])
+    order = planned or ["erm"]
     if baseline:
         order = [str(MethodName.parse(baseline)), *order]
         if order[0] not in (methods := {run.method for run in findings.runs}):
@@ -109,7 +108,7 @@ def summarise(root: Path, selection: str = "source", baseline: str | None = None
     for run in findings.runs:
         by_dataset.setdefault(run.dataset, []).append(run)
     boards = [
-        _board(name, comparable_rows(runs, findings.left_out), selection, order, findings.left_out)
+        _board(name, comparable_rows(runs, findings.left_out, planned), selection, order, findings.left_out)
         for name, runs in by_dataset.items()
     ]
     return Summary(
@@ -155,7 +154,7 @@ def _picks(runs: Sequence[Run], selection: str, left_out: list[LeftOut]) -> dict
             picks[target][trial] = pick
         else:
             reason = (
-                f"it lacks the scores that the {selection} rule needs; compare with --selection {selection}"
+                f"it lacks the scores that the {selection} rule needs; compare with that rule, in a new --out"
             )
             left_out += [LeftOut(str(run.folder), reason) for run in draws]
     return dict(picks)

@@ -36,7 +36,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         },
     }
     if plan.departures:
-        facts["Departures from the protocol"] = names(plan.departures)
+        facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
     limits = [
         "Validation accuracy overstates what a new domain will give.",
         "Every image gets one of the classes above, even one that shows none of them.",

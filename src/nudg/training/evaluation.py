@@ -99,8 +99,7 @@ def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> Eva
         "trained_on": familiar,
         "warnings": warnings,
     }
-    if catalog.groups:
-        by_group = answers.accuracy_by(answers.groups, catalog.groups)
+    if by_group := answers.accuracy_by(answers.groups, catalog.groups):
         trained = table["group"][table["split"] == "train"].value_counts().to_dict()
         figures |= {
             "groups": by_group,

@@ -114,8 +114,8 @@ class Examiner:
             "accuracy": answers.accuracy,
             "oracle": float(for_oracle.mean()) if len(for_oracle) else None,
         }
-        if self._catalog.groups:
-            record["worst_group"] = self._worst_group(answers)
+        if (worst := self._worst_group(answers)) is not None:
+            record["worst_group"] = worst
         return record | self._details(answers, rows) if in_full else record
 
     def _details(self, answers: Answers, rows: Rows) -> Record:
@@ -133,13 +133,16 @@ class Examiner:
         if names := self._catalog.groups:
             by_group = answers.accuracy_by(answers.groups, names)
             trained = Counter(
-                names[group] for part in self._splits.train.values() for group in self.groups[part]
+                names[group]
+                for part in self._splits.train.values()
+                for group in self.groups[part]
+                if group >= 0
             )
             record |= {"groups": by_group, "weighted_accuracy": weighted_accuracy(by_group, trained)}
         return record
 
-    def _worst_group(self, answers: Answers) -> float:
-        return min(answers.accuracy_by(answers.groups, self._catalog.groups).values())
+    def _worst_group(self, answers: Answers) -> float | None:
+        return min(answers.accuracy_by(answers.groups, self._catalog.groups).values(), default=None)
 
     def _unseen_classes(self, rows: Rows) -> dict[str, int]:
         return dict(Counter(self._catalog.table["label"].iloc[rows[self.labels[rows] < 0]]))

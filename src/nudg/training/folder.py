@@ -55,6 +55,8 @@ def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict
     defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
     if refused := [name for name in changed if name not in defaults]:
         found = "; ".join(f"{name} was {before[name]}, and is now {now[name]}" for name in refused)
+        if "track_targets" in refused:
+            found += " (--selection leave-one-out sets it)"
         raise UsageError(
             f"{folder} holds other settings: {found}. Choose another --out, or use the same ones."
         )

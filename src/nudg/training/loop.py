@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nudg.base.errors import Interrupted, RunError
+from nudg.base.errors import Interrupted, RunError, UsageError
 from nudg.base.progress import task
 from nudg.base.seeds import seed_hash
 from nudg.training.assembly import Assembly
@@ -17,6 +17,9 @@ from nudg.training.checkpoint import Checkpoint
 from nudg.training.examiner import Record
 from nudg.training.outcomes import Outcome
 from nudg.training.signals import deferred_stops
+
+# A method may spend some steps in a row on a helper network alone.
+_PATIENCE = 20
 
 
 class Loop:
@@ -29,6 +32,7 @@ class Loop:
     def __init__(self, parts: Assembly, outcomes: Mapping[str, Outcome], checkpoint: Checkpoint) -> None:
         self.parts, self.outcomes, self.checkpoint = parts, outcomes, checkpoint
         self.step = 0
+        self._unpenalised_steps = 0
         # Each step's loss and penalty since the last evaluation. Reading one waits for the device, so
         # they stay there as tensors until something has to wait anyway.
         self._unread: list[Tensor] = []
@@ -91,12 +95,24 @@ class Loop:
             parts.method.train()
         loss = method.step(batch).detach()
         penalty = torch.stack(method.penalties).mean() if method.penalties else torch.zeros_like(loss)
+        if method.plugin_code and settings.nu:
+            self._require_penalty(has_acted=bool(method.penalties))
         method.penalties.clear()
         self._unread.append(torch.stack([loss, penalty]))
         if loss.device.type == "cpu":
             self._read_losses(self.step)
         for outcome in self.outcomes.values():
             outcome.update(self.step)
+
+    def _require_penalty(self, has_acted: bool) -> None:
+        """A plugin that steps in its own way can forget NU, and `-nu` would then mean nothing."""
+        self._unpenalised_steps = 0 if has_acted else self._unpenalised_steps + 1
+        settings = self.parts.settings
+        if self._unpenalised_steps >= min(_PATIENCE, settings.steps - settings.warm_start_steps):
+            raise UsageError(
+                f"{self.parts.method.name} never uses NU. Add self.penalty(features, batch) to the loss in "
+                "its step, or drop -nu from the name."
+            )
 
     def _evaluate(self, since: float) -> Record:
         self._read_losses(self.step)

@@ -50,9 +50,13 @@ class Plan:
     @property
     def situation(self) -> Situation:
         settings = self.settings
-        has_images = settings.tune == "all"
         return Situation(
-            len(self.sources), self.outline.has_groups, has_images, settings.batch_size, settings.steps
+            domains=len(self.sources),
+            has_groups=self.outline.has_groups,
+            has_training_groups=self.outline.has_groups and not self.outline.trains_without_groups,
+            has_images=settings.tune == "all",
+            batch_size=settings.batch_size,
+            steps=settings.steps,
         )
 
     @property
@@ -67,7 +71,8 @@ class Plan:
             "trial": self.trial,
             "draw": self.draw,
         }
-        return {"method": str(self.method), **which, **lasting, **self.own}
+        plugin = {"plugin_code": code} if self.plugins and (code := self.method_type.plugin_code) else {}
+        return {"method": str(self.method), **which, **lasting, **self.own, **plugin}
 
     @property
     def training_key(self) -> str:
@@ -87,6 +92,8 @@ class Plan:
         method.check(self.situation, method.Settings.checked(self.own))
         if settings.select_by == "worst-group" and not self.outline.has_groups:
             raise UsageError("select_by=worst-group needs group labels. Give a manifest with a group column.")
+        if not settings.freeze_bn and settings.batch_size < 2:
+            raise UsageError("Live BatchNorm needs several images in a batch. Raise --batch-size.")
         if settings.warm_start_steps >= settings.steps:
             raise UsageError("warm_start_steps takes up the whole run. Lower it, or raise --steps.")
         if settings.class_balanced and settings.sampling == "passes":
@@ -160,6 +167,8 @@ def plan_run(
         and value != expected[key]
         and key not in CIRCUMSTANCES | {"track_targets"}
     ]
+    if settings.protocol == "swad" and draw:
+        departures.append("the grid searched in every trial, not in the first alone")
     return Plan(
         data,
         outline,

@@ -59,7 +59,8 @@ class Answers:
         return float(np.abs(np.bincount(bins, self.confidences - self.right)).sum() / len(bins))
 
     def accuracy_by(self, indices: Rows, names: Sequence[str]) -> dict[str, float]:
-        counts, right = np.bincount(indices), np.bincount(indices, self.right)
+        known = indices >= 0
+        counts, right = np.bincount(indices[known]), np.bincount(indices[known], self.right[known])
         return {
             names[index]: float(right[index] / counts[index]) for index in np.flatnonzero(counts).tolist()
         }

@@ -1,6 +1,6 @@
 """The columns of a manifest or a hub data set, and the rows in them that cannot be used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
@@ -50,23 +50,35 @@ def usable_rows(
     table = table[(table != "").any(axis=1)]
     table = table[[role for role in table if role in ("path", "label") or (table[role] != "").any()]]
     problems = []
+    splits = table["split"].str.lower().map(SPLIT_NAMES) if "split" in table else pd.Series("", table.index)
     for role in table:
+        is_gap = table[role] == ""
+        if role == "group" and (splits == "validation").any():  # Often only validation has group labels.
+            is_gap &= splits[table.index] != "train"
         message = f"left out: its {role} is empty. Fill it in, or delete the row."
-        problems += [Problem("incomplete-row", where[row], message) for row in table.index[table[role] == ""]]
-        table = table[table[role] != ""]
+        problems += [Problem("incomplete-row", where[row], message) for row in table.index[is_gap]]
+        table = table[~is_gap]
     for role in {"domain", "group"} & set(table):
         first_spelling: dict[str, str] = {}
         for row, name in table[role].drop_duplicates().items():
             if (first := first_spelling.setdefault(spelling_key(name), name)) != name:
-                message = f"the {role}s '{name}' and '{first}' differ only in spelling. Use one, or rename one."
+                message = (
+                    f"the {role}s '{name}' and '{first}' differ only in spelling. Use one, or rename one."
+                )
                 problems.append(Problem(f"{role}-spelling", where[row], message, "error"))
     if "split" in table:
-        splits = table["split"].str.lower().map(SPLIT_NAMES)
+        splits = splits[table.index]
         for row, name in table["split"][splits.isna()].drop_duplicates().items():
             message = f"the split '{name}' is not one of train, validation and test. Rename it."
             problems.append(Problem("unknown-split", where[row], message, "error"))
         table = table.assign(split=splits)[splits.notna()]
     return table, problems
+
+
+def joined(cells: Iterable[str]) -> str:
+    """Several columns' cells as one group name. It is empty if any of them is."""
+    parts = [cell.strip() for cell in cells]
+    return "/".join(parts) if all(parts) else ""
 
 
 def as_text(value: object) -> str:

@@ -56,6 +56,12 @@ def read_folder(root: Path) -> Listing:
         problems.append(Problem("split-folders", "", message, "note"))
         table = table.assign(split=table["domain"].map(splits), domain=SOLE_DOMAIN).drop(columns="position")
         return file_listing(root.resolve().name, table, root, problems)
+    if "train" in splits.values() and not all(splits.values()):
+        message = (
+            f"The folders {', '.join(splits)} are read as domains, and each trains unless it is a --target. "
+            "If they are splits, name them train, validation and test."
+        )
+        problems.append(Problem("split-folders", "", message))
     listing = file_listing(root.resolve().name, table, root, problems)
     listing.listed = dict(listed)
     return listing

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from nudg.base.errors import UsageError, first_line, import_extra
 from nudg.data.decoding import Encoded
 from nudg.data.listing import SPLIT_NAMES, Listing, refuse_too_many
-from nudg.data.sources.columns import as_text, header_key, match_columns, usable_rows
+from nudg.data.sources.columns import as_text, header_key, joined, match_columns, usable_rows
 
 
 def read_hub(name: str, columns: Mapping[str, str]) -> Listing:
@@ -37,10 +37,15 @@ def read_parquet_files(root: Path, files: list[Path], columns: Mapping[str, str]
     by_split: dict[str, list[str]] = {}
     for file in files:
         words = re.split(r"[^a-z]+", str(file.relative_to(root)).lower())
-        split = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train")
+        split = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "")
         by_split.setdefault(split, []).append(str(file))
+    if "" in by_split and len(by_split) > 1:
+        raise UsageError(
+            f"Cannot tell the split of {by_split[''][0]}. Put train, validation or test in its name, "
+            "or move it away."
+        )
     try:
-        parts = {split: datasets.Dataset.from_parquet(paths) for split, paths in by_split.items()}
+        parts = {split or "train": datasets.Dataset.from_parquet(paths) for split, paths in by_split.items()}
     except datasets.exceptions.DatasetsError as error:
         cause = first_line(error.__cause__ or error)
         raise UsageError(f"The Parquet files in {root} are not one data set: {cause}") from error
@@ -75,7 +80,7 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
             cells.setdefault("split", []).extend([split] * len(part))
         for role, indices in places.items():
             texts = zip(*(_column_text(part, header[index]) for index in indices), strict=True)
-            cells.setdefault(role, []).extend(map("/".join, texts))
+            cells.setdefault(role, []).extend(map(joined, texts))
 
     table, problems = usable_rows(cells, cells["path"])
     kept = table.index.tolist()

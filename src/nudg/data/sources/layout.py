@@ -41,6 +41,15 @@ def read_layout(
         )
     flat = [top for top in tops if tree.is_class(top)]
     if len(flat) == len(tops):
+        # Folders of one name in several "classes" look like classes, in domains that have loose images.
+        inside = [child for top in tops if tree.is_crowded(top) for child in tree.children[top]]
+        names = Counter(child[-1] for child in inside)
+        if recurring := [child for child in inside if names[child[-1]] > 1]:
+            raise _ambiguous(recurring[0][:-1], recurring[0])
+        notes += [
+            Problem("extra-level", "/".join(child), f"read as part of the class '{child[-2]}'.", "note")
+            for child in inside
+        ]
         return {parts: (root, SOLE_DOMAIN, _name(top)) for top in tops for parts in tree.below(top)}, notes
     if flat:
         nested = next(top for top in tops if top not in flat)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import read_user_text
 from nudg.data.listing import Listing, file_listing, refuse_too_many, text_column
-from nudg.data.sources.columns import as_text, header_key, match_columns, usable_rows
+from nudg.data.sources.columns import as_text, header_key, joined, match_columns, usable_rows
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 20
@@ -37,7 +37,7 @@ def read_manifest(path: Path, columns: Mapping[str, str]) -> Listing:
         )
     refuse_too_many(len(rows))
     cells = {
-        role: ["/".join(row[place].strip() for place in places) for row in rows.values()]
+        role: [joined(row[place] for place in places) for row in rows.values()]
         for role, places in match_columns(header, columns, str(path)).items()
     }
     unit = "row" if suffix == ".parquet" else "line"
