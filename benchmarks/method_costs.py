@@ -18,7 +18,7 @@ from nudg.base.machine import keep_freed_memory
 from nudg.data.loading import DataSpec, inspect_data
 from nudg.methods.registry import load_methods
 from nudg.training.assembly import Assembly, split_for
-from nudg.training.plan import plan_run
+from nudg.training.planning import plan_run
 
 LATE_STEP = 2000  # Past every delay and schedule.
 

@@ -21,7 +21,7 @@ from nudg.base.errors import Interrupted
 from nudg.cli.app import app
 from nudg.data.loading import DataSpec, inspect_data
 from nudg.training.assembly import Assembly, split_for
-from nudg.training.plan import plan_run
+from nudg.training.planning import plan_run
 
 PROJECT = Path(__file__).parents[1]
 DOMAINS, CLASSES = ("lab", "shop", "yard"), ("cup", "mug", "pot")

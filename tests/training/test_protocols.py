@@ -7,7 +7,7 @@ from nudg.data.benchmarks import BENCHMARKS
 from nudg.data.loading import DataSpec
 from nudg.data.outline import Outline
 from nudg.methods.names import MethodName
-from nudg.training.plan import plan_run
+from nudg.training.planning import plan_run
 from nudg.training.sampling import Sampler
 from nudg.training.settings import RunSettings
 

@@ -9,7 +9,8 @@ from nudg.base.progress import log
 from nudg.data.loading import DataSpec, open_data, refuse_output_inside
 from nudg.training.folder import default_folder, slug
 from nudg.training.layout import MODEL
-from nudg.training.plan import plan_run
+from nudg.training.plan import Plan
+from nudg.training.planning import plan_run
 from nudg.training.request import Names, StrPath, as_count, as_names, gather, plugin_paths
 from nudg.training.run import Result, run_training
 
@@ -68,23 +69,16 @@ def train(
     )
     plan.check()
 
-    chosen = {name: value for name, value in plan.identity.items() if name in plan.given}
-    folder = (
-        Path(chosen_out).expanduser()
-        if chosen_out
-        else default_folder(
-            f"{slug(catalog.name)}-{plan.method}",
-            catalog.fingerprint,
-            plan.targets,
-            plan.sources,
-            plan.trial,
-            plan.draw,
-            chosen,
-        )
-    )
+    folder = Path(chosen_out).expanduser() if chosen_out else _default_folder(plan, catalog.fingerprint)
     refuse_output_inside(spec, folder)
     log.info("Training %s on %s, in %s.", plan.method, ", ".join(plan.sources), folder)
     resumed_from = run_training({folder: plan}, catalog)
     if not (folder / MODEL).is_dir():
         raise UsageError(f"The finished run in {folder} has no model. Choose another --out to train one.")
     return Result.read(folder, resumed_from)
+
+
+def _default_folder(plan: Plan, fingerprint: str) -> Path:
+    chosen = {name: value for name, value in plan.identity.items() if name in {*plan.given, "plugin_code"}}
+    which = plan.targets, plan.sources, plan.trial, plan.draw
+    return default_folder(f"{slug(plan.outline.name)}-{plan.method}", fingerprint, which, chosen)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -93,6 +94,7 @@ class Settings(pydantic.BaseModel):
     )
 
     @classmethod
+    @cache
     def fields(cls) -> dict[str, FieldInfo]:
         """By the names that users type."""
         return {name.rstrip("_"): field for name, field in cls.model_fields.items()}

@@ -55,6 +55,14 @@ class Outline:
         return cls(benchmark.title, benchmark, domains, domains, is_waterbirds, is_waterbirds)
 
     @property
+    def benchmark_name(self) -> str:
+        return self.benchmark.name if self.benchmark else ""
+
+    @property
+    def domainbed_name(self) -> str:
+        return self.benchmark.title if self.benchmark else self.name
+
+    @property
     def possible_targets(self) -> tuple[str, ...]:
         has_own_name = self.has_test_split and TEST_SPLIT not in self.domains
         return (*self.domains, TEST_SPLIT) if has_own_name else self.domains

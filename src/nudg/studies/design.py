@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ from nudg.methods.registry import find_method, load_methods
 from nudg.studies.jobs import Job
 from nudg.studies.selection import RULES
 from nudg.training.folder import slug
-from nudg.training.plan import Plan, plan_run
+from nudg.training.plan import Plan
+from nudg.training.planning import plan_run
 from nudg.training.request import as_count, as_names, plugin_paths
 from nudg.training.settings import RunSettings
 
@@ -73,61 +76,43 @@ class Design:
 
     def jobs(self, spec: DataSpec, outline: Outline, out: Path) -> list[Job]:
         """Trial by trial, so that a comparison that is cut short has whole trials."""
-        shared: dict[str, dict[Path, Plan]] = {}
-        for trial, (targets, sources), method in itertools.product(
-            range(self.trials), self._holdouts(outline), self.methods
-        ):
+        trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
+        cells = itertools.product(range(self.trials), self._holdouts(outline), self.methods)
+        for trial, (targets, sources), method in cells:
+            plan_for = partial(
+                plan_run, spec, outline, targets=targets, sources=sources, plugins=self.plugins
+            )
             for given, draws in self._variants(method, outline):
-                which: dict[str, Any] = {
-                    "targets": targets,
-                    "sources": sources,
-                    "trial": trial,
-                    "plugins": self.plugins,
-                }
-                plans = [
-                    plan_run(spec, outline, str(method), given, draw=draw, **which) for draw in range(draws)
-                ]
-                weight = f"{plans[0].settings.nu:g}" if method.nu else ""
-                for plan in plans:
-                    words = [
-                        outline.name,
-                        f"{method}{weight}",
-                        "+".join(plan.targets),
-                        f"trial{trial}",
-                        f"draw{plan.draw}",
-                    ]
-                    shared.setdefault(plan.training_key, {})[
-                        out / RUNS_FOLDER / ".".join(map(slug, words))
-                    ] = plan
-        return [Job(runs) for runs in shared.values()]
+                search = [plan_for(str(method), given, trial=trial, draw=draw) for draw in range(draws)]
+                for plan in search:
+                    folder = out / RUNS_FOLDER / _folder_name(plan, search[0].settings.nu)
+                    trainings[plan.training_key][folder] = plan
+        return [Job(runs) for runs in trainings.values()]
 
-    def _holdouts(self, outline: Outline) -> list[tuple[list[str], list[str]]]:
+    def _holdouts(self, outline: Outline) -> Iterator[tuple[list[str], list[str]]]:
         """The targets and sources of each training."""
-        targets = list(self.targets or (name for name in outline.domains if name not in self.sources))
-        if (
-            not self.targets
-            and outline.has_test_split
-            and (not targets or len(outline.domains) == 1 or outline.trainable != outline.domains)
-        ):
-            targets = [TEST_SPLIT]
-        elif not self.targets and len(outline.domains) == 1:
+        for target in self.targets or self._default_targets(outline):
+            other_sources = [name for name in self.sources if name != target]
+            _, sources = outline.choose([target], other_sources or self.sources)
+            yield [target], sources
+            if self.selection == "leave-one-out":
+                if len(sources) < 2:
+                    raise UsageError("--selection leave-one-out needs two source domains beside the target.")
+                for other in sources:
+                    yield [target, other], [name for name in sources if name != other]
+
+    def _default_targets(self, outline: Outline) -> Sequence[str]:
+        """Each domain that is not named as a source, or the test split where domains cannot take turns."""
+        others = [name for name in outline.domains if name not in self.sources]
+        can_take_turns = len(outline.domains) > 1 and outline.trainable == outline.domains
+        if outline.has_test_split and not (others and can_take_turns):
+            return [TEST_SPLIT]
+        if len(outline.domains) == 1:
             raise UsageError(
                 f"{outline.name} has one domain, so none can be held out. Use `nudg train`, or give the data "
                 "domains or a test split."
             )
-        holdouts = []
-        for target in targets or outline.domains:
-            _, sources = outline.choose(
-                [target], [name for name in self.sources if name != target] or self.sources
-            )
-            holdouts.append(([target], sources))
-            if self.selection == "leave-one-out":
-                if len(sources) < 2:
-                    raise UsageError("--selection leave-one-out needs two source domains beside the target.")
-                holdouts += [
-                    ([target, other], [name for name in sources if name != other]) for other in sources
-                ]
-        return holdouts
+        return others or outline.domains
 
     def _variants(self, method: MethodName, outline: Outline) -> Iterator[tuple[dict[str, Any], int]]:
         """A method's settings at each NU weight, and its number of draws."""
@@ -138,10 +123,8 @@ class Design:
         if self.selection == "leave-one-out":
             values["track_targets"] = True
         draws, weights = as_count("search", values.pop("search", 1), 1), _listed(values.pop("nu", None))
-        known = (
-            RunSettings.fields().keys()
-            | find_method(method, load_methods(self.plugins)).Settings.fields().keys()
-        )
+        own = find_method(method, load_methods(self.plugins)).Settings.fields()
+        known = RunSettings.fields().keys() | own.keys()
         given = {key: value for key, value in values.items() if key in known}
         if method.nu and weights:
             yield from ((given | {"nu": weight}, draws) for weight in weights)
@@ -172,6 +155,13 @@ class Design:
                 find_method(MethodName.parse(name), available)
         if "nu" in self.settings and not any(method.nu for method in self.methods):
             raise UsageError("--nu has no effect, since no method ends in -nu. Add one, such as erm-nu.")
+
+
+def _folder_name(plan: Plan, weight: float) -> str:
+    """`weight` is the row's, which a search may have drawn anew for this run."""
+    method = f"{plan.method}{weight:g}" if plan.method.nu else str(plan.method)
+    words = plan.outline.name, method, "+".join(plan.targets), f"trial{plan.trial}", f"draw{plan.draw}"
+    return ".".join(map(slug, words))
 
 
 def _applies(entry: Mapping[str, Any], method: MethodName, outline: Outline) -> bool:

@@ -23,7 +23,8 @@ from nudg.training.assembly import split_for
 from nudg.training.evaluation import model_answers
 from nudg.training.folder import slug
 from nudg.training.layout import SETTINGS
-from nudg.training.plan import Plan, plan_run
+from nudg.training.plan import Plan
+from nudg.training.planning import plan_run
 from nudg.training.run import Result, run_training
 from nudg.training.scores import Answers
 

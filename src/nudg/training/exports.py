@@ -23,7 +23,7 @@ def write_domainbed_results(folder: Path, plan: Plan, splits: Splits, records: S
     arguments = {
         "algorithm": algorithm_name(str(plan.method)),
         "checkpoint_freq": settings.eval_every,
-        "dataset": plan.outline.benchmark.title if plan.outline.benchmark else plan.outline.name,
+        "dataset": plan.outline.domainbed_name,
         "holdout_fraction": settings.holdout_fraction,
         "hparams_seed": plan.draw,
         "output_dir": str(folder),

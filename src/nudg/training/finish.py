@@ -1,6 +1,7 @@
 """After training: take an outcome's model, score it, and store the result."""
 
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from nudg.training.assembly import Assembly
 from nudg.training.calibration import fit_temperature
 from nudg.training.card import model_card
 from nudg.training.collapse import collapse_warning
-from nudg.training.examiner import FINAL_SAMPLE, Record
+from nudg.training.examiner import FINAL_SAMPLE, Examiner, Record
 from nudg.training.exports import write_domainbed_results
 from nudg.training.features import frozen_backbone
 from nudg.training.folder import write_metrics
@@ -37,40 +38,21 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
     network, last = outcome.chosen(), outcome.records[-1]
     if parts.method.refits_head:
         _refit(parts, network)
-    is_checkpoint = isinstance(outcome, BestCheckpoint) and not parts.method.refits_head
-    if isinstance(outcome, BestCheckpoint) and is_checkpoint:
-        chosen = outcome.best_record
-    else:
-        chosen = last | examiner.validate(network, last["step"])
-
+    # An average or a refitted model is none of the checkpoints, and has yet to be validated.
+    checkpoints = outcome if isinstance(outcome, BestCheckpoint) and not parts.method.refits_head else None
+    chosen = checkpoints.best_record if checkpoints else last | examiner.validate(network, last["step"])
     targets = examiner.held_out(network, in_full=True)
-    brief = {
-        name: {key: scores[key] for key in _HELD_OUT_KEYS if key in scores}
-        for name, scores in targets.items()
-    }
-    candidates = [chosen | {"held_out": brief}]
-    if isinstance(outcome, BestCheckpoint) and is_checkpoint:
-        if settings.track_targets:
-            candidates = outcome.records
-        elif chosen is not last:  # The oracle rule reads the last checkpoint.
-            candidates.append(last | {"held_out": examiner.held_out(outcome.latest())})
+    candidates = _candidates(chosen, targets, checkpoints)
 
-    validation = None
-    if keep_model or not targets:
-        validation = Answers.joined(list(examiner.validation_answers(network, FINAL_SAMPLE).values()))
-    ranks = [scores["stable_rank"] for scores in targets.values()]
-    if validation is not None and not ranks:
-        ranks = [stable_rank(torch.from_numpy(validation.features)).item()]
-
-    collapse = collapse_warning(outcome.records, examiner.chance, settings) or collapse_warning(
-        [*outcome.records, chosen], examiner.chance, settings
-    )
+    ranks = [scores["stable_rank"] for scores in targets.values()] or [_validation_rank(examiner, network)]
+    collapse = collapse_warning(outcome.records, examiner.chance, settings)
+    collapse = collapse or collapse_warning([*outcome.records, chosen], examiner.chance, settings)
     result = {
         "method": str(plan.method),
         "validation_accuracy": chosen["validation_accuracy"],
         "validation_worst_group_accuracy": chosen.get("validation_worst_group"),
         "target_accuracy": {name: scores["accuracy"] for name, scores in targets.items()},
-        "stable_rank": float(np.mean(ranks)),
+        "stable_rank": fmean(ranks),
         "steps_trained": last["step"] + 1,
         "chosen_step": outcome.best_record["step"] if isinstance(outcome, BestCheckpoint) else None,
         "averaged_steps": outcome.window if isinstance(outcome, ValleyAverage) else None,
@@ -81,19 +63,44 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
         "targets": targets,
         "candidates": [
             {
-                "step": record["step"] if is_checkpoint else None,
+                "step": record["step"] if checkpoints else None,
                 "score": examiner.selection_score(record),
                 "held_out": record["held_out"],
             }
             for record in candidates
         ],
     }
-    if validation is not None and keep_model:
-        _save(plan, parts, network, validation, result, folder)
+    if keep_model:
+        _save(plan, parts, network, result, folder)
     write_metrics(folder, outcome.records)
     if settings.protocol == "domainbed":
         write_domainbed_results(folder, plan, parts.splits, candidates)
     write_document(folder / RESULT, result)
+
+
+def _candidates(
+    chosen: Record, targets: dict[str, Record], checkpoints: BestCheckpoint | None
+) -> list[Record]:
+    """The models among which a report's selection rules may pick, with their scores on the targets."""
+    if checkpoints and checkpoints.settings.track_targets:
+        return checkpoints.records
+    brief = {
+        name: {key: scores[key] for key in _HELD_OUT_KEYS if key in scores}
+        for name, scores in targets.items()
+    }
+    candidates = [chosen | {"held_out": brief}]
+    if checkpoints and chosen is not checkpoints.records[-1]:  # The oracle rule reads the last checkpoint.
+        held_out = checkpoints.examiner.held_out(checkpoints.latest())
+        candidates.append(checkpoints.records[-1] | {"held_out": held_out})
+    return candidates
+
+
+def _validation_answers(examiner: Examiner, network: Network) -> Answers:
+    return Answers.joined(list(examiner.validation_answers(network, FINAL_SAMPLE).values()))
+
+
+def _validation_rank(examiner: Examiner, network: Network) -> float:
+    return stable_rank(torch.from_numpy(_validation_answers(examiner, network).features)).item()
 
 
 def _valley_warning(outcome: Outcome) -> str | None:
@@ -120,10 +127,9 @@ def _refit(parts: Assembly, network: Network) -> None:
     parts.method.refit(network, labelled(train), labelled(validation), random)
 
 
-def _save(
-    plan: Plan, parts: Assembly, network: Network, validation: Answers, result: Record, folder: Path
-) -> None:
+def _save(plan: Plan, parts: Assembly, network: Network, result: Record, folder: Path) -> None:
     settings, splits = plan.settings, parts.splits
+    validation = _validation_answers(parts.examiner, network)
     model = Classifier(
         network,
         splits.classes,
