@@ -8,7 +8,8 @@ import pytest
 from samples import TINY, assert_same_weights, catalog_of, draw_photos, picture, save
 
 import nudg
-from nudg.data import decoding
+from nudg.base import machine
+from nudg.data import decoding, survey
 from nudg.data.store import RowStore, store_folder
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
@@ -69,3 +70,15 @@ def test_a_store_that_was_killed_while_writing():
         with (store_folder("test") / name).open("ab") as file:
             file.write(b"\xff" * 5)
     assert store.read(store.fill(keys, produce)).tolist() == [[7, 7], [8, 8], [7, 7], [9, 9]]
+
+
+def test_processes_survey_as_threads_do(monkeypatch, tmp_path):
+    root = draw_photos(Path("data"), count=5)
+    (root / "shop/mug/01.png").write_bytes(b"broken")
+    by_threads = catalog_of(root)
+    monkeypatch.setenv("NUDG_CACHE", str(tmp_path / "another"))
+    monkeypatch.setattr(survey, "_WORTH_PROCESSES", 1)
+    monkeypatch.setattr(machine, "core_count", lambda: 2)
+    by_processes = catalog_of(root)
+    assert by_processes.table.equals(by_threads.table)
+    assert [problem.path for problem in by_processes.problems] == ["shop/mug/01.png"]

@@ -37,6 +37,12 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a kill left of `atomic_write`. Only a folder's sole writer may do this."""
+    for partial in folder.glob(".*.partial"):
+        partial.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
@@ -88,8 +94,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
             f"Another process is using {folder}. Wait for it, or choose another --out."
         ) from None
     try:
-        for left_by_a_kill in folder.glob(".*.partial"):
-            left_by_a_kill.unlink()
+        remove_partial_files(folder)
         yield
     finally:
         lock.release()

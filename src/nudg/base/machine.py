@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,9 @@ import loky
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
+# How long the workers of a killed process outlive it.
+_IDLE_SECONDS = 20
+
 
 def core_count() -> int:
     """The cores that this process may use, within its container's or Slurm job's share."""
@@ -21,11 +25,16 @@ def core_count() -> int:
 
 
 def map_ahead(
-    function: Callable[[Item], Output], items: Iterable[Item], workers: int | None = None
+    function: Callable[[Item], Output], items: Iterable[Item], *, processes: bool = False
 ) -> Iterator[Output]:
-    """`map` on threads, in order, never more than two items a thread ahead, so memory stays flat."""
-    workers = workers or core_count()
-    pool = ThreadPoolExecutor(workers)
+    """`map` on every core, in order, never more than two items a worker ahead, so memory stays flat."""
+    workers = core_count()
+    if processes and workers > 1:
+        # Unlike the standard library's, loky's workers neither fork nor run the caller's script again.
+        leave_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+        pool = loky.ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, **leave_ctrl_c)
+    else:
+        pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Output]] = deque()
     try:
         for item in items:
@@ -35,7 +44,7 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
 
 
 def keep_freed_memory() -> None:

@@ -61,13 +61,12 @@ def inspect(
 
 
 def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Path:
-    path = cache_folder() / "sheets" / f"{catalog.fingerprint}-{image_size}.png"
+    from nudg.report.sheet import write_contact_sheet
+
+    path = cache_folder() / "sheets" / f"{catalog.fingerprint}.png"
     if out:
         path = out if out.suffix.lower() == ".png" else out / "contact-sheet.png"
-    if out or not path.exists():
-        from nudg.report.sheet import write_contact_sheet
-
-        write_contact_sheet(catalog, image_size, path)
+    write_contact_sheet(catalog, image_size, path)
     return path
 
 

@@ -1,6 +1,5 @@
 """What a source says it holds, before any image has been opened."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -89,9 +88,3 @@ def file_listing(name: str, table: pd.DataFrame, root: Path, problems: list[Prob
         return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     return Listing(name, table, lambda row: Path(folder, paths[row]), stamp, problems)
-
-
-def digest(content: bytes | str) -> int:
-    """A 64-bit name for some content."""
-    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
-    return int.from_bytes(hashlib.sha1(data, usedforsecurity=False).digest()[:8], "little")

@@ -1,27 +1,22 @@
 """Open every image once, to learn whether it can be read, its size, and what it looks like."""
 
-import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from nudg.base.machine import map_ahead
 from nudg.base.progress import task
-from nudg.data.decoding import Encoded, UnreadableImageError, decode, read_bytes
-from nudg.data.listing import Listing, Rows, digest
+from nudg.base.seeds import digest
+from nudg.data.facts import FACTS, examine
+from nudg.data.listing import Listing, Rows
 from nudg.data.problems import Problem
 from nudg.data.store import RowStore
 
-THUMBNAIL_SIDE = 12
-FACTS = np.dtype(
-    [("digest", "<u8"), ("size", "<i4", 2), ("thumbnail", "u1", (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3))]
-)
-# Handing a thread one small image at a time costs as much as decoding it.
-_CHUNK = 16
+_CHUNK = 32
+# Opening a small image is mostly Python, which threads cannot share. So many repay starting processes.
+_WORTH_PROCESSES = 2000
 
 
 def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
@@ -40,33 +35,21 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
             problems.append(Problem("missing", paths[row], f"left out: {reason}; correct the path."))
     rows = np.fromiter(stamps, np.intp, len(stamps))
 
-    def examine(indices: Rows) -> list[tuple[int, NDArray[Any] | Problem]]:
-        return [(index, _facts(listing.fetch(int(rows[index])), paths[rows[index]])) for index in indices]
-
     def produce(missing: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
-        chunks = (missing[start : start + _CHUNK] for start in range(0, len(missing), _CHUNK))
+        chunks = [missing[start : start + _CHUNK] for start in range(0, len(missing), _CHUNK)]
+        sources = ([listing.fetch(row) for row in rows[chunk].tolist()] for chunk in chunks)
+        findings = map_ahead(examine, sources, processes=len(missing) >= _WORTH_PROCESSES)
         with task("Checking images", len(missing)) as advance:
-            for index, facts in itertools.chain.from_iterable(map_ahead(examine, chunks)):
-                advance(1)
-                if isinstance(facts, Problem):
-                    problems.append(facts)
-                else:
-                    yield index, facts
+            for chunk, (facts, faults) in zip(chunks, findings, strict=True):
+                for place, index in enumerate(chunk.tolist()):
+                    if place in faults:
+                        problems.append(
+                            Problem("unreadable", paths[rows[index]], f"left out: {faults[place]}.")
+                        )
+                    else:
+                        yield index, facts[place]
+                advance(len(chunk))
 
     store = RowStore("survey", FACTS)
     slots = store.fill(np.fromiter(stamps.values(), np.uint64, len(stamps)), produce)
     return rows[slots >= 0], store.read(slots[slots >= 0]), problems
-
-
-def content_digest(source: bytes | Image.Image) -> int:
-    return digest(source if isinstance(source, bytes) else str(source.size).encode() + source.tobytes())
-
-
-def _facts(source: Encoded, path: str) -> NDArray[Any] | Problem:
-    try:
-        content = read_bytes(source) if isinstance(source, Path) else source
-        image, size = decode(content, at_least=4 * THUMBNAIL_SIDE)
-    except UnreadableImageError as error:
-        return Problem("unreadable", path, f"left out: {error}.".replace("..", "."))
-    thumbnail = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)
-    return np.array((content_digest(content), size, np.asarray(thumbnail)), FACTS)

@@ -10,7 +10,7 @@ import torch
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
-from nudg.base.files import atomic_write, read_document, write_document, write_text
+from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
 from nudg.data.store import Keys
 from nudg.models.backbone import Blueprint
 from nudg.models.backbones import rebuild_backbone
@@ -24,6 +24,7 @@ WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "
 def save_model(model: Classifier, folder: Path, card: str, seen: Keys) -> None:
     """`seen` are the digests of the images that trained or chose the model."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()}
+    remove_partial_files(folder)
     with atomic_write(folder / WEIGHTS) as file:
         file.write(safetensors.torch.save(tensors))
     with atomic_write(folder / SEEN) as file:

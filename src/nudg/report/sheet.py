@@ -3,15 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
-from nudg.base.device import Compute
 from nudg.base.escaping import printable
 from nudg.base.files import atomic_write
-from nudg.data import augment
 from nudg.data.catalog import Catalog
-from nudg.data.views import CropView, PlainView, render
+from nudg.data.decoding import Encoded, Pixels, decode
+from nudg.data.draws import HUE, Draws, draw
+from nudg.data.views import PlainView, render
 
 _MOST_DOMAINS, _MOST_CLASSES = 8, 10
 _CELL, _GAP, _LEFT, _TOP = 112, 4, 140, 24
@@ -26,11 +25,10 @@ def write_contact_sheet(catalog: Catalog, image_size: int, path: Path) -> None:
     rows, sizes = picks.index.to_numpy(), catalog.sizes[picks.index]
 
     plain = list(render(catalog, rows, PlainView(image_size)))
-    crops = torch.from_numpy(np.stack(list(render(catalog, rows, CropView.serving(image_size, sizes)))))
-    images = augment.augment(
-        crops, sizes, augment.draw(sizes, random), image_size, Compute(torch.device("cpu"))
-    )
-    augmented = (images * 255).round().byte().permute(0, 2, 3, 1).numpy()
+    draws = draw(sizes, random)
+    augmented = [
+        augmented_alone(catalog.fetch(row), draws, place, image_size) for place, row in enumerate(rows)
+    ]
 
     pitch = _CELL + _GAP
     sheet = Image.new("RGB", (_LEFT + pitch * len(classes), _TOP + 2 * pitch * len(domains)), "#e8e8e8")
@@ -48,3 +46,23 @@ def write_contact_sheet(catalog: Catalog, image_size: int, path: Path) -> None:
             sheet.paste(Image.fromarray(pixels).resize((_CELL, _CELL)), corner)
     with atomic_write(path) as file:
         sheet.save(file, "PNG", compress_level=1)
+
+
+def augmented_alone(source: Encoded, draws: Draws, row: int, size: int) -> Pixels:
+    """What `data.augment` makes of one image, by Pillow: importing torch takes as long as checking PACS."""
+    image, full_size = decode(source, at_least=3 * size)
+    corner, extent = draws.boxes[row].reshape(2, 2) * image.size / full_size
+    image = image.crop((*corner, *(corner + extent))).resize((size, size), Image.Resampling.BILINEAR)
+    if draws.flips[row]:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    for change in draws.order[row]:
+        amount = float(draws.amounts[row, change])
+        if change == HUE:
+            hue, *others = image.convert("HSV").split()
+            turned = hue.point([(level + round(255 * amount)) % 255 for level in range(256)])
+            image = Image.merge("HSV", [turned, *others]).convert("RGB")
+        else:
+            image = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)[change](
+                image
+            ).enhance(amount)
+    return np.asarray(image.convert("L").convert("RGB") if draws.greys[row] else image)

@@ -13,8 +13,9 @@ from nudg.base.device import Compute
 from nudg.base.errors import UsageError
 from nudg.base.files import read_document, write_document
 from nudg.base.progress import task
+from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
-from nudg.data.listing import Rows, digest
+from nudg.data.listing import Rows
 from nudg.data.store import RowStore, store_folder
 from nudg.data.views import PlainView, render
 from nudg.models.backbone import Backbone, Normalise, unit_images

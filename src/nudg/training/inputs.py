@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nudg.base.device import Compute
-from nudg.data import augment
+from nudg.data.augment import augment
 from nudg.data.catalog import Catalog
+from nudg.data.draws import draw
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits
 from nudg.data.views import CropView, PlainView, cached_pixels
@@ -65,8 +66,8 @@ class ImageInputs:
         if random is None or self._crops is None:
             return self._normalise(unit_images(self._plain(rows)))
         sizes, settings = self._catalog.sizes[rows], self._settings
-        draws = augment.draw(sizes, random)
-        images = augment.augment(
+        draws = draw(sizes, random)
+        images = augment(
             self._crops(rows),
             sizes,
             draws,

@@ -11,8 +11,9 @@ import pandas as pd
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from nudg.base.seeds import digest
 from nudg.data.decoding import Pixels
-from nudg.data.listing import Listing, Rows, digest
+from nudg.data.listing import Listing, Rows
 
 SIDE = 16
 # How often a domain's background has its label's own colour. One in ten is chance.

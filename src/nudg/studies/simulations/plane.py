@@ -17,7 +17,7 @@ from nudg.studies.statistics import Difference, paired_differences
 METHODS = ("erm", "erm-nu")
 # The diagonal model is the theorem's, which is about the optimum under weight decay.
 DIAGONAL_DEFAULTS = {"steps": 500, "lr": 0.3, "weight_decay": 0.05}
-_TEST_POINTS = 100_000
+_TEST_POINTS = 500_000
 
 
 class PlaneSettings(Settings):
