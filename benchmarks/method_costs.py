@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from timing import median_seconds
+from timing import in_turn
 
 from nudg.base.device import choose_compute
 from nudg.base.machine import keep_freed_memory
@@ -61,9 +61,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pacs", type=Path)
     parser.add_argument("--backbone", default="resnet18.a1_in1k")
-    parser.add_argument("--image-size", type=int, default=96)
+    parser.add_argument("--image-size", type=int, default=64)
     parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--methods", nargs="*")
     options = parser.parse_args()
     keep_freed_memory()
@@ -84,10 +84,8 @@ def main():
         *(name for name in load_methods() if name not in ("erm", "dfr")),
     ]:
         own = Stepper(spec, catalog, name, settings)
-        plain_seconds, seconds = median_seconds([erm, own], options.rounds)
-        print(
-            f"| `{name}` | {seconds / plain_seconds:.2f} | {own.peak_bytes() / erm_bytes:.2f} |", flush=True
-        )
+        *_, ratio = in_turn(own, erm, options.rounds)
+        print(f"| `{name}` | {ratio:.2f} | {own.peak_bytes() / erm_bytes:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,12 +35,17 @@ def measure(command, **environment):
         )
 
 
-def median_seconds(functions, rounds):
-    """Time the functions in turn, so that a slow spell falls on all alike. The first round only warms up."""
-    times = [[] for _ in functions]
-    for _ in range(rounds + 1):
-        for function, own in zip(functions, times, strict=True):
-            began = time.perf_counter()
-            function()
-            own.append(time.perf_counter() - began)
-    return [statistics.median(own[1:]) for own in times]
+def in_turn(first, second, rounds):
+    """The median time of each function, and the median ratio of the first's to the second's.
+
+    They take turns, so that a slow spell falls on both. One more round before these warms them up.
+    """
+
+    def seconds(function):
+        began = time.perf_counter()
+        function()
+        return time.perf_counter() - began
+
+    pairs = [(seconds(first), seconds(second)) for _ in range(rounds + 1)][1:]
+    ratio = statistics.median(one / other for one, other in pairs)
+    return *map(statistics.median, zip(*pairs, strict=True)), ratio

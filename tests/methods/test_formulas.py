@@ -204,8 +204,8 @@ def test_logit_correction():
 
 def test_logit_corrections_priors_and_partners():
     probabilities, labels = tensor([[0.9, 0.1], [0.7, 0.3], [0.8, 0.2], [0.4, 0.6]]), tensor([0, 0, 1, 1])
-    priors = logit_correction.class_priors(probabilities.log(), labels, 1.0)
-    torch.testing.assert_close(priors, tensor([[0.8, 0.2]] * 3 + [[0.0, 1.0]]))
+    priors = logit_correction.class_priors(probabilities.log(), labels)
+    torch.testing.assert_close(priors, tensor([[1.6 / 2.8, 1.2 / 2.8]] * 3 + [[0.4 / 1.2, 0.8 / 1.2]]))
     partners = logit_correction.minority_partners(labels, probabilities.argmax(1), torch.rand(4, 4)).tolist()
     assert set(partners[:2]) <= {0, 1}
     assert partners[2:] == [2, 2]

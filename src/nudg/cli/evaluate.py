@@ -46,7 +46,7 @@ def evaluate(
     if split not in (None, "all"):
         chosen &= table["split"] == split
 
-    figures = evaluation.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model)).figures
+    figures = evaluation.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model))
     for warning in figures["warnings"]:
         log.warning("%s", warning)
     if json:

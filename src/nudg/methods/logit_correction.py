@@ -17,19 +17,15 @@ def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float) -> Tenso
     return -torch.expm1(-q * cross_entropy(logits, labels, reduction="none")).mean() / q
 
 
-def class_priors(biased_logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """For each example, the column of M for its guessed attribute: a distribution over the classes.
+def class_priors(biased_logits: Tensor, labels: Tensor) -> Tensor:
+    """P(y | a) for each example's guessed attribute a, from the batch's estimate of the group prior.
 
-    M[y, a] is the mean biased probability of y among the examples with label y that were guessed a.
+    The biased network's probabilities stand in for P(a | x), so their sum over a class gives P(y, a).
     """
-    guesses = biased_logits.argmax(1)
-    confidence = (biased_logits / temperature).softmax(1).gather(1, labels[:, None])
-    truth = (labels[:, None] == torch.arange(biased_logits.shape[1], device=labels.device)).to(
-        confidence.dtype
-    )
-    same_guess = (guesses[:, None] == guesses).to(confidence.dtype)
-    columns = same_guess @ (truth * confidence) / (same_guess @ truth).clamp_min(1)
-    return columns / columns.sum(1, keepdim=True).clamp_min(1e-30)
+    members = torch.arange(biased_logits.shape[1], device=labels.device)[:, None] == labels
+    joint = members.to(biased_logits.dtype) @ biased_logits.softmax(1)
+    columns = joint.T[biased_logits.argmax(1)]
+    return columns / columns.sum(1, keepdim=True)
 
 
 def corrected_loss(logits: Tensor, priors: Tensor, labels: Tensor) -> Tensor:
@@ -44,8 +40,9 @@ def minority_partners(labels: Tensor, guesses: Tensor, luck: Tensor) -> Tensor:
 class LogitCorrection(Method):
     """Train a biased network beside the real one, and correct the real one's logits for its guesses.
 
-    It needs no group labels to train. Checkpoints are chosen on validation, where the authors' code
-    chooses on the test set.
+    It needs no group labels to train. The prior is the paper's. Its authors' code instead averages
+    sharpened probabilities, which leaves the rare class nearly none and overcorrects; and it chooses
+    checkpoints on the test set.
     """
 
     name = "logit-correction"
@@ -53,7 +50,6 @@ class LogitCorrection(Method):
 
     class Settings(Method.Settings):
         lc_q: float = setting(0.8, "Exponent of the biased network's loss", gt=0, le=1)
-        lc_temperature: float = setting(0.1, "Temperature of its probabilities", gt=0)
         lc_lr_mult: float = setting(0.1, "Its learning rate, as a multiple of lr", gt=0)
         lc_ramp: float = setting(1 / 6, "Share of the run over which Group MixUp ramps up", gt=0)
 
@@ -70,7 +66,7 @@ class LogitCorrection(Method):
     def step(self, batch: Batch) -> Tensor:
         biased_logits = self.biased(batch.inputs)
         self.descend(generalised_cross_entropy(biased_logits, batch.labels, self.settings.lc_q), "biased")
-        priors = class_priors(biased_logits.detach(), batch.labels, self.settings.lc_temperature)
+        priors = class_priors(biased_logits.detach(), batch.labels)
 
         progress = min(1.0, batch.step / (self.settings.lc_ramp * self.context.situation.steps))
         reach = math.exp(-5 * (1 - progress) ** 2) / 2

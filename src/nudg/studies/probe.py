@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, unknown
 from nudg.base.files import read_document
 from nudg.base.progress import log
@@ -17,10 +18,8 @@ from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.loading import DataSpec, open_data
 from nudg.data.splits import Splits, stratified_holdout
-from nudg.models.classifier import Classifier
 from nudg.models.saving import find_model, load
-from nudg.training.assembly import split_for
-from nudg.training.evaluation import model_answers
+from nudg.training.assembly import Assembly, split_for
 from nudg.training.folder import slug
 from nudg.training.layout import SETTINGS
 from nudg.training.plan import Plan
@@ -112,8 +111,12 @@ def probe(
     splits = split_for(plan, catalog)
     parts = split_target(catalog, splits, target, plan.trial)
 
-    model = load(run, device)
-    train, validation, scored = (_answers(model, catalog, rows) for rows in dataclasses.astuple(parts))
+    compute = choose_compute(device, plan.settings.precision)
+    with compute.session():
+        network, examiner = load(run, device).network, Assembly(plan, catalog, splits, compute).examiner
+        train, validation, scored = (
+            examiner.answer(network, rows, len(rows)) for rows in dataclasses.astuple(parts)
+        )
     linear = _new_head_accuracy(train, validation, scored)
 
     log.info("Training on the sources and %d labelled images of %s.", len(parts.train), target)
@@ -159,10 +162,6 @@ def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]
     return plan_run(
         spec, catalog.outline, method, settings | {"device": device}, plugins=stored["plugins"], **which
     ), catalog
-
-
-def _answers(model: Classifier, catalog: Catalog, rows: Rows) -> Answers:
-    return Answers.joined(list(model_answers(model, catalog, rows, sample=len(rows)).values()))
 
 
 def _new_head_accuracy(train: Answers, validation: Answers, scored: Answers) -> float:

@@ -1,6 +1,5 @@
 """Score a saved model on any labelled data."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,7 @@ from nudg.training.scores import Answers, answer, weighted_accuracy
 _CONFUSIONS_SHOWN = 20
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    figures: dict[str, Any]
-    answers: Answers
-
-
-def model_answers(model: Classifier, catalog: Catalog, rows: Rows, sample: int = 0) -> dict[str, Answers]:
+def _answers_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[str, Answers]:
     """By domain, for those of these rows whose class the model knows under any spelling."""
     known = {spelling_key(name): index for index, name in enumerate(model.classes)}
     places = np.array([known.get(spelling_key(name), -1) for name in catalog.classes])
@@ -59,16 +52,15 @@ def model_answers(model: Classifier, catalog: Catalog, rows: Rows, sample: int =
                 labels,
                 groups,
                 batch=batch,
-                sample=sample,
                 temperature=model.temperature,
             )
             for domain in sorted(set(domains))
         }
 
 
-def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> Evaluation:
+def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dict[str, Any]:
     """`seen` are the digests of the images that trained or chose the model."""
-    by_domain = model_answers(model, catalog, rows)
+    by_domain = _answers_by_domain(model, catalog, rows)
     answers = Answers.joined(list(by_domain.values()))
     table = catalog.table
     unseen = table["label"].iloc[np.setdiff1d(rows, answers.rows)].value_counts().to_dict()
@@ -106,4 +98,4 @@ def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> Eva
             "worst_group_accuracy": min(by_group.values()),
             "weighted_accuracy": weighted_accuracy(by_group, trained),
         }
-    return Evaluation(figures, answers)
+    return figures
