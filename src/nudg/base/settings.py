@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -62,6 +62,7 @@ class Searched:
     search: Search | Like
 
 
+@lru_cache(maxsize=2**14)  # Seeding a generator is slow, and a sweep asks for each draw many times.
 def draw_setting(search: Search, name: str, draw: int, trial: int) -> Any:
     """DomainBed's scheme: a generator for each name, so that methods and targets share their draws."""
     return search(np.random.RandomState(seed_hash(seed_hash(draw, trial), name)))
