@@ -84,8 +84,8 @@ def curves(rows: Sequence[Row], target: str) -> Figure | None:
                 steps, values, "--" if window else "-", color=_colour(index), label=printable(row.label)
             )
             if window:
-                bottom = 0.3 + 0.04 * index  # A band each, since windows overlap.
-                axes.axvspan(*window, bottom, bottom + 0.03, color=_colour(index), alpha=0.6, linewidth=0)
+                bottom = 0.3 + 0.04 * index  # A bar each, since windows overlap.
+                axes.axvspan(window[0], window[1], bottom, bottom + 0.03, color=_colour(index), linewidth=0)
             _logarithmic(axes, "Validation loss")
     axes.set_xlabel("Step")
     return _with_legend(figure, axes)
