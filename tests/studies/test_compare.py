@@ -5,15 +5,18 @@ from pathlib import Path
 
 import pytest
 from samples import (
+    DOMAINS,
     TINY,
     assert_same_weights,
     cli,
     cli_json,
     draw_photos,
     flags,
+    picture,
     read_json,
     read_lines,
     refusal,
+    save,
     start,
     wait_until,
 )
@@ -27,13 +30,15 @@ HERE = ["--workers", 0]
 UNSETTLED = {"lr": 3e-5, "tune": "adapter"}
 
 
-def test_one_training_yields_each_form_as_it_would_be_alone(photos):
+def test_one_training_yields_each_form_as_it_would_be_alone():
+    # Classes that look alike can only be overfitted, so the validation loss rises and SWAD stops early.
+    photos = Path("photos")
+    for seed in range(108):
+        save(picture(seed), photos / DOMAINS[seed % 3] / f"class{seed % 4}" / f"{seed}.png")
     settings = TINY | {
-        "steps": 41,
-        "eval_every": 1,
-        "lr": 0.02,
-        "nu": 3,
-        "nu_delay": 15,
+        "steps": 81,
+        "augment": "none",
+        "batch_size": 16,
         "sma_start": 5,
         "swad_n_tolerance": 2,
         "swad_tolerance_ratio": 0,
@@ -51,7 +56,7 @@ def test_one_training_yields_each_form_as_it_would_be_alone(photos):
         ]
         assert_same_weights(shared, method)
         assert read_json(shared / "result.json") == read_json(Path(method, "result.json"))
-    assert steps["swad-nu"] < steps["erm-nu"] == 41
+    assert steps["swad-nu"] < steps["erm-nu"] == 81
 
 
 def test_the_table_holds_each_runs_accuracy_and_grows(photos):
