@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slurm lint
+.PHONY: install demo test test-slurm benchmark check-gpu lint
 
 install: .venv/installed
 
@@ -18,6 +18,14 @@ test: install
 
 test-slurm: install
 	tests/slurm/with-slurm $(BIN)/pytest -m slurm tests/slurm
+
+benchmark: install
+	$(BIN)/python benchmarks/speed.py "$(or $(PACS),$(error Give PACS=FOLDER))"
+
+check-gpu: install
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no CUDA device.')"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/speed.py "$(or $(PACS),$(error Give PACS=FOLDER))" --device cuda --rows training norm overhead
 
 lint: install
 	$(BIN)/ruff check .

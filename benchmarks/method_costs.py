@@ -11,30 +11,14 @@ import tempfile
 from pathlib import Path
 
 import torch
+from stepping import Stepper
 from timing import in_turn
 
-from nudg.base.device import choose_compute
 from nudg.base.machine import keep_freed_memory
-from nudg.data.loading import DataSpec, inspect_data
 from nudg.methods.registry import load_methods
-from nudg.training.assembly import Assembly, split_for
-from nudg.training.planning import plan_run
-
-LATE_STEP = 2000  # Past every delay and schedule.
 
 
-class Stepper:
-    def __init__(self, spec, catalog, method, settings):
-        plan = plan_run(spec, catalog.outline, method, settings, targets=catalog.outline.domains[:1])
-        self.parts = Assembly(plan, catalog, split_for(plan, catalog), choose_compute("cpu", "float32"))
-        self.steps = itertools.count(LATE_STEP)
-        self.takes_turns = "d_steps_per_g_step" in plan.own
-
-    def __call__(self):
-        # DANN's cheap discriminator steps are skipped, so that its figure is that of its full pass.
-        step = next(step for step in self.steps if not self.takes_turns or step % 2 == 0)
-        self.parts.method.step(self.parts.batch(step))
-
+class WeighedStepper(Stepper):
     def peak_bytes(self):
         method = self.parts.method
         moments = [
@@ -67,14 +51,10 @@ def main():
     parser.add_argument("--methods", nargs="*")
     options = parser.parse_args()
     keep_freed_memory()
-    spec = DataSpec.of(options.pacs)
-    catalog = inspect_data(spec)
-    settings = {
-        "protocol": "swad",
-        **{name: getattr(options, name) for name in ("backbone", "image_size", "batch_size")},
-    }
+    settings = {name: getattr(options, name) for name in ("backbone", "image_size", "batch_size")}
+    settings |= {"device": "cpu", "precision": "float32", "compile": "off"}
 
-    erm = Stepper(spec, catalog, "erm", settings)
+    erm = WeighedStepper(options.pacs, "erm", **settings)
     erm()
     erm_bytes = erm.peak_bytes()
     print(f"ERM holds {erm_bytes / 1e9:.2f} GB.\n\n| Method | Step time | Peak memory |\n|---|---:|---:|")
@@ -83,7 +63,7 @@ def main():
         "erm-nu",
         *(name for name in load_methods() if name not in ("erm", "dfr")),
     ]:
-        own = Stepper(spec, catalog, name, settings)
+        own = WeighedStepper(options.pacs, name, **settings)
         *_, ratio = in_turn(own, erm, options.rounds)
         print(f"| `{name}` | {ratio:.2f} | {own.peak_bytes() / erm_bytes:.2f} |", flush=True)
 

@@ -3,11 +3,12 @@
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+
+import psutil
 
 NUDG = [sys.executable, "-m", "nudg"]
 
@@ -20,19 +21,45 @@ class Measured:
 
 
 def measure(command, **environment):
-    """Run a command that prints JSON, in a process of its own."""
-    with tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=output, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            sys.exit(f"Failed: {command}")
-        output.seek(0)
-        return Measured(
-            seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024), json.load(output)
+    """Run a command that prints JSON, in a process of its own. Its peak memory includes its workers."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        began, together = time.perf_counter(), 0
+        process = psutil.Popen(
+            list(map(str, command)), stdout=output, stderr=errors, env=os.environ | environment
         )
+        while not (ending := os.wait4(process.pid, os.WNOHANG))[0]:
+            together = max(together, _memory(process))
+            time.sleep(0.1)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if ending[1]:
+            sys.exit(f"Failed: {command}\n{errors.read().decode()}")
+        largest = ending[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Measured(seconds, max(largest, together) / 1e9, json.load(output))
+
+
+def _memory(process):
+    """A forked child, such as a DataLoader's, shares most of its parent's pages, and counts for nothing."""
+    try:
+        spawned = [child for child in process.children() if child.cmdline() != process.cmdline()]
+        return sum(each.memory_info().rss for each in [process, *spawned])
+    except psutil.Error:
+        return 0
+
+
+def seconds_a_step(step, steps, warm_up, device):
+    import torch
+
+    def clock_after(count):
+        for _ in range(count):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    began = clock_after(warm_up)
+    return (clock_after(steps) - began) / steps
 
 
 def in_turn(first, second, rounds):

@@ -38,6 +38,7 @@ TINY = {
     "device": "cpu",
     "precision": "float32",
 }
+needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 
 
 def flags(**settings):

@@ -3,6 +3,8 @@
 Shi, Ming, Fan, Sala and Liang, "Domain Generalization via Nuclear Norm Regularization", CPAL 2024.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -20,7 +22,8 @@ def nuclear_norm(features: Tensor) -> Tensor:
     >>> round(nuclear_norm(torch.tensor([[3.0, 0.0], [4.0, 5.0]])).item(), 4)
     8.9443
     """
-    return _NuclearNorm.apply(_as_matrix(features))
+    route = _ByIteration if features.is_cuda else _ByEigenvalues
+    return route.apply(_as_matrix(features))
 
 
 class NuclearNormPenalty(nn.Module):
@@ -114,7 +117,7 @@ def _gram(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return wide, torch.where(is_finite, gram, 0), torch.where(is_finite, scale, torch.nan)
 
 
-class _NuclearNorm(torch.autograd.Function):
+class _ByEigenvalues(torch.autograd.Function):
     """ZZᵀ = UΣ²Uᵀ gives the value as tr Σ, and the gradient as UΣ⁻¹Uᵀ·Z.
 
     The small Gram matrix is far quicker to decompose than Z, but squares the condition number.
@@ -143,3 +146,39 @@ class _NuclearNorm(torch.autograd.Function):
         whitening = (vectors * (inverses * upstream.to(wide.device))) @ vectors.T
         gradient = (whitening @ wide).to(context.dtype).to(upstream.device)
         return gradient.T if context.transposed else gradient
+
+
+class _ByIteration(torch.autograd.Function):
+    """Finds the gradient UVᵀ by matrix products alone, and the value as its inner product with Z.
+
+    A GPU's solvers make the host wait for all the work queued before them. This is a fixed list of
+    kernels: Newton-Schulz steps in float64, scaled as by Chen and Chow (2014), which take every
+    singular value above a billionth of ‖Z‖_F to 1.
+    """
+
+    @staticmethod
+    def forward(context: Any, matrix: Tensor) -> Tensor:
+        is_tall = matrix.shape[0] > matrix.shape[1]
+        wide, gram, scale = _gram(matrix)
+        polar = wide / gram.trace().sqrt().clamp_min(1e-150)
+        for stretch in _stretches():
+            polar = torch.addmm(polar, polar @ polar.T, polar, beta=1.5 * stretch, alpha=-0.5 * stretch**3)
+        polar = polar + 0 * scale  # A NaN scale must show.
+        context.save_for_backward(polar.T if is_tall else polar)
+        context.dtype = matrix.dtype
+        return ((polar * wide).sum() * scale).to(_result_type(matrix))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> Tensor:
+        return (context.saved_tensors[0] * upstream).to(context.dtype)
+
+
+def _stretches(smallest: float = 1e-9) -> Iterator[float]:
+    """For singular values in [smallest, 1], the factors by which each step best stretches them first."""
+    while smallest < 1 - 1e-12:
+        # The very best factor would send the largest value almost to zero, and lose its digits.
+        floor = max(smallest, 0.05)
+        stretch = math.sqrt(3 / (1 + floor + floor**2))
+        yield stretch
+        smallest *= stretch * (3 - (stretch * smallest) ** 2) / 2

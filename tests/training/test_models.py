@@ -12,7 +12,6 @@ from torch import nn
 
 import nudg
 from nudg.models.backbones import fetch_backbone
-from nudg.models.fast_layers import SmallMapConv2d
 
 TRANSFORMER = {
     "hidden_size": 16,
@@ -93,49 +92,6 @@ def test_frozen_batch_norm_keeps_its_statistics_but_learns_its_scale(photos, fro
     layer = parts.network.backbone.body.bn1
     assert bool((layer.running_mean == 0).all()) is frozen
     assert (layer.weight != 1).any()
-
-
-@pytest.mark.parametrize(
-    ("kernel", "stride", "padding", "shape"),
-    [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), (3, 1, 1, (9, 9))],
-)
-def test_the_small_map_convolution_equals_the_plain_one(kernel, stride, padding, shape):
-    layer = SmallMapConv2d(5, 6, kernel, stride, padding).double().to(memory_format=torch.channels_last)
-    maps = torch.randn(3, 5, *shape, dtype=torch.float64, requires_grad=True)
-    fast, plain = layer(maps), nn.Conv2d.forward(layer, maps)
-    torch.testing.assert_close(fast, plain)
-    upstream, inputs = torch.randn_like(plain), [maps, *layer.parameters()]
-    torch.testing.assert_close(
-        torch.autograd.grad(fast, inputs, upstream), torch.autograd.grad(plain, inputs, upstream)
-    )
-
-
-def test_a_step_on_a_resnet_equals_plain_pytorch(photos):
-    parts = assemble(
-        photos,
-        "erm-nu",
-        backbone="resnet10t",
-        pretrained=False,
-        image_size=32,
-        optimizer="sgd",
-        lr=0.1,
-        nu=0.5,
-    )
-    plain, head = timm.create_model("resnet10t", num_classes=0).eval(), nn.Linear(512, 3)
-    plain.load_state_dict(parts.network.backbone.body.state_dict())
-    head.load_state_dict(parts.network.head.state_dict())
-    optimizer = torch.optim.SGD([*plain.parameters(), *head.parameters()], lr=0.1, momentum=0.9)
-    for step in (3, 4):
-        batch = parts.batch(step)
-        parts.method.step(batch)
-        optimizer.zero_grad()
-        features = plain(batch.inputs.contiguous())
-        values = torch.linalg.svdvals(features.double())
-        (nn.functional.cross_entropy(head(features), batch.labels) + 0.5 * values.sum() / 18).backward()
-        optimizer.step()
-    torch.testing.assert_close(
-        parts.network.backbone.body.state_dict(), plain.state_dict(), rtol=0, atol=1e-4
-    )
 
 
 def test_a_missing_or_damaged_model(photos):

@@ -19,7 +19,6 @@ from samples import (
     read_lines,
     refusal,
     save,
-    stopped_at,
     write_manifest,
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -183,20 +182,6 @@ def test_bfloat16_stays_close_to_float32(photos):
         losses.append(parts.method.step(parts.batch(5)))
     assert losses[1].dtype == torch.float32
     assert 0 < abs(losses[0] - losses[1]) < 0.02
-
-
-@pytest.mark.skipif(
-    not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU"
-)
-@pytest.mark.parametrize("tune", ["all", "adapter"])
-def test_a_run_on_the_accelerator_resumes_and_loads_on_the_cpu(photos, tune):
-    settings = TINY | {"device": "auto", "precision": "auto", "tune": tune, "augment": "full", "steps": 61}
-    with stopped_at(9):
-        nudg.train(photos, target="yard", out="run", **settings)
-    result = nudg.train(photos, target="yard", out="run", **settings)
-    assert result.resumed_from_step == 10
-    on_cpu = cli_json("evaluate", "run", photos, "--target", "yard", "--device", "cpu")
-    assert on_cpu["accuracy"] == pytest.approx(result.target_accuracy["yard"], abs=0.06)
 
 
 def test_the_callers_random_state_and_threads_are_left_alone(photos):

@@ -1,6 +1,7 @@
 """Running means of a model's tensors, and ways to put them back into a model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -51,20 +52,29 @@ def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
     return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each submodule is in the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
 @torch.no_grad()
 def reestimate_statistics(model: nn.Module, layers: Sequence[Any], batches: Iterable[Any]) -> None:
     """Set these BatchNorm layers' statistics to their plain mean over the batches."""
-    modes = [(module, module.training) for module in model.modules()]
     momenta = [layer.momentum for layer in layers]
-    model.eval()
-    for layer in layers:
-        layer.reset_running_stats()
-        layer.momentum = None
-        layer.training = True
     device = next(model.parameters()).device
-    for batch in batches:
-        model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
+    with evaluating(model):
+        for layer in layers:
+            layer.reset_running_stats()
+            layer.momentum = None
+            layer.training = True
+        for batch in batches:
+            model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.momentum = momentum
-    for module, training in modes:
-        module.training = training

@@ -7,6 +7,8 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import loky
@@ -22,6 +24,13 @@ def core_count() -> int:
     """The cores that this process may use, within its container's or Slurm job's share."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(loky.cpu_count(), int(limit)) if limit.isdigit() and int(limit) else loky.cpu_count()
+
+
+@cache
+def has_slow_blas() -> bool:
+    """MKL, which torch multiplies float32 matrices with, leaves the AVX-512 of AMD's processors unused."""
+    facts = Path("/proc/cpuinfo")
+    return facts.exists() and {"AuthenticAMD", "avx512f"} <= set(facts.read_text().split())
 
 
 def map_ahead(

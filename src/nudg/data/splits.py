@@ -1,6 +1,6 @@
 """Which images train, which validate, and which are held out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,20 @@ class Splits:
     target: dict[str, Rows]
     oracle: dict[str, Rows]
     classes: list[str]
+
+    @property
+    def source_rows(self) -> Rows:
+        """Those that train or choose a model."""
+        return union(self.train, self.validation)
+
+    @property
+    def all_rows(self) -> Rows:
+        return union(self.train, self.validation, self.target, self.oracle)
+
+
+def union(*parts: Mapping[str, Rows]) -> Rows:
+    """The rows of every domain of these parts, in order."""
+    return np.unique(np.concatenate([rows for part in parts for rows in part.values()]))
 
 
 def split_catalog(

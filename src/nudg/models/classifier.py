@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from nudg.averaging.weights import evaluating
 from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
 from nudg.data.decoding import Encoded, Pixels, UnreadableImageError, plain_view
@@ -107,16 +108,10 @@ class Classifier(nn.Module):
         size = inference_batch(type(self.network), self.image_size, self.device)
         decoded = zip(sources, map_ahead(self._view, sources), strict=True)
         predictions: list[Prediction] = []
-        modes = [(module, module.training) for module in self.modules()]
-        self.eval()
-        try:
-            with task("Predicting", len(sources)) as advance:
-                while batch := list(itertools.islice(decoded, size)):
-                    predictions += self._predict_batch(batch, min(top_k, len(self.classes)))
-                    advance(len(batch))
-        finally:
-            for module, training in modes:
-                module.training = training
+        with evaluating(self), task("Predicting", len(sources)) as advance:
+            while batch := list(itertools.islice(decoded, size)):
+                predictions += self._predict_batch(batch, min(top_k, len(self.classes)))
+                advance(len(batch))
         return predictions
 
     def _view(self, source: Encoded) -> Pixels | str:

@@ -1,33 +1,84 @@
-"""Changes to a convolutional backbone that leave its weights and its answers as they are, but save time."""
+"""Layers that keep a backbone's weights and answers as they are, but save time or memory on a CPU.
 
+Each is the plain layer on any other device, and to a compiler or an exporter.
+"""
+
+import itertools
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import conv2d, linear, pad
+
+from nudg.base.machine import has_slow_blas
 
 _SMALL_MAP = 16
 _WIDE = 256
+_MANY_ROWS = 256
 
 
-class SmallMapConv2d(nn.Conv2d):
-    """A convolution that is one matrix product when it runs on a CPU over very small maps.
+def _is_eager_on_cpu(tensor: Tensor) -> bool:
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
 
-    oneDNN repacks the weights at every call. With many channels and few pixels, as in a ResNet's last
-    stage on small images, that takes longer than the convolution does.
+
+class FastConv2d(nn.Conv2d):
+    """A convolution with two short cuts.
+
+    It folds the frozen BatchNorm that follows it into its own weights, so that a step keeps one
+    feature map where it kept two. And over very small maps it is one matrix product: oneDNN repacks
+    the weights at every call, which with many channels takes longer than the convolution does.
     """
 
+    # In a tuple, so that it does not become a second copy in the state_dict.
+    followed_by: tuple[nn.BatchNorm2d, ...] = ()
+
     def forward(self, input: Tensor) -> Tensor:
-        if input.device.type != "cpu" or torch.compiler.is_compiling():
+        if not _is_eager_on_cpu(input):
             return super().forward(input)
+        if not self._is_worth_folding(input):
+            return self._convolve(input, self.weight, self.bias)
+        norm: Any = self.followed_by[0]
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        shift = norm.bias - scale * (norm.running_mean - (0 if self.bias is None else self.bias))
+        maps = self._convolve(input, self.weight * scale[:, None, None, None], shift)
+        maps.is_normalised = True  # type: ignore[attr-defined]
+        return maps
+
+    def _is_worth_folding(self, input: Tensor) -> bool:
+        """Folding is a pass over the weights, in place of one over the output."""
+        if not self.followed_by or self.followed_by[0].training:
+            return False
+        return input[:, 0].numel() > self.weight[0].numel() * self.stride[0] * self.stride[1]
+
+    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         count, channels, height, width = input.shape
-        windows = _windows(height, width, self.kernel_size, self.stride, self.padding)
+        is_wide = self.groups == 1 and min(self.in_channels, self.out_channels) >= _WIDE
+        windows = _windows(height, width, self.kernel_size, self.stride, self.padding) if is_wide else None
         if windows is None:
-            return super().forward(input)
+            return self._conv_forward(input, weight, bias)
         pixels = pad(input.permute(0, 2, 3, 1).reshape(count, height * width, channels), (0, 0, 0, 1))
         patches = pixels.index_select(1, windows.flatten()).view(count, *windows.shape[:2], -1)
-        return linear(patches, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias).permute(0, 3, 1, 2)
+        return linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+
+
+class FoldableBatchNorm2d(nn.BatchNorm2d):
+    def forward(self, input: Tensor) -> Tensor:
+        is_done = _is_eager_on_cpu(input) and getattr(input, "is_normalised", False)
+        return input if is_done else super().forward(input)
+
+
+class FastLinear(nn.Linear):
+    """Over many rows it is a 1×1 convolution, which torch gives to oneDNN and not to its BLAS."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not _is_eager_on_cpu(input) or input.numel() < _MANY_ROWS * self.in_features:
+            return super().forward(input)
+        if torch.is_autocast_enabled("cpu"):  # oneDNN has bfloat16 products already.
+            return super().forward(input)
+        maps = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        products = conv2d(maps, self.weight[..., None, None], self.bias)
+        return products.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
 
 
 @cache
@@ -42,19 +93,25 @@ def _windows(height: int, width: int, kernel: Any, stride: Any, padding: Any) ->
 
 def speed_up(body: nn.Module, last_stage: str | None) -> None:
     for module in body.modules():
-        if type(module) is nn.Conv2d and _is_plain_and_wide(module):
-            module.__class__ = SmallMapConv2d
+        if type(module) is nn.Conv2d and _is_plain(module):
+            module.__class__ = FastConv2d
+        elif type(module) is nn.Linear and has_slow_blas():
+            module.__class__ = FastLinear
     if last_stage:
         body.get_submodule(last_stage).register_forward_hook(_keep_gradient_channels_last)
 
 
-def _is_plain_and_wide(layer: nn.Conv2d) -> bool:
-    is_plain = layer.groups == 1 and layer.dilation == (1, 1) and layer.padding_mode == "zeros"
-    return (
-        is_plain
-        and not isinstance(layer.padding, str)
-        and min(layer.in_channels, layer.out_channels) >= _WIDE
-    )
+def pair_batch_norms(resnet: nn.Module) -> None:
+    """In a ResNet, a BatchNorm listed after a convolution is the only reader of its output."""
+    for module in resnet.modules():
+        for first, second in itertools.pairwise(module.children()):
+            if isinstance(first, FastConv2d) and type(second) is nn.BatchNorm2d:
+                second.__class__ = FoldableBatchNorm2d
+                first.followed_by = (second,)
+
+
+def _is_plain(layer: nn.Conv2d) -> bool:
+    return layer.dilation == (1, 1) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
 
 
 def _keep_gradient_channels_last(module: nn.Module, inputs: Any, maps: Tensor) -> None:

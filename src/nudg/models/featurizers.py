@@ -1,5 +1,7 @@
 """Φ, the trainable part below the head: a whole backbone, or an adapter on a frozen one's features."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Self
 
 import torch
@@ -9,8 +11,27 @@ from nudg.averaging.weights import batch_norms
 from nudg.models.backbone import Backbone
 
 
+def _encode(backbone: Backbone, images: Tensor, autocasts: bool) -> Tensor:
+    if not autocasts:
+        return backbone(images)
+    with torch.autocast(images.device.type, torch.bfloat16):
+        return backbone(images).float()
+
+
+@cache
+def _compiled_encode() -> Callable[[Backbone, Tensor, bool], Tensor]:
+    """The backbone is an argument, so networks can be copied, and a worker's next run compiles nothing."""
+    return torch.compile(_encode)
+
+
 class TunedBackbone(nn.Module):
-    """Only the backbone runs in bfloat16, so every loss and penalty is computed in float32."""
+    """Only the backbone runs in bfloat16, so every loss and penalty is computed in float32.
+
+    Attributes:
+        compiles: Whether training passes go through torch.compile. Evaluation's batches vary in size.
+    """
+
+    compiles = False
 
     def __init__(
         self, backbone: Backbone, dropout: float = 0.0, freeze_bn: bool = True, bfloat16: bool = False
@@ -23,11 +44,9 @@ class TunedBackbone(nn.Module):
         self.autocasts = bfloat16
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.autocasts:
-            return self.dropout(self.backbone(images))
-        with torch.autocast(images.device.type, torch.bfloat16):
-            features = self.backbone(images)
-        return self.dropout(features.float())
+        is_compiled = self.compiles and self.training and torch.is_grad_enabled()
+        encode = _compiled_encode() if is_compiled else _encode
+        return self.dropout(encode(self.backbone, images, self.autocasts))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -8,6 +8,7 @@ import timm
 
 from nudg.base.errors import unknown
 from nudg.models.backbone import Backbone, Blueprint
+from nudg.models.fast_layers import pair_batch_norms
 
 
 def check_name(name: str) -> None:
@@ -40,7 +41,7 @@ def fetch(name: str, image_size: int, pretrained: bool) -> Backbone:
         tuple(facts["std"]),
         facts.get("license", ""),
     )
-    return Backbone(blueprint, body, _stages(body))
+    return _wrap(blueprint, body)
 
 
 def rebuild(blueprint: Blueprint) -> Backbone:
@@ -48,7 +49,14 @@ def rebuild(blueprint: Blueprint) -> Backbone:
     # A stored model names a plain architecture. A prefix would send timm to a hub or a folder.
     check_name(arguments["model_name"])
     body = timm.create_model(pretrained=False, num_classes=0, **arguments)
-    return Backbone(blueprint, body, _stages(body))
+    return _wrap(blueprint, body)
+
+
+def _wrap(blueprint: Blueprint, body: Any) -> Backbone:
+    backbone = Backbone(blueprint, body, _stages(body))
+    if isinstance(body, timm.models.ResNet):
+        pair_batch_norms(body)
+    return backbone
 
 
 def _stages(body: Any) -> list[str]:

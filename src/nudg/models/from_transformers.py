@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nudg.base.errors import UsageError
 from nudg.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Blueprint
+from nudg.models.fast_layers import pair_batch_norms
 
 _WITH_CLASS_TOKEN = {"dinov2", "dinov2_with_registers", "vit", "deit"}
 
@@ -31,6 +32,8 @@ class TransformersBackbone(Backbone):
             else []
         )
         super().__init__(blueprint, body, stages)
+        if is_resnet:
+            pair_batch_norms(body)
         self._has_class_token = body.config.model_type in _WITH_CLASS_TOKEN
         self._blocks = blueprint.arguments["blocks"] if self._has_class_token else 1
         self._first_patch = 1 + getattr(body.config, "num_register_tokens", body.config.model_type == "deit")

@@ -154,12 +154,7 @@ def _prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     for group in alike.values():
         settings = group[0].settings
         if settings.tune == "adapter" and is_local:
-            parts = [
-                part
-                for split in splits
-                for part in (split.train, split.validation, split.target, split.oracle)
-            ]
-            rows = np.unique(np.concatenate([rows for part in parts for rows in part.values()]))
+            rows = np.unique(np.concatenate([split.all_rows for split in splits]))
             cached_features(catalog, rows, settings, choose_compute(settings.device, settings.precision))
         else:
             backbone = fetch_backbone(settings.backbone, settings.image_size, pretrained=settings.pretrained)

@@ -76,11 +76,10 @@ class Parts:
 def split_target(catalog: Catalog, splits: Splits, target: str, trial: int) -> Parts:
     """No scored image, nor a copy of one, is among those that any arm learns from."""
     clusters = catalog.table["cluster"].to_numpy()
-    in_sources = np.concatenate([*splits.train.values(), *splits.validation.values()])
     rows = np.union1d(splits.target[target], splits.oracle[target])
     rows = rows[
         (catalog.numbered("label", splits.classes)[rows] >= 0)
-        & ~np.isin(clusters[rows], clusters[in_sources])
+        & ~np.isin(clusters[rows], clusters[splits.source_rows])
     ]
     scored = np.flatnonzero(stratified_holdout(catalog, rows, trial, _SCORED_SHARE))
     rest = np.setdiff1d(rows, scored)

@@ -14,14 +14,16 @@ from nudg.base.device import Compute
 from nudg.base.errors import UsageError
 from nudg.base.seeds import seed_hash, stream
 from nudg.data.catalog import Catalog
-from nudg.data.splits import Splits, split_catalog
+from nudg.data.splits import Splits, split_catalog, union
 from nudg.methods.method import Batch, Context, Method
 from nudg.methods.warm_start import WarmStart
 from nudg.models.backbone import Backbone
 from nudg.models.backbones import fetch_backbone
 from nudg.models.featurizers import Adapter, Featurizer, TunedBackbone
 from nudg.nuclear import NuclearNormPenalty
+from nudg.training.compiling import should_compile
 from nudg.training.examiner import Examiner
+from nudg.training.feed import STEPS_AHEAD, StreamedFeed
 from nudg.training.inputs import FeatureInputs, ImageInputs, Inputs
 from nudg.training.plan import Plan
 from nudg.training.sampling import Sampler
@@ -89,6 +91,8 @@ class Assembly:
 
     def batch(self, step: int) -> Batch:
         rows, seed, send = self._sampler(step), self.settings.seed, self.compute.send
+        if isinstance(feed := self.inputs.training_feed, StreamedFeed):
+            feed.expect(self._sampler(step + STEPS_AHEAD))
         inputs = self.inputs(rows, stream(seed, step, "augmentation"))
         labels, groups = send(self.examiner.labels[rows]), send(self.examiner.groups[rows])
         return Batch(inputs, labels, groups, len(self.splits.train), step, stream(seed, step, "method"))
@@ -102,9 +106,12 @@ class Assembly:
             compute.seed(seed_hash(settings.seed, "featurizer"))
             backbone = tuned_backbone(self.plan)
             tuned = TunedBackbone(backbone, settings.dropout, settings.freeze_bn, compute.bfloat16)
+            tuned.compiles = should_compile(
+                settings, self.plan.method_type, len(self.splits.train), compute.device
+            )
             return tuned, ImageInputs(self.catalog, self.splits, settings, compute, backbone.blueprint)
         inputs = FeatureInputs(self.catalog, self.splits, settings, compute)
-        rows = np.concatenate(list(self.splits.train.values()))
+        rows = union(self.splits.train)
         sample = inputs(np.random.default_rng(0).permutation(rows)[:_STANDARDISING_SAMPLE]).cpu()
         compute.seed(seed_hash(settings.seed, "featurizer"))
         adapter = Adapter(sample.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout)

@@ -3,12 +3,12 @@
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import torch
 
 from nudg.base.files import write_document
 from nudg.base.seeds import stream
 from nudg.data.listing import Rows
+from nudg.data.splits import union
 from nudg.methods.method import Labelled
 from nudg.models.classifier import Classifier
 from nudg.models.networks import Network
@@ -118,13 +118,10 @@ def _refit(parts: Assembly, network: Network) -> None:
         return Labelled(answers.features, answers.labels, answers.groups)
 
     random = stream(parts.settings.seed, 0, "refit")
-    train, validation = (
-        np.concatenate(list(part.values())) for part in (parts.splits.train, parts.splits.validation)
-    )
-    train = random.permutation(train)[:_REFIT_TRAINING_SAMPLE]
+    train = random.permutation(union(parts.splits.train))[:_REFIT_TRAINING_SAMPLE]
     if isinstance(parts.inputs, ImageInputs):
         parts.inputs.add_plain(train)
-    parts.method.refit(network, labelled(train), labelled(validation), random)
+    parts.method.refit(network, labelled(train), labelled(union(parts.splits.validation)), random)
 
 
 def _save(plan: Plan, parts: Assembly, network: Network, result: Record, folder: Path) -> None:
@@ -138,5 +135,5 @@ def _save(plan: Plan, parts: Assembly, network: Network, result: Record, folder:
         center_crop=settings.center_crop,
         temperature=fit_temperature(validation.logits, validation.sampled_labels),
     )
-    seen = np.concatenate([*splits.train.values(), *splits.validation.values()])
+    seen = splits.source_rows
     save_model(model, folder / MODEL, model_card(model, plan, result, len(seen)), parts.catalog.digests[seen])

@@ -12,6 +12,7 @@ from nudg.data.outline import Outline
 from nudg.methods.method import Method, Situation
 from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method, load_methods
+from nudg.training.compiling import check_compilable
 from nudg.training.settings import CIRCUMSTANCES, RunSettings
 
 
@@ -86,6 +87,7 @@ class Plan:
         """Refuse what cannot run as asked, and warn of what would have no effect."""
         settings, method = self.settings, self.method_type
         method.check(self.situation, method.Settings.checked(self.own))
+        check_compilable(settings, method)
         if settings.select_by == "worst-group" and not self.outline.has_groups:
             raise UsageError("select_by=worst-group needs group labels. Give a manifest with a group column.")
         if not settings.freeze_bn and settings.batch_size < 2:

@@ -52,10 +52,11 @@ class RunSettings(Settings):
     track_targets: bool = setting(False, "Score held-out domains at every evaluation")
 
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "auto is bfloat16 where that is fast")
+    compile: Literal["auto", "on", "off"] = setting("auto", "auto is torch.compile where a run repays it")
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     checkpoint_every: float = setting(120.0, "Seconds between checkpoints", ge=0)
     tensorboard: bool = setting(False, "Also log to TensorBoard, in the run folder")
 
 
 # These change where and how a run is carried out, not what it is, so they may differ on resume.
-CIRCUMSTANCES = frozenset({"device", "checkpoint_every", "tensorboard"})
+CIRCUMSTANCES = frozenset({"compile", "device", "checkpoint_every", "tensorboard"})

@@ -1,0 +1,52 @@
+"""Whether a run's backbone goes through torch.compile."""
+
+import importlib.util
+import os
+import shutil
+
+import torch
+
+from nudg.base.errors import UsageError
+from nudg.methods.method import Method
+from nudg.training.settings import RunSettings
+
+# Compiling costs a minute or two. These many pixels in a run repay that; see docs/performance.md.
+_WORTH_COMPILING = {"cuda": 2 * 10**10, "cpu": 10**10}
+
+
+def check_compilable(settings: RunSettings, method: type[Method]) -> None:
+    if settings.compile == "on" and not _is_compilable(settings, method):
+        raise UsageError(
+            f"{method.name} with --tune {settings.tune} cannot be compiled: that needs --tune all, and a "
+            "method that makes one plain pass through the backbone. Drop --set compile=on."
+        )
+
+
+def should_compile(settings: RunSettings, method: type[Method], domains: int, device: torch.device) -> bool:
+    """It goes by the whole run's length, so that a resumed run decides as it did at first."""
+    if settings.compile == "on" and not _has_compiler(device):
+        raise UsageError(
+            "compile=on needs a C++ compiler, and on a GPU Triton too. Install them, or drop the setting."
+        )
+    if settings.compile != "auto":
+        return settings.compile == "on"
+    pixels = settings.steps * domains * settings.batch_size * settings.image_size**2
+    return (
+        pixels >= _WORTH_COMPILING.get(device.type, float("inf"))
+        and _is_compilable(settings, method)
+        and not method.plugin_code  # It may take gradients in ways that a compiled graph cannot.
+        and _has_compiler(device)
+    )
+
+
+def _is_compilable(settings: RunSettings, method: type[Method]) -> bool:
+    """A compiled graph runs no hooks that come later, and can be differentiated only once."""
+    return settings.tune == "all" and method.step is Method.step and "stages" not in method.needs
+
+
+def _has_compiler(device: torch.device) -> bool:
+    if device.type == "cuda":
+        has_triton = importlib.util.find_spec("triton") is not None
+        is_supported = torch.cuda.get_device_capability(device)[0] >= 7
+        return has_triton and is_supported and bool(shutil.which(os.environ.get("CC", "gcc")))
+    return bool(shutil.which(os.environ.get("CXX", "g++")))
