@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nudg.api.compare import compare
+    from nudg.api.fit import fit
     from nudg.api.train import train
     from nudg.averaging.swad import SWAD
     from nudg.base.settings import setting
@@ -21,6 +22,7 @@ __all__ = [
     "NuclearNormPenalty",
     "compare",
     "effective_rank",
+    "fit",
     "load",
     "nuclear_norm",
     "setting",
@@ -35,6 +37,7 @@ _HOMES = {
     "NuclearNormPenalty": "nuclear",
     "compare": "api.compare",
     "effective_rank": "nuclear",
+    "fit": "api.fit",
     "load": "models.saving",
     "nuclear_norm": "nuclear",
     "setting": "base.settings",

@@ -45,7 +45,7 @@ def test_the_manual_has_every_setting_and_method():
 
 
 def test_links_in_the_manual_lead_somewhere():
-    for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
+    for page in [PROJECT / "README.md", *PROJECT.glob("docs/**/*.md")]:
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 

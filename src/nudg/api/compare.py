@@ -11,9 +11,10 @@ from nudg.data.loading import DataSpec, open_data, outline_data, refuse_output_i
 from nudg.report.page import write_page
 from nudg.report.records import as_json
 from nudg.report.results import formatted
-from nudg.studies.comparison import Launcher, check_jobs, require_distinct_names, run_comparison
+from nudg.studies.comparison import check_jobs, require_distinct_names, run_comparison
 from nudg.studies.design import Design
 from nudg.studies.jobs import Job
+from nudg.studies.launching import Launcher
 from nudg.studies.summary import Summary, summarise
 from nudg.training.folder import default_folder, slug
 from nudg.training.request import Names, StrPath, as_count, as_names, gather, setting_name

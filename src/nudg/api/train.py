@@ -1,6 +1,7 @@
 """`nudg.train`."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,33 +53,41 @@ def train(
     """
     which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
     asked = gather(config, {**which, "plugin": plugin, "data_dir": data_dir, "columns": columns, **settings})
-    asked.pop("data", None)
-    spec = DataSpec.of(str(data), asked.pop("data_dir", None), asked.pop("columns", None))
-    chosen_out = asked.pop("out", None)
-    catalog = open_data(spec)
-    plan = plan_run(
-        spec,
-        catalog.outline,
-        str(asked.pop("method", DEFAULT_METHOD)),
-        targets=as_names(asked.pop("target", None)),
-        sources=as_names(asked.pop("source", None)),
-        trial=as_count("trial", asked.pop("trial", 0), 0),
-        draw=as_count("draw", asked.pop("draw", 0), 0),
-        plugins=plugin_paths(asked.pop("plugin", None)),
-        given=asked,
-    )
+    request = RunRequest(data, asked)
+    name, draw = str(asked.pop("method", DEFAULT_METHOD)), as_count("draw", asked.pop("draw", 0), 0)
+    plan = request.plan(name, asked, draw=draw)
     plan.check()
 
-    folder = Path(chosen_out).expanduser() if chosen_out else _default_folder(plan, catalog.fingerprint)
-    refuse_output_inside(spec, folder)
+    folder = request.folder(plan, str(plan.method))
     log.info("Training %s on %s, in %s.", plan.method, ", ".join(plan.sources), folder)
-    resumed_from = run_training({folder: plan}, catalog)
+    resumed_from = run_training({folder: plan}, request.catalog)
     if not (folder / MODEL).is_dir():
         raise UsageError(f"The finished run in {folder} has no model. Choose another --out to train one.")
     return Result.read(folder, resumed_from)
 
 
-def _default_folder(plan: Plan, fingerprint: str) -> Path:
-    chosen = {name: value for name, value in plan.identity.items() if name in {*plan.given, "plugin_code"}}
-    which = plan.targets, plan.sources, plan.trial, plan.draw
-    return default_folder(f"{slug(plan.outline.name)}-{plan.method}", fingerprint, which, chosen)
+class RunRequest:
+    """Takes from `asked` the data and the arguments that say which run it is, and leaves the rest."""
+
+    def __init__(self, data: StrPath, asked: dict[str, Any]) -> None:
+        asked.pop("data", None)
+        self._spec = DataSpec.of(str(data), asked.pop("data_dir", None), asked.pop("columns", None))
+        self._out = asked.pop("out", None)
+        self.catalog = open_data(self._spec)
+        self.plan = partial(
+            plan_run,
+            self._spec,
+            self.catalog.outline,
+            targets=as_names(asked.pop("target", None)),
+            sources=as_names(asked.pop("source", None)),
+            trial=as_count("trial", asked.pop("trial", 0), 0),
+            plugins=plugin_paths(asked.pop("plugin", None)),
+        )
+
+    def folder(self, plan: Plan, name: str, *distinguishing: object) -> Path:
+        chosen = {key: value for key, value in plan.identity.items() if key in {*plan.given, "plugin_code"}}
+        which = self.catalog.fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, chosen
+        default = default_folder(f"{slug(plan.outline.name)}-{name}", *which, *distinguishing)
+        folder = Path(self._out).expanduser() if self._out else default
+        refuse_output_inside(self._spec, folder)
+        return folder

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from nudg.base.errors import RunError
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import DataFlags, Json, TrainingFlags, call_arguments, pairs
+from nudg.cli.options import DataFlags, Json, TrainingFlags, Workers, call_arguments, pairs
 from nudg.cli.report import SELECTION_HELP, Format, check_format, say_summary
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def compare(
     ] = None,
     selection: Annotated[str | None, Option(help=SELECTION_HELP)] = None,
     launcher: Annotated[str | None, Option(help="local (the default) or slurm.")] = None,
-    workers: Annotated[int | None, Option(help="Jobs at a time; 0 runs them in this process.")] = None,
+    workers: Workers = None,
     slurm: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="An sbatch option, such as gres=gpu:1. Repeatable."),

@@ -1,12 +1,15 @@
 """`nudg evaluate`."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 from typer import Option
 
 from nudg.base.errors import unknown
+from nudg.base.files import cache_folder
 from nudg.base.progress import log
-from nudg.cli.console import say, say_json, say_table
+from nudg.base.seeds import seed_hash
+from nudg.cli.console import say, say_json
 from nudg.cli.options import Data, DataFlags, Device, Json, Model
 
 
@@ -18,18 +21,26 @@ def evaluate(
     split: Annotated[
         str | None, Option(help="train, validation, test or all; test if the data has one.")
     ] = None,
+    out: Annotated[
+        Path | None, Option(help="An HTML file or a folder for the page of mistakes; by default the cache.")
+    ] = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Score a model on labelled images: by domain, class and group, with calibration and confusions."""
+    """Score a model by domain, class and group, with its calibration and a page of its worst mistakes."""
     import numpy as np
 
-    from nudg.data.loading import DataSpec, open_data
+    from nudg.data.loading import DataSpec, open_data, refuse_output_inside
+    from nudg.data.views import PlainView
     from nudg.models.saving import load, seen_images
+    from nudg.report.evaluation import evaluation_tables, write_evaluation_page
+    from nudg.report.tables import as_text
     from nudg.training import evaluation
 
-    classifier = load(model, device)
-    catalog = open_data(DataSpec.of(data, **data_flags.arguments()), to_train=False)
+    classifier, spec = load(model, device), DataSpec.of(data, **data_flags.arguments())
+    if out:
+        refuse_output_inside(spec, out)
+    catalog = open_data(spec, to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
         target, split = None, "test"
@@ -49,31 +60,17 @@ def evaluate(
     figures = evaluation.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model))
     for warning in figures["warnings"]:
         log.warning("%s", warning)
+    page = _page_path(out, model, catalog.fingerprint, target, split)
+    write_evaluation_page(figures, catalog, PlainView(classifier.image_size, classifier.center_crop), page)
     if json:
-        say_json(figures)
-    else:
-        _say_figures(figures)
+        say_json({**figures, "report": page})
+        return
+    for table in evaluation_tables(figures):
+        say(f"{as_text(table)}\n")
+    say(f"The worst mistakes: {page}")
 
 
-def _say_figures(figures: dict[str, Any]) -> None:
-    headline = {
-        "accuracy": "Accuracy",
-        "balanced_accuracy": "Balanced accuracy",
-        "worst_group_accuracy": "Worst-group accuracy",
-        "weighted_accuracy": "Groups weighted as in training",
-        "mean_confidence": "Mean confidence",
-        "calibration_error": "Calibration error",
-    }
-    rows = [(title, f"{figures[key]:.1%}") for key, title in headline.items() if figures.get(key) is not None]
-    say_table([f"{figures['images']} images", ""], rows)
-    for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
-        if key in figures:
-            say()
-            say_table([title, "Accuracy"], [(name, f"{value:.1%}") for name, value in figures[key].items()])
-    if figures["confusions"]:
-        say()
-        say_table(
-            ["Class", "Mistaken for", "Images"],
-            [list(entry.values()) for entry in figures["confusions"][:10]],
-            2,
-        )
+def _page_path(out: Path | None, model: Path, *scored: object) -> Path:
+    if out:
+        return out if out.suffix.lower() == ".html" else out / "evaluation.html"
+    return cache_folder() / "evaluations" / f"{seed_hash(model.resolve(), *scored):08x}.html"

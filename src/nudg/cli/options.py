@@ -16,6 +16,8 @@ Data = Annotated[str, Argument(help="A folder, a manifest, hf:owner/name, or a n
 Model = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Trial = Annotated[int | None, Option(help="Chooses the split and the seeds; 0 by default.")]
+Workers = Annotated[int | None, Option(help="Jobs at a time; 0 runs them in this process.")]
 Plugins = Annotated[list[Path] | None, Option(help="A Python file with your own methods. Repeatable.")]
 
 
@@ -63,7 +65,7 @@ class TrainingFlags:
     batch_size: Annotated[int | None, _training("Images from each domain in a step.")] = None
     lr: Annotated[float | None, _training("Learning rate.")] = None
     nu: Annotated[
-        str | None, _training("Weight of the nuclear norm; compare takes a list.", metavar="WEIGHT")
+        str | None, _training("Weight of the nuclear norm; compare and fit take a list.", metavar="WEIGHT")
     ] = None
     device: Annotated[str | None, _training("auto, cpu, cuda, cuda:N or mps.")] = None
     checkpoint_every: Annotated[float | None, _training("Seconds between checkpoints.")] = None

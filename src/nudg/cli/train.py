@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, call_arguments
+from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, call_arguments
 
 if TYPE_CHECKING:
     from nudg.training.run import Result
@@ -18,7 +18,7 @@ def train(
     method: Annotated[
         str | None, Option(help="erm, erm-nu, swad, swad-nu (the default), or see `nudg methods`.")
     ] = None,
-    trial: Annotated[int | None, Option(help="Chooses the split and the seeds; 0 by default.")] = None,
+    trial: Trial = None,
     json: Json = False,
 ) -> None:
     """Train one model, on every domain that --target does not name."""

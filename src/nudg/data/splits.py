@@ -51,8 +51,13 @@ def split_catalog(
     trial: int,
     holdout_fraction: float,
     stratified: bool,
+    is_rehearsal: bool = False,
 ) -> Splits:
-    """Split as the nudg protocol does if `stratified`, and otherwise as DomainBed does."""
+    """Split as the nudg protocol does if `stratified`, and otherwise as DomainBed does.
+
+    A rehearsal holds out some of another run's sources. It reads no domain but those named, and no
+    test split, since either could be that run's target.
+    """
     table = catalog.table
     in_domain = {name: (table["domain"] == name).to_numpy() for name in catalog.outline.domains}
     given = {name: (table["split"] == name).to_numpy() for name in ("", "train", "validation", "test")}
@@ -67,7 +72,7 @@ def split_catalog(
     train = in_sources & (given[""] | given["train"])
     # A domain that is only in the validation split, as in WILDS, validates without being a source.
     only_validates = ~table["domain"].isin(set(table["domain"][given["train"]])).to_numpy()
-    validation = given["validation"] & ~in_targets & (in_sources | only_validates)
+    validation = given["validation"] & ~in_targets & (in_sources | (only_validates & (not is_rehearsal)))
     if not validation.any():
         validation = held_out(train)
         train = train & ~validation
@@ -82,6 +87,8 @@ def split_catalog(
     target, oracle = {}, {}
     for name in targets:
         rows = in_domain[name] if name in in_domain else given["test"] & ~in_targets
+        if is_rehearsal:
+            rows = rows & ~given["test"]
         out = held_out(rows)
         whole = stratified or not given[""].all()
         target[name], oracle[name] = np.flatnonzero(rows if whole else rows & ~out), np.flatnonzero(out)
@@ -97,6 +104,9 @@ def split_catalog(
     classes = sorted(set(table["label"][train | validation]))
     if len(classes) < 2:
         raise UsageError(f"The sources have only one class, '{classes[0]}'. A classifier needs at least two.")
+    for name, rows in target.items():
+        if not table["label"].iloc[rows].isin(classes).any():
+            raise UsageError(f"The target '{name}' has none of the sources' classes, so it cannot be scored.")
     return Splits(
         {name: np.flatnonzero(train & in_domain[name]) for name in sources},
         {

@@ -73,8 +73,12 @@ class ContextNetwork(Network):
                 module.num_channels = 4  # type: ignore[assignment]
 
     def features(self, inputs: Tensor) -> Tensor:
-        run = self.batch_size if len(inputs) % self.batch_size == 0 else len(inputs)
-        context = self.context(inputs).unflatten(0, (-1, run)).mean(1).repeat_interleave(run, 0)
+        # Runs of a training batch's length, or else one run. In tensors, so that it exports for any batch.
+        places = torch.arange(inputs.shape[0], device=inputs.device)
+        runs = places // self.batch_size * ((places[-1] + 1) % self.batch_size == 0)
+        together = (runs[:, None] == runs).to(inputs.dtype)
+        maps = self.context(inputs)
+        context = (together / together.sum(1, keepdim=True) @ maps.flatten(1)).view_as(maps)
         return self.featurizer(torch.cat([inputs, context], 1).contiguous(memory_format=torch.channels_last))
 
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
-from nudg.base.files import write_text
 from nudg.report import plots
 from nudg.report.canvas import COLOURS, data_address, styled
+from nudg.report.html import write_html
 from nudg.report.results import board_tables, describe_setting, left_out_table, overall_table
 from nudg.report.tables import Table
 from nudg.studies.selection import RULES
@@ -28,13 +27,6 @@ _SHOWN_SETTINGS = (
     "dropout",
     "nu",
     "select_by",
-)
-
-templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("nudg.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
 )
 
 
@@ -60,7 +52,9 @@ def write_page(summary: Summary, path: Path) -> Path:
             }
             for index, board in enumerate(summary.boards)
         ]
-    page = templates.get_template("comparison.html").render(
+    write_html(
+        path,
+        "comparison.html",
         boards=boards,
         rule=RULES[summary.selection],
         is_oracle=summary.selection == "oracle",
@@ -68,7 +62,6 @@ def write_page(summary: Summary, path: Path) -> Path:
         left_out=left_out_table(summary, _LISTED_RUNS),
         torn_lines=summary.torn_lines,
     )
-    write_text(path, page)
     return path
 
 

@@ -20,7 +20,7 @@ from nudg.studies.selection import RULES
 from nudg.training.folder import slug
 from nudg.training.plan import Plan
 from nudg.training.planning import plan_run
-from nudg.training.request import as_count, as_names, plugin_paths
+from nudg.training.request import as_count, as_list, as_names, plugin_paths
 from nudg.training.settings import RunSettings
 
 DEFAULT_METHODS = "erm,erm-nu,swad,swad-nu"
@@ -52,7 +52,7 @@ class Design:
         if not isinstance(overrides, list) or not all(isinstance(entry, dict) for entry in overrides):
             raise UsageError("Write each override of the configuration under its own [[override]] heading.")
         design = cls(
-            tuple(dict.fromkeys(map(MethodName.parse, _listed(settings.pop("methods", DEFAULT_METHODS))))),
+            tuple(dict.fromkeys(map(MethodName.parse, as_list(settings.pop("methods", DEFAULT_METHODS))))),
             tuple(dict.fromkeys(as_names(settings.pop("target", None)))),
             tuple(dict.fromkeys(as_names(settings.pop("source", None)))),
             as_count("trials", settings.pop("trials", 3), 1),
@@ -122,7 +122,7 @@ class Design:
                 values |= {key: value for key, value in entry.items() if key not in ("methods", "data")}
         if self.selection == "leave-one-out":
             values["track_targets"] = True
-        draws, weights = as_count("search", values.pop("search", 1), 1), _listed(values.pop("nu", None))
+        draws, weights = as_count("search", values.pop("search", 1), 1), as_list(values.pop("nu", None))
         own = find_method(method, load_methods(self.plugins)).Settings.fields()
         known = RunSettings.fields().keys() | own.keys()
         given = {key: value for key, value in values.items() if key in known}
@@ -151,7 +151,7 @@ class Design:
         for entry in self.overrides:
             for key in entry.keys() - set(anyones):
                 raise unknown("setting in an override", key, anyones)
-            for name in _listed(entry.get("methods")):
+            for name in as_list(entry.get("methods")):
                 find_method(MethodName.parse(name), available)
         if "nu" in self.settings and not any(method.nu for method in self.methods):
             raise UsageError("--nu has no effect, since no method ends in -nu. Add one, such as erm-nu.")
@@ -165,14 +165,9 @@ def _folder_name(plan: Plan, weight: float) -> str:
 
 
 def _applies(entry: Mapping[str, Any], method: MethodName, outline: Outline) -> bool:
-    methods, data = _listed(entry.get("methods")), as_names(entry.get("data"))
+    methods, data = as_list(entry.get("methods")), as_names(entry.get("data"))
     is_named = (
         name == outline.name or (outline.benchmark and find_benchmark(name) == outline.benchmark)
         for name in data
     )
     return (not methods or method in map(MethodName.parse, methods)) and (not data or any(is_named))
-
-
-def _listed(value: Any) -> list[str]:
-    """A list, or text with commas."""
-    return [word.strip() for item in as_names(value) for word in item.split(",") if word.strip()]

@@ -42,6 +42,7 @@ def split_for(plan: Plan, catalog: Catalog) -> Splits:
         trial=plan.trial,
         holdout_fraction=settings.holdout_fraction,
         stratified=settings.protocol == "nudg",
+        is_rehearsal=plan.is_rehearsal,
     )
 
 

@@ -1,6 +1,6 @@
 """The model card."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from nudg.base.escaping import markdown
@@ -8,6 +8,14 @@ from nudg.models.classifier import BATCH_CAVEAT, Classifier
 from nudg.training.plan import Plan
 
 _CLASSES_SHOWN = 100
+
+
+def describe_estimate(estimate: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+    worst, domains = estimate["worst_domain"], estimate["domains"]
+    return (
+        f"{estimate['mean']:.1%}, likely between {estimate['low']:.1%} and {estimate['high']:.1%}; the worst "
+        f"of {len(domains)} held-out domains was {escape(worst)}, at {domains[worst]:.1%}"
+    )
 
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
@@ -35,6 +43,11 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
             for name, value in result["target_accuracy"].items()
         },
     }
+    facts["Expected on a new domain"] = (
+        describe_estimate(result["estimate"], markdown)
+        if result.get("estimate")
+        else "not estimated; `nudg fit` does that, given two domains or more"
+    )
     if plan.departures:
         facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
     limits = [

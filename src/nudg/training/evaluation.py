@@ -17,7 +17,7 @@ from nudg.models.backbone import unit_images
 from nudg.models.classifier import BATCH_CAVEAT, Classifier, inference_batch
 from nudg.training.scores import Answers, answer, weighted_accuracy
 
-_CONFUSIONS_SHOWN = 20
+_CONFUSIONS_SHOWN, _MISTAKES_SHOWN = 20, 60
 
 
 def _answers_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[str, Answers]:
@@ -58,6 +58,22 @@ def _answers_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
         }
 
 
+def _worst_mistakes(answers: Answers, catalog: Catalog, classes: list[str]) -> list[dict[str, Any]]:
+    """The wrong answers that the model was surest of. Many turn out to be wrong labels."""
+    wrong = np.flatnonzero(~answers.right)
+    surest = wrong[np.lexsort((-answers.losses[wrong], -answers.confidences[wrong]))][:_MISTAKES_SHOWN]
+    return [
+        {
+            **catalog.table.iloc[answers.rows[place]][["path", "domain"]].to_dict(),
+            "row": int(answers.rows[place]),
+            "label": classes[answers.labels[place]],
+            "predicted": classes[answers.predictions[place]],
+            "confidence": float(answers.confidences[place]),
+        }
+        for place in surest
+    ]
+
+
 def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dict[str, Any]:
     """`seen` are the digests of the images that trained or chose the model."""
     by_domain = _answers_by_domain(model, catalog, rows)
@@ -87,6 +103,7 @@ def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dic
             dict(zip(("label", "predicted", "count"), entry, strict=True))
             for entry in mistakes[:_CONFUSIONS_SHOWN]
         ],
+        "mistakes": _worst_mistakes(answers, catalog, model.classes),
         "unseen_classes": unseen,
         "trained_on": familiar,
         "warnings": warnings,

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.base.seeds import stream
 from nudg.data.catalog import Catalog
@@ -34,10 +33,6 @@ class Examiner:
         self.labels = catalog.numbered("label", splits.classes)
         self.groups = catalog.numbered("group", catalog.groups)
         for name, rows in splits.target.items():
-            if (self.labels[rows] < 0).all():
-                raise UsageError(
-                    f"The target '{name}' has none of the sources' classes, so it cannot be scored."
-                )
             if unseen := self._unseen_classes(rows):
                 found = ", ".join(f"'{label}' ({count})" for label, count in unseen.items())
                 log.warning(

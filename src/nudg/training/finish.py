@@ -1,5 +1,6 @@
 """After training: take an outcome's model, score it, and store the result."""
 
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 
@@ -18,7 +19,7 @@ from nudg.training.assembly import Assembly
 from nudg.training.calibration import fit_temperature
 from nudg.training.card import model_card
 from nudg.training.collapse import collapse_warning
-from nudg.training.examiner import FINAL_SAMPLE, Examiner, Record
+from nudg.training.examiner import FINAL_SAMPLE, Record
 from nudg.training.exports import write_domainbed_results
 from nudg.training.features import frozen_backbone
 from nudg.training.folder import write_metrics
@@ -44,7 +45,9 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
     targets = examiner.held_out(network, in_full=True)
     candidates = _candidates(chosen, targets, checkpoints)
 
-    ranks = [scores["stable_rank"] for scores in targets.values()] or [_validation_rank(examiner, network)]
+    validation = cache(lambda: Answers.joined([*examiner.validation_answers(network, FINAL_SAMPLE).values()]))
+    ranks = [scores["stable_rank"] for scores in targets.values()]
+    ranks = ranks or [stable_rank(torch.from_numpy(validation().features)).item()]
     collapse = collapse_warning(outcome.records, examiner.chance, settings)
     collapse = collapse or collapse_warning([*outcome.records, chosen], examiner.chance, settings)
     result = {
@@ -60,6 +63,7 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
         "warnings": [warning for warning in (collapse, _valley_warning(outcome)) if warning],
         "departures": plan.departures,
         "computed_on": f"{parts.compute.device.type}, {parts.compute.precision}",
+        **plan.findings,
         "targets": targets,
         "candidates": [
             {
@@ -71,7 +75,7 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
         ],
     }
     if keep_model:
-        _save(plan, parts, network, result, folder)
+        _save(plan, parts, network, validation(), result, folder)
     write_metrics(folder, outcome.records)
     if settings.protocol == "domainbed":
         write_domainbed_results(folder, plan, parts.splits, candidates)
@@ -95,14 +99,6 @@ def _candidates(
     return candidates
 
 
-def _validation_answers(examiner: Examiner, network: Network) -> Answers:
-    return Answers.joined(list(examiner.validation_answers(network, FINAL_SAMPLE).values()))
-
-
-def _validation_rank(examiner: Examiner, network: Network) -> float:
-    return stable_rank(torch.from_numpy(_validation_answers(examiner, network).features)).item()
-
-
 def _valley_warning(outcome: Outcome) -> str | None:
     if isinstance(outcome, ValleyAverage) and not outcome.found_valley:
         return (
@@ -124,9 +120,10 @@ def _refit(parts: Assembly, network: Network) -> None:
     parts.method.refit(network, labelled(train), labelled(union(parts.splits.validation)), random)
 
 
-def _save(plan: Plan, parts: Assembly, network: Network, result: Record, folder: Path) -> None:
+def _save(
+    plan: Plan, parts: Assembly, network: Network, validation: Answers, result: Record, folder: Path
+) -> None:
     settings, splits = plan.settings, parts.splits
-    validation = _validation_answers(parts.examiner, network)
     model = Classifier(
         network,
         splits.classes,

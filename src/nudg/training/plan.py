@@ -25,6 +25,8 @@ class Plan:
         own: The method's own settings.
         given: The names of the settings that the user chose.
         departures: How it differs from a paper's protocol, in words.
+        is_rehearsal: Whether its targets are sources of the model that `fit` will train.
+        findings: What `fit` learnt before this run, for its result and its model card.
     """
 
     data: DataSpec
@@ -39,6 +41,8 @@ class Plan:
     given: frozenset[str]
     departures: tuple[str, ...]
     plugins: tuple[str, ...] = ()
+    is_rehearsal: bool = False
+    findings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def method_type(self) -> type[Method]:

@@ -7,7 +7,7 @@ from nudg.methods.names import MethodName
 
 PAPER_STEPS = 5001
 
-_NUDG_ADAPTER = {"backbone": "hf:facebook/dinov2-small", "steps": 601, "eval_every": 25, "lr": 3e-4}
+_NUDG_ADAPTER = {"backbone": "hf:facebook/dinov2-small", "steps": 401, "eval_every": 25, "lr": 6e-4}
 _NUDG_ALL = {"backbone": "resnet50.a1_in1k", "steps": 2001, "eval_every": 100}
 _DIGITS = {
     "backbone": "small-cnn",

@@ -67,6 +67,11 @@ def as_names(value: Any) -> list[str]:
     return [str(item) for item in value] if several else [str(value)]
 
 
+def as_list(value: Any) -> list[str]:
+    """A list, or text with commas."""
+    return [word.strip() for item in as_names(value) for word in item.split(",") if word.strip()]
+
+
 def as_count(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not str(value).isdecimal() or int(value) < least:
         raise UsageError(f"{name} cannot be {value!r}: it should be a whole number, {least} or more.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -49,7 +49,7 @@ class Result:
     details: dict[str, Any] = dataclasses.field(repr=False)
 
     @classmethod
-    def read(cls, folder: Path, resumed_from_step: int | None = None) -> "Result":
+    def read(cls, folder: Path, resumed_from_step: int | None = None) -> Self:
         stored = read_document(folder / RESULT)
         headline = (
             stored[key] for key in ("method", "validation_accuracy", "target_accuracy", "stable_rank")

@@ -16,7 +16,7 @@ class RunSettings(Settings):
     tune: Literal["all", "adapter"] = setting("all", "Train every weight, or an adapter on frozen features")
     freeze_bn: bool = setting(True, "Keep the backbone's BatchNorm statistics fixed")
     dropout: float = setting(0.0, "Dropout on the features", ge=0, lt=1)
-    adapter_width: int = setting(512, "The adapter's hidden width", ge=2)
+    adapter_width: int = setting(256, "The adapter's hidden width", ge=2)
     adapter_dropout: float = setting(0.3, "Dropout on the adapter's input", ge=0, lt=1)
     adapter_blocks: int = setting(4, "Last blocks of a Hugging Face transformer that the adapter reads", ge=1)
 

@@ -1,0 +1,45 @@
+"""`nudg export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nudg.base.errors import UsageError, unknown
+from nudg.base.progress import log
+from nudg.cli.console import say, say_json
+from nudg.cli.options import Json, Model
+
+
+def export(
+    model: Model,
+    out: Annotated[
+        Path | None, Option(help="A file, or a folder that exists; by default model.onnx in MODEL.")
+    ] = None,
+    kind: Annotated[str, Option("--format", help="onnx.")] = "onnx",
+    json: Json = False,
+) -> None:
+    """Write a model as one file that runs without nudg, and check that it answers the same."""
+    from nudg.models.classifier import BATCH_CAVEAT
+    from nudg.models.export import export_onnx
+    from nudg.models.saving import CARD, CONFIG, SEEN, WEIGHTS, find_model, load
+
+    if kind.lower() != "onnx":
+        raise unknown("format", kind, ["onnx"])
+    folder, out = find_model(model), (out or model).expanduser()
+    file = out / "model.onnx" if out.is_dir() else out
+    if file.resolve() in [(folder / name).resolve() for name in (CARD, CONFIG, SEEN, WEIGHTS)]:
+        raise UsageError(f"{file} is a part of the model. Give --out another name, such as model.onnx.")
+    classifier = load(folder)
+    if classifier.network.predicts_from_batch:
+        log.warning(BATCH_CAVEAT)
+    card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).exists() else ""
+    difference = export_onnx(classifier, card, file)
+
+    size = classifier.image_size
+    if json:
+        say_json({"file": file, "classes": classifier.classes, "image_size": size, "difference": difference})
+        return
+    megabytes = file.stat().st_size / 1e6
+    say(f"Wrote {file} ({megabytes:.1f} MB). Its logits are within {difference:.1e} of PyTorch's.")
+    say(f"It takes float32 RGB in [0, 1], of shape batch×3×{size}×{size}. Its metadata has the class names.")

@@ -1,0 +1,46 @@
+"""`nudg fit`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from nudg.base.progress import log
+from nudg.cli.console import say, say_json, say_table
+from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, Workers, call_arguments
+from nudg.cli.train import result_json, say_result
+
+
+def fit(
+    data: Data,
+    flags: TrainingFlags,
+    data_flags: DataFlags,
+    method: Annotated[
+        str | None, Option(help="swad-nu by default. One that ends in -nu is also tried without.")
+    ] = None,
+    trial: Trial = None,
+    workers: Workers = None,
+    json: Json = False,
+) -> None:
+    """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
+    from nudg.api.fit import fit
+    from nudg.training.card import describe_estimate
+
+    result = fit(data, **call_arguments(flags, data_flags, method=method, trial=trial, workers=workers))
+    if json:
+        for note in result.details["notes"]:
+            log.warning("%s", note)
+        say_json(result_json(result))
+        return
+    if len(recipes := result.details["recipes"]) > 1:
+        rows = [
+            (each["recipe"] + " (chosen)" * each["chosen"], f"{each['nu']:g}", f"{each['accuracy']:.1%}")
+            for each in recipes
+        ]
+        say_table(["Recipe", "NU weight", "On held-out sources"], rows)
+        say()
+    say_result(result)
+    say()
+    if result.estimate:
+        say(f"On a new domain like these, expect {describe_estimate(result.estimate)}.")
+    for note in result.details["notes"]:
+        say(note)

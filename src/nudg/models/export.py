@@ -1,0 +1,113 @@
+"""A model as one ONNX file, which is kept only if onnxruntime answers as PyTorch does."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from nudg.base.errors import RunError, first_line, import_extra
+from nudg.base.files import atomic_write
+from nudg.models.classifier import Classifier
+
+INPUT, OUTPUT = "images", "logits"
+_OPSET = 18
+# Of a logit, as a share of the largest one, or of 1 if they are all smaller.
+_TOLERANCE = 1e-3
+_LARGEST_FILE = 2**31
+
+
+def export_onnx(model: Classifier, card: str, path: Path) -> float:
+    """Returns the largest difference that was found between the two models' logits."""
+    runtime = import_extra("onnxruntime", "onnx", "Exporting")
+    import_extra("onnxscript", "onnx", "Exporting")
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) >= _LARGEST_FILE:
+        raise RunError("This model is over the 2 GB that one ONNX file can hold. Use a smaller --backbone.")
+
+    graph = _convert(model)
+    for key, value in _metadata(model, card).items():
+        graph.metadata_props.add(key=key, value=value.encode(errors="backslashreplace").decode())
+    content = graph.SerializeToString()
+    try:
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        trials = [(images, session.run([OUTPUT], {INPUT: images.numpy()})[0]) for images in _batches(model)]
+    except Exception as error:  # Its errors share no base class.
+        raise RunError(
+            f"onnxruntime cannot run the export, so it was not kept: {first_line(error)}"
+        ) from error
+    with torch.no_grad():
+        expected = torch.cat([model(images) for images, _ in trials]).numpy()
+    difference = float(np.abs(np.concatenate([logits for _, logits in trials]) - expected).max())
+    if not difference <= _TOLERANCE * max(1, np.abs(expected).max()):
+        raise RunError(
+            f"The export's logits differ from the model's by {difference:.2g}, so it was not kept."
+        )
+    with atomic_write(path) as file:
+        file.write(content)
+    return difference
+
+
+def _convert(model: Classifier) -> Any:
+    example = torch.zeros(2, 3, model.image_size, model.image_size)
+    try:
+        with _quiet_exporter():
+            program: Any = torch.onnx.export(
+                model,
+                (example,),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch", min=1)},),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise RunError(f"{model.blueprint.name} cannot be exported to ONNX: {cause}") from error
+    graph = program.model_proto
+    for node in graph.graph.node:  # The exporter's notes hold stack traces, with this machine's paths.
+        del node.metadata_props[:]
+    return graph
+
+
+def _metadata(model: Classifier, card: str) -> dict[str, str]:
+    size = model.image_size
+    side = round(size / model.center_crop)
+    crop = f", keep the central {size}×{size}" if side != size else ""
+    return {
+        "classes": json.dumps(model.classes),
+        "image_size": str(size),
+        "preprocessing": (
+            f"Turn the image upright, convert it to RGB, resize it to {side}×{side} (bilinear, antialiased)"
+            f"{crop}, and divide by 255. Give float32 of shape batch×3×{size}×{size}. "
+            "The softmax of the logits gives calibrated confidences."
+        ),
+        "model_card": card,
+    }
+
+
+def _batches(model: Classifier) -> Iterator[Tensor]:
+    """Blotches of several sizes, in batches of other lengths than the one that was traced."""
+    random = torch.Generator().manual_seed(0)
+    for count, blotches in ((1, 3), (3, 8), (5, 32)):
+        coarse = torch.rand(count, 3, blotches, blotches, generator=random)
+        yield interpolate(coarse, model.image_size, mode="bilinear")
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Its warnings are about its own workings, and the result is checked anyway."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

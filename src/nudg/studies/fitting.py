@@ -1,0 +1,192 @@
+"""Carry out a fit in its folder: rehearse on held-out sources, choose, then train the final model."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nudg.base.errors import RunError, UsageError
+from nudg.base.files import read_document, require_unused, sole_writer, write_document
+from nudg.base.progress import log
+from nudg.base.seeds import seed_hash
+from nudg.data.catalog import Catalog
+from nudg.studies.estimate import Fold, choose, estimate, mean_held_out, unflattered
+from nudg.studies.jobs import Job
+from nudg.studies.launching import Launcher, finish_jobs, prepare
+from nudg.studies.recipes import Recipe, recipes_around
+from nudg.training.assembly import split_for
+from nudg.training.folder import (
+    claim,
+    describe_data,
+    has_progress,
+    reconcile,
+    refuse_other_data,
+    slug,
+    stored_defaults,
+)
+from nudg.training.layout import RESULT
+from nudg.training.plan import Plan
+from nudg.training.planning import plan_run
+from nudg.training.run import run_training
+
+REHEARSALS, FIT = "rehearsals", "fit.json"
+# Every pair of folds is held out, so their number must stay small.
+_MOST_FOLDS = 5
+
+
+class Fitting:
+    """
+    Args:
+        default: The run that `train` would make, without `--nu`.
+        given: The user's settings.
+        weights: The user's NU weights, if any.
+    """
+
+    def __init__(
+        self, default: Plan, given: Mapping[str, Any], weights: Sequence[str], catalog: Catalog
+    ) -> None:
+        self._default, self._given, self._catalog = default, dict(given), catalog
+        self._weights = [str(weight) for weight in weights]
+        self._recipes = recipes_around(default, weights)
+
+    def run(self, out: Path, launcher: Launcher) -> int | None:
+        """`out` ends as an ordinary run folder. Returns as `run_training` does."""
+        self._plan(self._recipes[0]).check()
+        split_for(self._default, self._catalog)
+        if not (out / REHEARSALS).is_dir():
+            with sole_writer(out):
+                require_unused(out)
+        with sole_writer(out / REHEARSALS):
+            self._claim(out)
+            recipe, findings = self._rehearse(out.absolute() / REHEARSALS, launcher)
+            final = dataclasses.replace(self._plan(recipe), findings=findings)
+            claim(final, self._catalog, out)
+            log.info("Training the final model on %s, in %s.", ", ".join(final.sources), out)
+            return run_training({out: final}, self._catalog)
+
+    def _claim(self, out: Path) -> None:
+        """Refuse another fit's folder. This fit's own gives back the defaults and recipes it began with."""
+        file, default = out / REHEARSALS / FIT, self._default
+        if not (file.exists() and any(map(has_progress, [out, *file.parent.iterdir()]))):
+            about = {"settings": default.identity, "given": sorted(default.given), "weights": self._weights}
+            recipes = list(map(dataclasses.asdict, self._recipes))
+            write_document(file, about | {"recipes": recipes, "data": describe_data(default, self._catalog)})
+            return
+        stored = read_document(file)
+        inherited = stored_defaults(out, stored, default)
+        refuse_other_data(out, stored["data"], self._catalog)
+        if [*map(float, stored["weights"])] != [*map(float, self._weights)]:
+            before, now = (",".join(each) or "left to fit" for each in (stored["weights"], self._weights))
+            raise UsageError(
+                f"{out} holds other settings: nu was {before}, and is now {now}. Choose another --out."
+            )
+        self._given |= {name: value for name, value in inherited.items() if name != "nu"}
+        self._recipes = [Recipe(**recipe) for recipe in stored["recipes"]]
+
+    def _plan(self, recipe: Recipe, held_out: Fold = frozenset()) -> Plan:
+        default = self._default
+        plan = plan_run(
+            default.data,
+            default.outline,
+            recipe.method,
+            {**self._given, **recipe.settings},
+            targets=sorted(held_out) or default.targets,
+            sources=[name for name in default.sources if name not in held_out],
+            trial=default.trial,
+            plugins=default.plugins,
+        )
+        return dataclasses.replace(plan, is_rehearsal=bool(held_out))
+
+    def _obstacle(self, held_out: Fold) -> str | None:
+        """Why no run can hold these sources out, if none can."""
+        try:
+            plan = self._plan(self._recipes[0], held_out)
+            plan.check()
+            split_for(plan, self._catalog)
+        except UsageError as error:
+            return f"{' and '.join(sorted(held_out))} cannot be held out: {error}"
+        return None
+
+    def _folds(self) -> tuple[list[Fold], list[Fold], list[str]]:
+        """What is held out to estimate; the pairs that allow a choice, if all can run; and what to tell."""
+        sources = self._default.sources
+        if len(sources) == 1:
+            return (
+                [],
+                [],
+                ["With one source domain, fit cannot estimate the accuracy on a new one, nor choose."],
+            )
+        count = min(len(sources), _MOST_FOLDS)
+        obstacles = {
+            fold: self._obstacle(fold) for fold in (frozenset(sources[i::count]) for i in range(count))
+        }
+        folds = [fold for fold, obstacle in obstacles.items() if not obstacle]
+        notes = [obstacle for obstacle in obstacles.values() if obstacle]
+        if len(folds) < 2:
+            return [], [], [*notes, "So fit cannot estimate the accuracy on a new domain, nor choose."]
+        if len(self._recipes) == 1:
+            return folds, [], notes
+        pairs = [first | second for first, second in itertools.combinations(folds, 2)]
+        obstacle = (
+            "That takes three domains."
+            if count == 2
+            else next(filter(None, map(self._obstacle, pairs)), None)
+        )
+        if obstacle:
+            return folds, [], [*notes, f"This is the default recipe: none could be chosen fairly. {obstacle}"]
+        return folds, pairs, notes
+
+    def _rehearse(self, home: Path, launcher: Launcher) -> tuple[Recipe, dict[str, Any]]:
+        folds, pairs, notes = self._folds()
+        recipes = self._recipes if pairs else self._recipes[:1]
+        if not folds:
+            return recipes[0], {"estimate": None, "recipe": recipes[0].style, "recipes": [], "notes": notes}
+
+        folders = [
+            {held: home / _folder_name(recipe, held) for held in (*folds, *pairs)} for recipe in recipes
+        ]
+        self._finish(
+            {
+                folder: self._plan(recipe, held)
+                for recipe, own in zip(recipes, folders, strict=True)
+                for held, folder in own.items()
+            },
+            home,
+            launcher,
+        )
+        results = [{held: read_document(folder / RESULT) for held, folder in own.items()} for own in folders]
+        scores = [{held: result["target_accuracy"] for held, result in own.items()} for own in results]
+        images = {name: results[0][fold]["targets"][name]["images"] for fold in folds for name in fold}
+        best = recipes[choose(scores, folds)]
+        table = [
+            {
+                "recipe": recipe.style,
+                "method": recipe.method,
+                "nu": recipe.nu,
+                "accuracy": mean_held_out(own, folds),
+                "chosen": recipe is best,
+            }
+            for recipe, own in zip(recipes, scores, strict=True)
+        ]
+        expected = estimate(unflattered(scores, folds), images)
+        return best, {"estimate": expected, "recipe": best.style, "recipes": table, "notes": notes}
+
+    def _finish(self, plans: Mapping[Path, Plan], home: Path, launcher: Launcher) -> None:
+        catalog = self._catalog
+        runs = {folder: reconcile(plan, catalog, folder) for folder, plan in plans.items()}
+        jobs = [Job({folder: plan}, fingerprint=catalog.fingerprint) for folder, plan in runs.items()]
+        prepare(catalog, [job.plan for job in jobs if not job.is_finished], is_local=True)
+        for folder, plan in runs.items():
+            claim(plan, catalog, folder)
+        if failed := finish_jobs(jobs, home, launcher):
+            raise RunError(
+                f"{len(failed)} of the runs on held-out sources failed, and repeating the command tries them "
+                f"again. The first was {failed[0]}"
+            )
+
+
+def _folder_name(recipe: Recipe, held_out: Fold) -> str:
+    names = sorted(held_out)
+    # The hash keeps "a+b" and "c" apart from "a" and "b+c".
+    return f"{recipe.style}.nu{recipe.nu!r}.{slug('+'.join(names))}.{seed_hash(*names) % 16**4:04x}"

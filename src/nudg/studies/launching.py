@@ -1,0 +1,93 @@
+"""Prepare many trainings, and finish those that are missing."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nudg.base.device import choose_compute
+from nudg.base.errors import import_extra, unknown
+from nudg.base.progress import log, task
+from nudg.data.catalog import Catalog
+from nudg.models.backbones import fetch_backbone
+from nudg.studies.jobs import Job
+from nudg.studies.local import run_locally
+from nudg.studies.slurm import run_on_slurm
+from nudg.training.assembly import require_stages, split_for
+from nudg.training.features import cached_features
+from nudg.training.folder import (
+    is_finished,
+)
+from nudg.training.layout import MODEL
+from nudg.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """
+    Attributes:
+        workers: Jobs at a time; by default what the machine suits, or all that Slurm will run.
+        slurm: Options for sbatch.
+    """
+
+    kind: str = "local"
+    workers: int | None = None
+    slurm: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("local", "slurm"):
+            raise unknown("launcher", self.kind, ("local", "slurm"))
+
+    def launch(self, jobs: Sequence[Job], out: Path) -> Iterator[Job]:
+        if self.kind == "slurm":
+            return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
+        return run_locally(jobs, self.workers)
+
+
+def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
+    """Meet the faults of the splits and backbones here, once, and fill the caches that every job needs.
+
+    This also fetches the weights for cluster nodes without a network, but computes nothing for them.
+    """
+    if any(plan.settings.tensorboard for plan in plans):
+        import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
+    holdouts = {(plan.targets, plan.sources, plan.settings.protocol): plan for plan in plans}
+    splits = [split_for(plan, catalog) for plan in holdouts.values()]
+    alike: dict[tuple[Any, ...], list[Plan]] = {}
+    for plan in plans:
+        own = plan.settings
+        key = own.backbone, own.image_size, own.tune, own.pretrained, own.adapter_blocks, own.center_crop
+        alike.setdefault(key, []).append(plan)
+    for group in alike.values():
+        settings = group[0].settings
+        if settings.tune == "adapter" and is_local:
+            rows = np.unique(np.concatenate([split.all_rows for split in splits]))
+            cached_features(catalog, rows, settings, choose_compute(settings.device, settings.precision))
+        else:
+            backbone = fetch_backbone(settings.backbone, settings.image_size, pretrained=settings.pretrained)
+            for plan in {plan.method.base: plan for plan in group}.values():
+                require_stages(plan, backbone)
+
+
+def finish_jobs(jobs: Sequence[Job], out: Path, launcher: Launcher) -> list[str]:
+    """Returns a line for each job that failed."""
+    pending = [job for job in jobs if not job.is_finished]
+    log.info("%d of %d trainings are to do, in %s.", len(pending), len(jobs), out)
+    folders = (folder for job in jobs if job.keep_models for folder in job.runs)
+    if without := sum(is_finished(folder) and not (folder / MODEL).exists() for folder in folders):
+        log.warning(
+            "%d runs were finished without --keep-models. To get their models, choose a new --out.", without
+        )
+    failures = []
+    with task("Comparing", len(jobs), len(jobs) - len(pending)) as advance:
+        for job in launcher.launch(pending, out) if pending else ():
+            if job.is_finished:
+                log.info("Finished %s.", job)
+            else:
+                failures.append(f"{job}: {job.failure()}")
+                log.warning("Failed: %s", failures[-1])
+            advance(1)
+    return failures

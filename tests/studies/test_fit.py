@@ -1,0 +1,156 @@
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import (
+    TINY,
+    assert_same_weights,
+    cli,
+    cli_json,
+    draw_photos,
+    flags,
+    picture,
+    read_json,
+    save,
+    stopped_at,
+    write_manifest,
+)
+
+import nudg
+from nudg.studies import recipes
+from nudg.studies.estimate import choose, estimate, mean_held_out, unflattered
+from nudg.training import protocols
+
+FOLDS = [frozenset(name) for name in "abc"]
+# The learning rate and the steps are given, so only the NU weight is left to choose.
+QUICK = TINY | {"tune": "adapter", "steps": 9, "adapter_width": 8, "workers": 0}
+
+
+def scores(**by_held_out):
+    return {frozenset(held): dict(zip(held, values, strict=True)) for held, values in by_held_out.items()}
+
+
+def test_a_domain_has_no_say_in_the_recipe_that_it_scores():
+    steady = scores(a=[0.6], b=[0.6], c=[0.6], ab=[0.5, 0.5], ac=[0.5, 0.5], bc=[0.5, 0.5])
+    lucky_on_a = scores(a=[0.9], b=[0.55], c=[0.58], ab=[0.8, 0.4], ac=[0.8, 0.4], bc=[0.4, 0.4])
+    assert choose([steady, lucky_on_a], FOLDS) == 1
+    assert unflattered([steady, lucky_on_a], FOLDS) == {"a": 0.6, "b": 0.55, "c": 0.58}
+
+
+def test_choosing_among_equal_recipes_flatters_the_winner_but_not_the_estimate():
+    random, naive, nested = np.random.default_rng(0), [], []
+    held_out = [*"abc", *map("".join, itertools.combinations("abc", 2))]
+    for _ in range(500):
+        # A recipe's luck on a domain is the same in every run, which is the hardest case.
+        lucks = [dict(zip("abc", random.normal(0.7, 0.05, 3), strict=True)) for _ in range(9)]
+        equal = [scores(**{held: [luck[name] for name in held] for held in held_out}) for luck in lucks]
+        naive.append(mean_held_out(equal[choose(equal, FOLDS)], FOLDS))
+        nested.append(np.mean([*unflattered(equal, FOLDS).values()]))
+    assert np.mean(naive) > 0.735
+    assert np.mean(nested) == pytest.approx(0.7, abs=0.006)
+
+
+def test_the_range_is_a_prediction_interval():
+    found = estimate({"a": 0.6, "b": 0.5, "c": 0.7}, dict.fromkeys("abc", 1000))
+    reach = 1.8856 * 0.1 * (4 / 3) ** 0.5  # Student's t at 90%, with two degrees of freedom.
+    assert [found[key] for key in ("mean", "low", "high")] == pytest.approx(
+        [0.6, 0.6 - reach, 0.6 + reach], 1e-4
+    )
+    assert found["worst_domain"] == "b"
+    perfect = estimate({"a": 1.0, "b": 1.0}, {"a": 20, "b": 20})
+    assert (perfect["low"] < 0.9, perfect["high"]) == (True, 1)
+
+
+def test_the_final_model_is_the_best_recipe_trained_on_every_source(photos):
+    settings = {name: value for name, value in QUICK.items() if name != "lr"}
+    found = nudg.fit(photos, out="fit", nu=[0, 0.1], **settings)
+    table = found.details["recipes"]
+    assert [(row["recipe"], row["method"]) for row in table] == [
+        *itertools.product(["standard", "gentle", "thorough"], ["swad", "swad-nu"])
+    ]
+    best = max(table, key=lambda row: row["accuracy"])
+    assert [row for row in table if row["chosen"]] == [best]
+
+    lr = 6e-4 * {"standard": 1, "gentle": 1 / 3, "thorough": 2}[best["recipe"]]
+    del settings["workers"]
+    winner = settings | {"method": best["method"], "lr": round(lr, 10), "nu": best["nu"]}
+    nudg.train(photos, out="alone", **winner)
+    assert_same_weights("fit", "alone")
+    held_out = [
+        nudg.train(photos, target=name, **winner).target_accuracy[name] for name in ("lab", "shop", "yard")
+    ]
+    assert best["accuracy"] == pytest.approx(np.mean(held_out))
+    assert f"{found.estimate['mean']:.1%}, likely between" in (found.model / "README.md").read_text()
+
+
+@pytest.mark.parametrize("target", ["domain", "test split"])
+def test_a_target_informs_nothing(target):
+    data, found = draw_photos(Path("data"), ("lab", "shop", "yard", "new"), count=8), []
+    is_target = (lambda file: "new" in file.parts) if target == "domain" else (lambda file: file.stem == "00")
+    which = {"target": "new"} if target == "domain" else {"source": ["lab", "shop", "yard"]}
+    split = {} if target == "domain" else {"split": lambda _, __, number: "train" if number else "test"}
+    manifest = write_manifest(data.resolve(), Path("list.csv"), **split)
+    for out in ("first", "second"):
+        found.append(nudg.fit(manifest, out=out, nu="0,0.1", **which, **QUICK | {"steps": 21}))
+        for index, file in enumerate(filter(is_target, sorted(data.rglob("*.png")))):
+            save(picture(index, channel=0), file)
+    assert found[0].target_accuracy != found[1].target_accuracy
+    assert found[0].estimate == found[1].estimate
+    assert found[0].details["recipes"] == found[1].details["recipes"]
+    assert_same_weights("first", "second")
+
+
+def test_two_domains_only_estimate_and_one_cannot(photos):
+    two = cli_json("fit", photos, "--target", "yard", "--out", "two", *flags(**QUICK))
+    assert [(row["method"], row["nu"]) for row in two["recipes"]] == [("swad-nu", 0.01)]
+    alone = cli_json("train", photos, "--source", "lab", "--target", "shop", *flags(**QUICK)[:-2])
+    assert two["estimate"]["domains"]["shop"] == alone["target_accuracy"]["shop"]
+    assert two["estimate"]["low"] <= two["estimate"]["mean"] <= two["estimate"]["high"]
+
+    one = ["fit", photos / "lab", "--out", "one", *flags(**QUICK)]
+    assert "cannot estimate" in cli(*one).stdout
+    assert cli_json(*one)["estimate"] is None
+    assert nudg.load("one").classes == ["cup", "mug", "pot"]
+
+
+def test_a_domain_that_cannot_be_held_out_is_named():
+    data = draw_photos(Path("data"), count=6)
+    draw_photos(data, ["odd"], ["vase"], count=6)
+    found = nudg.fit(data, nu=0.01, **QUICK)
+    assert list(found.estimate["domains"]) == ["lab", "shop", "yard"]
+    assert "odd cannot be held out" in found.details["notes"][0]
+
+
+def test_a_method_that_needs_two_domains_is_not_chosen_for_on_three(photos):
+    found = nudg.fit(photos, method="coral-nu", **QUICK)
+    assert len(found.estimate["domains"]) == 3
+    assert "default recipe" in found.details["notes"][0]
+
+
+def test_many_domains_share_five_folds():
+    names = [f"site{index}" for index in range(7)]
+    found = nudg.fit(draw_photos(Path("data"), names, count=3), out="fit", nu=0.01, **QUICK)
+    assert list(found.estimate["domains"]) == names
+    assert len(list(Path("fit/rehearsals").glob("*/result.json"))) == 5
+
+
+def test_it_resumes_with_its_stored_recipes_and_refuses_another_fit(photos, monkeypatch):
+    settings = {name: value for name, value in QUICK.items() if name != "lr"} | {"nu": 0.01}
+    unbroken = nudg.fit(photos, out="unbroken", **settings)
+    with stopped_at(6):
+        nudg.fit(photos, out="resumed", **settings)
+    monkeypatch.setitem(protocols._NUDG_ADAPTER, "lr", 0.1)
+    monkeypatch.setattr(recipes, "_STYLES", {"later": {}})
+    assert nudg.fit(photos, out="resumed", **settings).estimate == unbroken.estimate
+    assert_same_weights("unbroken", "resumed")
+
+    with pytest.raises(ValueError, match=r"nu was 0\.01"):
+        nudg.fit(photos, out="resumed", **settings | {"nu": 0.5})
+    with pytest.raises(ValueError, match="steps was 9"):
+        nudg.fit(photos, out="resumed", **settings | {"steps": 10})
+    shutil.rmtree("unbroken/rehearsals")
+    with pytest.raises(ValueError, match="other files"):
+        nudg.fit(photos, out="unbroken", **settings)
+    assert read_json("unbroken/result.json")["estimate"] == unbroken.estimate

@@ -1,0 +1,64 @@
+"""The tutorials' commands and code, as written. Only the defaults are shrunk, to be quick and offline."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from samples import PROJECT, cli, draw_photos
+
+import nudg
+from nudg.training import protocols
+
+
+def follow(name, capsys):
+    """What each command and each piece of code printed. Code that begins with a file's name is saved."""
+    text, printed, names = (PROJECT / "docs/tutorials" / name).read_text(), [], {}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if language == "sh":
+            program, *arguments = shlex.split(block.replace("\\\n", ""))
+            assert program == "nudg"
+            printed.append(cli(*arguments).stdout)
+        elif file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+        else:
+            exec(block, names)
+            printed.append(capsys.readouterr().out)
+    return printed
+
+
+def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
+    small = {
+        "backbone": "small-cnn",
+        "image_size": 16,
+        "steps": 21,
+        "eval_every": 5,
+        "nu_delay": 2,
+        "lr": 1e-2,
+    }
+    monkeypatch.setattr(protocols, "_NUDG_ADAPTER", small)
+    draw_photos(Path("photos"), ("a", "b", "c", "d")).joinpath("d").rename("new_camera")
+    _, fitted, labelled, evaluated, _, by_onnx = follow("photos.md", capsys)
+
+    assert fitted.splitlines()[-1].startswith("On a new domain like these, expect")
+    predictions = nudg.load("runs/mine").predict("new_camera")
+    assert by_onnx.splitlines() == [f"{each.path} {each.label}" for each in predictions]
+    assert [line.split(",")[1] for line in labelled.splitlines()[1:]] == [each.label for each in predictions]
+    accuracy = sum(Path(each.path).parent.name == each.label for each in predictions) / 36
+    assert accuracy > 0.8
+    assert re.search(rf"Accuracy +{accuracy:.1%}", evaluated)
+    assert Path("mistakes.html").exists()
+
+
+def test_a_table_with_your_own_method(monkeypatch, capsys):
+    monkeypatch.setitem(protocols.FROM_SCRATCH, "digits", protocols.FROM_SCRATCH["digits"] | {"steps": 11})
+    first, extended, latex, jobs = follow("research.md", capsys)
+    assert "over 3 trials" in first
+    assert "over 4 trials" in extended
+    assert "swad-smooth &" in latex
+    assert f"{2 * 4 * 3 * 20} trainings" in jobs
+
+
+@pytest.mark.filterwarnings("error")
+def test_your_own_loop(capsys):
+    assert float(re.search(r"accuracy ([\d.]+)%", follow("own-loop.md", capsys)[-1])[1]) > 93
