@@ -178,15 +178,13 @@ def main():
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", help="nudg's; float32 on a CPU and auto on a GPU, by default.")
-    parser.add_argument("--compile", help="nudg's; off on a CPU and auto on a GPU, by default.")
+    parser.add_argument("--compile", choices=["auto", "on", "off"], default="auto")
     options = parser.parse_args()
-    precision, compile = ("auto", "auto") if options.device == "cuda" else ("float32", "off")
+    precision = options.precision or ("auto" if options.device == "cuda" else "float32")
 
     began = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(
-            options.pacs, options.device, options.precision or precision, options.compile or compile, scratch
-        )
+        benchmark = Benchmark(options.pacs, options.device, precision, options.compile, scratch)
         print(
             f"{options.device}, {core_count()} cores, torch {torch.__version__}; nudg in "
             f"{benchmark.compute.precision}, matrix rate {benchmark.matrix_rate / 1e9:,.0f} GFLOP/s\n"

@@ -14,6 +14,7 @@ from torch import nn
 import nudg
 from nudg.base.device import Compute
 from nudg.methods.registry import load_methods
+from nudg.models import fast_layers
 from nudg.models.backbones import fetch_backbone
 from nudg.models.fast_layers import FastConv2d, FastLinear
 from nudg.training import compiling
@@ -36,14 +37,16 @@ def assert_same_value_and_gradient(fast, plain, fast_inputs, plain_inputs=None):
     ("kernel", "stride", "padding", "shape"),
     [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), (3, 1, 1, (9, 9))],
 )
-def test_a_convolution_over_small_maps(kernel, stride, padding, shape):
+def test_a_convolution_over_small_maps(kernel, stride, padding, shape, monkeypatch):
+    monkeypatch.setattr(fast_layers, "has_slow_blas", lambda: False)
     layer = FastConv2d(256, 257, kernel, stride, padding).double().to(memory_format=torch.channels_last)
     maps = torch.randn(3, 256, *shape, dtype=torch.float64, requires_grad=True)
     assert_same_value_and_gradient(layer(maps), nn.Conv2d.forward(layer, maps), [maps, *layer.parameters()])
 
 
 @pytest.mark.parametrize("shape", [(3, 100, 8), (300, 8), (2, 8)])
-def test_a_linear_layer_as_a_convolution(shape):
+def test_a_linear_layer_as_a_convolution(shape, monkeypatch):
+    monkeypatch.setattr(fast_layers, "has_slow_blas", lambda: True)
     layer, rows = FastLinear(8, 5).double(), torch.randn(shape, dtype=torch.float64, requires_grad=True)
     assert_same_value_and_gradient(layer(rows), nn.Linear.forward(layer, rows), [rows, *layer.parameters()])
 
@@ -134,6 +137,7 @@ def test_only_a_long_plain_run_compiles_by_itself(monkeypatch, method, settings,
         RunSettings(**settings), load_methods()[method], 3, torch.device("cuda")
     )
     assert chosen is expected
+    assert not compiling.should_compile(RunSettings(**settings), load_methods()[method], 3, CPU)
 
 
 def test_compiling_what_cannot_be_is_refused(photos, monkeypatch):

@@ -1,6 +1,7 @@
 """The contract between a method and the training loop."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol
@@ -165,14 +166,13 @@ class Method(nn.Module):
     def apply_gradients(self, values: Iterable[Tensor], *optimizers: str) -> None:
         names = optimizers or ("main",)
         parameters = [parameter for name in names for parameter in self.parameters_of(name)]
-        for parameter, value in zip(parameters, values, strict=True):
-            # Fused optimizers read a gradient in its parameter's memory order, whatever its own.
-            if value.stride() != parameter.stride():
-                value = torch.empty_like(parameter).copy_(value)
-            parameter.grad = value
-        for name in names:
-            self.optimizers[name].step()
-            self.optimizers[name].zero_grad()
+        pairs = list(zip(parameters, values, strict=True))
+        with _in_memory_order(parameters) as orders:
+            for (parameter, value), order in zip(pairs, orders, strict=True):
+                parameter.grad = value.permute(order).contiguous()
+            for name in names:
+                self.optimizers[name].step()
+                self.optimizers[name].zero_grad()
 
     def refit(
         self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator
@@ -228,3 +228,24 @@ class Method(nn.Module):
 def gradients(loss: Tensor, parameters: list[Tensor], *, keep_graph: bool = False) -> list[Tensor]:
     """The gradient for each parameter, zero for one that the loss does not reach."""
     return list(torch.autograd.grad(loss, parameters, retain_graph=keep_graph, materialize_grads=True))
+
+
+@contextmanager
+def _in_memory_order(parameters: list[Tensor]) -> Iterator[list[tuple[int, ...]]]:
+    """View channels-last weights as the contiguous tensors that they are, and give the orders of their axes.
+
+    Fused optimizers walk memory whatever the strides, and on a CPU also copy each gradient that does not
+    look contiguous, which takes several times as long as the update.
+    """
+    originals = [parameter.data for parameter in parameters]
+    orders = [
+        (0, 2, 3, 1) if data.ndim == 4 and not data.is_contiguous() else tuple(range(data.ndim))
+        for data in originals
+    ]
+    for parameter, data, order in zip(parameters, originals, orders, strict=True):
+        parameter.data = data.permute(order)
+    try:
+        yield orders
+    finally:
+        for parameter, data in zip(parameters, originals, strict=True):
+            parameter.data = data

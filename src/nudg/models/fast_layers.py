@@ -22,6 +22,11 @@ def _is_eager_on_cpu(tensor: Tensor) -> bool:
     return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
+def _multiplies_slowly() -> bool:
+    """Under autocast the products are bfloat16, which oneDNN does and not the BLAS."""
+    return has_slow_blas() and not torch.is_autocast_enabled("cpu")
+
+
 class FastConv2d(nn.Conv2d):
     """A convolution with two short cuts.
 
@@ -54,7 +59,8 @@ class FastConv2d(nn.Conv2d):
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         count, channels, height, width = input.shape
         is_wide = self.groups == 1 and min(self.in_channels, self.out_channels) >= _WIDE
-        windows = _windows(height, width, self.kernel_size, self.stride, self.padding) if is_wide else None
+        is_product = is_wide and not _multiplies_slowly()
+        windows = _windows(height, width, self.kernel_size, self.stride, self.padding) if is_product else None
         if windows is None:
             return self._conv_forward(input, weight, bias)
         pixels = pad(input.permute(0, 2, 3, 1).reshape(count, height * width, channels), (0, 0, 0, 1))
@@ -69,12 +75,11 @@ class FoldableBatchNorm2d(nn.BatchNorm2d):
 
 
 class FastLinear(nn.Linear):
-    """Over many rows it is a 1×1 convolution, which torch gives to oneDNN and not to its BLAS."""
+    """Where torch's BLAS is slow, a product over many rows is a 1×1 convolution, which oneDNN does."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not _is_eager_on_cpu(input) or input.numel() < _MANY_ROWS * self.in_features:
-            return super().forward(input)
-        if torch.is_autocast_enabled("cpu"):  # oneDNN has bfloat16 products already.
+        is_worth_it = _is_eager_on_cpu(input) and _multiplies_slowly()
+        if not is_worth_it or input.numel() < _MANY_ROWS * self.in_features:
             return super().forward(input)
         maps = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         products = conv2d(maps, self.weight[..., None, None], self.bias)
@@ -95,7 +100,7 @@ def speed_up(body: nn.Module, last_stage: str | None) -> None:
     for module in body.modules():
         if type(module) is nn.Conv2d and _is_plain(module):
             module.__class__ = FastConv2d
-        elif type(module) is nn.Linear and has_slow_blas():
+        elif type(module) is nn.Linear:
             module.__class__ = FastLinear
     if last_stage:
         body.get_submodule(last_stage).register_forward_hook(_keep_gradient_channels_last)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 
+import psutil
 import torch
 
 from nudg.base.device import choose_compute
@@ -18,9 +19,10 @@ from nudg.studies.jobs import Job
 from nudg.training.settings import RunSettings
 from nudg.training.signals import deferred_stops
 
-# A large network keeps about this many cores busy. More jobs than that allows would only cost memory.
+# Large images keep about this many cores busy. More jobs than that allows would only cost memory.
 _CORES_FOR_A_LARGE_JOB = 8
-_SMALL_IMAGES = 32
+_SMALL_IMAGES = 64
+_BYTES_FOR_A_JOB = 2 * 10**9
 
 
 def worker_environments(settings: RunSettings, workers: int | None) -> list[dict[str, str]]:
@@ -32,7 +34,8 @@ def worker_environments(settings: RunSettings, workers: int | None) -> list[dict
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
     is_small = settings.tune == "adapter" or settings.image_size <= _SMALL_IMAGES
-    on_cpu = cores if is_small else max(1, cores // _CORES_FOR_A_LARGE_JOB)
+    room = psutil.virtual_memory().total // _BYTES_FOR_A_JOB
+    on_cpu = max(1, min(room, cores if is_small else cores // _CORES_FOR_A_LARGE_JOB))
     count = workers or (on_cpu if device.type == "cpu" else max(1, len(gpus)))
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, cores // count)))
     return [

@@ -10,8 +10,8 @@ from nudg.base.errors import UsageError
 from nudg.methods.method import Method
 from nudg.training.settings import RunSettings
 
-# Compiling costs a minute or two. These many pixels in a run repay that; see docs/performance.md.
-_WORTH_COMPILING = {"cuda": 2 * 10**10, "cpu": 10**10}
+# In a run: 4,000 steps of the paper's batches. At 4,000 images a second that is 100 s, like a compilation.
+_WORTH_COMPILING = 2 * 10**10
 
 
 def check_compilable(settings: RunSettings, method: type[Method]) -> None:
@@ -32,7 +32,8 @@ def should_compile(settings: RunSettings, method: type[Method], domains: int, de
         return settings.compile == "on"
     pixels = settings.steps * domains * settings.batch_size * settings.image_size**2
     return (
-        pixels >= _WORTH_COMPILING.get(device.type, float("inf"))
+        device.type == "cuda"  # A CPU's time goes to convolutions, which compiling leaves as they are.
+        and pixels >= _WORTH_COMPILING
         and _is_compilable(settings, method)
         and not method.plugin_code  # It may take gradients in ways that a compiled graph cannot.
         and _has_compiler(device)
