@@ -49,7 +49,7 @@ def inference_batch(network: type[Network], image_size: int, device: torch.devic
     """A CPU is quickest when the activations fit its cache, and a GPU when it is full."""
     if network.predicts_from_batch:
         return CONTEXT_IMAGES
-    pixels = 400_000 if device.type == "cpu" else 6_500_000
+    pixels = 800_000 if device.type == "cpu" else 6_500_000
     return max(1, min(512, pixels // image_size**2))
 
 

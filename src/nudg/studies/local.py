@@ -88,13 +88,16 @@ class _Worker:
 
 def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
     """Yield each job as it ends. With no workers, the jobs run in this process, which suits a debugger."""
-    if workers == 0:
+    plan = jobs[0].plan
+    # Starting a worker takes as long as one adapter's training, and only a plugin needs fencing off.
+    is_brief = len(jobs) == 1 and plan.settings.tune == "adapter" and not plan.plugins
+    if workers == 0 or (workers is None and is_brief):
         for job in jobs:
             job()
             yield job
         return
 
-    everyone = [_Worker(environment) for environment in worker_environments(jobs[0].plan.settings, workers)]
+    everyone = [_Worker(environment) for environment in worker_environments(plan.settings, workers)]
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
     for worker in everyone:
         idle.put(worker)
