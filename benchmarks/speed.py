@@ -1,11 +1,10 @@
-"""nudg against plain PyTorch on PACS. They take turns, each in a process of its own."""
+"""nudg against plain PyTorch on PACS. They run one after the other, each in a process of its own."""
 
 import argparse
 import json
 import sys
 import tempfile
 import time
-from functools import cached_property
 from pathlib import Path
 
 import timm
@@ -37,8 +36,11 @@ class Benchmark:
         for backbone, aim in aims.items():
             setup = {"backbone": backbone, "image_size": 224, "batch_size": 32 if self.is_gpu else 16}
             images = 3 * setup["batch_size"]
-            workers, plain = self._best_workers("throughput", setup, self.timed)
-            ours = self._script("stepping", "throughput", setup | self.own, self.timed)
+            timed = self.timed | ({"steps": 10} if backbone == RESNET_18 else {})
+            workers, plain = self._best_workers("throughput", setup, timed)
+            before = self._matrix_rate()
+            ours = self._script("stepping", "throughput", setup | self.own, timed)
+            peak = max(before, self._matrix_rate())
             plain_rate, rate = (images / run.output["seconds"] for run in (plain, ours))
             work = f"ERM-NU, {backbone}, {images} images of 224 px"
             yield (
@@ -47,8 +49,11 @@ class Benchmark:
                 f"{rate:.1f} images/s{', compiled' * ours.output['compiled']}",
                 *_ratio(rate / plain_rate, aim),
             )
-            shares = (f"{each * _operations(backbone) / self.matrix_rate:.0%}" for each in (plain_rate, rate))
-            yield "  share of the matrix rate", *shares, "", "", None
+            shares = (f"{each * _operations(backbone) / peak:.0%}" for each in (plain_rate, rate))
+            yield f"  share of the matrix rate, {peak / 1e9:,.0f} GFLOP/s", *shares, "", "", None
+            if ours.output["compiled"]:
+                untimed = ours.seconds - timed["steps"] * ours.output["seconds"]
+                yield "  start-up, with compiling", "", f"{untimed:.0f} s", "", "", None
             memory = f"{plain.peak_gb:.2f} GB", f"{ours.peak_gb:.2f} GB"
             growth = ours.peak_gb / plain.peak_gb
             if self.is_gpu:
@@ -120,17 +125,16 @@ class Benchmark:
         self._nudg("compare", settings | {"trials": 1}, "cached")
         ours = self._nudg("compare", settings | {"trials": 2}, "cached")
         work = "compare again for one more run on cached features, with start-up and the report"
-        yield work, "", _cost(ours), f"{ours.seconds:.1f} s", "under 10 s", ours.seconds < 10
+        yield work, "", "", f"{ours.seconds:.1f} s", "under 10 s", ours.seconds < 10
 
-    @cached_property
-    def matrix_rate(self):
+    def _matrix_rate(self):
         """Operations a second, by the faster of torch's two libraries, in the precision that nudg uses."""
         side = 8192 if self.is_gpu else 2048
         kind = torch.bfloat16 if self.compute.bfloat16 else torch.float32
         square = torch.randn(side, side, device=self.device, dtype=kind)
         maps, kernel = square.view(2, -1, 32, side).permute(0, 3, 1, 2), square[..., None, None]
         products = (lambda: square @ square, lambda: torch.conv2d(maps, kernel))
-        seconds = min(seconds_a_step(work, 5, 1, self.device) for work in products for _ in range(3))
+        seconds = min(seconds_a_step(work, 5, 1, self.device) for work in products for _ in range(8))
         return 2 * side**3 / seconds
 
     def _best_workers(self, work, setup, options):
@@ -185,10 +189,8 @@ def main():
     began = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(options.pacs, options.device, precision, options.compile, scratch)
-        print(
-            f"{options.device}, {core_count()} cores, torch {torch.__version__}; nudg in "
-            f"{benchmark.compute.precision}, matrix rate {benchmark.matrix_rate / 1e9:,.0f} GFLOP/s\n"
-        )
+        machine = f"{options.device}, {core_count()} cores, torch {torch.__version__}"
+        print(f"{machine}; nudg in {benchmark.compute.precision}\n")
         print("| Work | Plain | nudg | Result | Aim |\n|---|---:|---:|---:|---|")
         for row in options.rows:
             for *cells, aim, is_met in getattr(benchmark, row)():

@@ -13,6 +13,7 @@ from samples import (
     flags,
     picture,
     read_json,
+    refusal,
     save,
     stopped_at,
     write_manifest,
@@ -68,7 +69,7 @@ def test_the_final_model_is_the_best_recipe_trained_on_every_source(photos):
     found = nudg.fit(photos, out="fit", nu=[0, 0.1], **settings)
     table = found.details["recipes"]
     assert [(row["recipe"], row["method"]) for row in table] == [
-        *itertools.product(["standard", "gentle", "thorough"], ["swad", "swad-nu"])
+        *itertools.product(["standard", "gentle", "thorough"], ["swad-nu", "swad"])
     ]
     best = max(table, key=lambda row: row["accuracy"])
     assert [row for row in table if row["chosen"]] == [best]
@@ -121,6 +122,29 @@ def test_a_domain_that_cannot_be_held_out_is_named():
     found = nudg.fit(data, nu=0.01, **QUICK)
     assert list(found.estimate["domains"]) == ["lab", "shop", "yard"]
     assert "odd cannot be held out" in found.details["notes"][0]
+
+
+def test_classes_that_only_one_domain_has_are_owned_up_to():
+    data = draw_photos(Path("data"), count=6)
+    draw_photos(data, ["yard"], ["vase"], count=5)
+    found = nudg.fit(data, nu=0.01, **QUICK)
+    assert "leaves out 5 images of yard" in (found.model / "README.md").read_text()
+
+
+def test_a_recipe_that_diverges_is_left_out(photos):
+    found = nudg.fit(photos, nu=[1e38, 0.01], out="fit", **QUICK)
+    assert [row["nu"] for row in found.details["recipes"]] == [0.01]
+    assert "diverged" in found.details["notes"][0]
+    with pytest.raises(RuntimeError, match="not finite"):
+        nudg.fit(photos, nu=1e38, out="hopeless", **QUICK)
+    assert "no runs" in refusal("report", "hopeless")
+
+
+def test_groups_in_one_domain_only(photos):
+    manifest = write_manifest(
+        photos, Path("list.csv"), group=lambda domain, label, _: label * (domain == "lab")
+    )
+    assert len(nudg.fit(manifest, method="erm", **QUICK).estimate["domains"]) == 3
 
 
 def test_a_method_that_needs_two_domains_is_not_chosen_for_on_three(photos):

@@ -53,7 +53,7 @@ def demo(
             )
         say(
             f"Report: {comparison.report}\nNext, on your own images: nudg inspect FOLDER, "
-            "then nudg train FOLDER"
+            "then nudg fit FOLDER"
         )
     if comparison.failed:
         raise RunError(f"{len(comparison.failed)} of the demo's jobs failed.")

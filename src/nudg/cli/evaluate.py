@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from nudg.base.errors import unknown
+from nudg.base.errors import UsageError, unknown
 from nudg.base.files import cache_folder
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
@@ -39,7 +39,11 @@ def evaluate(
 
     classifier, spec = load(model, device), DataSpec.of(data, **data_flags.arguments())
     if out:
+        out = out.expanduser()
+        out = out / "evaluation.html" if out.is_dir() or not out.suffix else out
         refuse_output_inside(spec, out)
+        if out.suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"--out is for the HTML page, and {out} is not named as one. End it in .html.")
     catalog = open_data(spec, to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
@@ -60,7 +64,8 @@ def evaluate(
     figures = evaluation.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model))
     for warning in figures["warnings"]:
         log.warning("%s", warning)
-    page = _page_path(out, model, catalog.fingerprint, target, split)
+    scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)
+    page = out or cache_folder() / "evaluations" / f"{scored:08x}.html"
     write_evaluation_page(figures, catalog, PlainView(classifier.image_size, classifier.center_crop), page)
     if json:
         say_json({**figures, "report": page})
@@ -68,9 +73,3 @@ def evaluate(
     for table in evaluation_tables(figures):
         say(f"{as_text(table)}\n")
     say(f"The worst mistakes: {page}")
-
-
-def _page_path(out: Path | None, model: Path, *scored: object) -> Path:
-    if out:
-        return out if out.suffix.lower() == ".html" else out / "evaluation.html"
-    return cache_folder() / "evaluations" / f"{seed_hash(model.resolve(), *scored):08x}.html"

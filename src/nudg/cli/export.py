@@ -13,9 +13,7 @@ from nudg.cli.options import Json, Model
 
 def export(
     model: Model,
-    out: Annotated[
-        Path | None, Option(help="A file, or a folder that exists; by default model.onnx in MODEL.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="A file or a folder; by default model.onnx in MODEL.")] = None,
     kind: Annotated[str, Option("--format", help="onnx.")] = "onnx",
     json: Json = False,
 ) -> None:
@@ -27,7 +25,7 @@ def export(
     if kind.lower() != "onnx":
         raise unknown("format", kind, ["onnx"])
     folder, out = find_model(model), (out or model).expanduser()
-    file = out / "model.onnx" if out.is_dir() else out
+    file = out / "model.onnx" if out.is_dir() or not out.suffix else out
     if file.resolve() in [(folder / name).resolve() for name in (CARD, CONFIG, SEEN, WEIGHTS)]:
         raise UsageError(f"{file} is a part of the model. Give --out another name, such as model.onnx.")
     classifier = load(folder)

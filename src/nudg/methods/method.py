@@ -1,7 +1,6 @@
 """The contract between a method and the training loop."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol
@@ -166,13 +165,19 @@ class Method(nn.Module):
     def apply_gradients(self, values: Iterable[Tensor], *optimizers: str) -> None:
         names = optimizers or ("main",)
         parameters = [parameter for name in names for parameter in self.parameters_of(name)]
-        pairs = list(zip(parameters, values, strict=True))
-        with _in_memory_order(parameters) as orders:
-            for (parameter, value), order in zip(pairs, orders, strict=True):
-                parameter.grad = value.permute(order).contiguous()
-            for name in names:
-                self.optimizers[name].step()
-                self.optimizers[name].zero_grad()
+        turned = []
+        for parameter, value in list(zip(parameters, values, strict=True)):
+            # On a CPU, fused optimizers copy each gradient that does not look contiguous, at several
+            # times the update's cost. So they are shown channels-last weights in the order of their memory.
+            if parameter.ndim == 4 and not parameter.is_contiguous():
+                turned.append((parameter, parameter.data))
+                parameter.data, value = parameter.data.permute(0, 2, 3, 1), value.permute(0, 2, 3, 1)
+            parameter.grad = _strided_like(parameter, value)
+        for name in names:
+            self.optimizers[name].step()
+            self.optimizers[name].zero_grad()
+        for parameter, data in turned:
+            parameter.data = data
 
     def refit(
         self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator
@@ -230,22 +235,7 @@ def gradients(loss: Tensor, parameters: list[Tensor], *, keep_graph: bool = Fals
     return list(torch.autograd.grad(loss, parameters, retain_graph=keep_graph, materialize_grads=True))
 
 
-@contextmanager
-def _in_memory_order(parameters: list[Tensor]) -> Iterator[list[tuple[int, ...]]]:
-    """View channels-last weights as the contiguous tensors that they are, and give the orders of their axes.
-
-    Fused optimizers walk memory whatever the strides, and on a CPU also copy each gradient that does not
-    look contiguous, which takes several times as long as the update.
-    """
-    originals = [parameter.data for parameter in parameters]
-    orders = [
-        (0, 2, 3, 1) if data.ndim == 4 and not data.is_contiguous() else tuple(range(data.ndim))
-        for data in originals
-    ]
-    for parameter, data, order in zip(parameters, originals, orders, strict=True):
-        parameter.data = data.permute(order)
-    try:
-        yield orders
-    finally:
-        for parameter, data in zip(parameters, originals, strict=True):
-            parameter.data = data
+def _strided_like(parameter: Tensor, gradient: Tensor) -> Tensor:
+    """Fused optimizers read a gradient in its parameter's memory order, whatever its own."""
+    is_alike = gradient.stride() == parameter.stride()
+    return gradient if is_alike else torch.empty_like(parameter).copy_(gradient)

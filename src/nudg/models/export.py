@@ -85,8 +85,9 @@ def _metadata(model: Classifier, card: str) -> dict[str, str]:
         "classes": json.dumps(model.classes),
         "image_size": str(size),
         "preprocessing": (
-            f"Turn the image upright, convert it to RGB, resize it to {side}×{side} (bilinear, antialiased)"
-            f"{crop}, and divide by 255. Give float32 of shape batch×3×{size}×{size}. "
+            "Turn the image upright, and make it 8-bit sRGB: scale deeper values, and lay any transparency "
+            f"over white. Resize it to {side}×{side} (bilinear, antialiased){crop}, and divide by 255. "
+            f"Give float32 of shape batch×3×{size}×{size}. "
             "The softmax of the logits gives calibrated confidences."
         ),
         "model_card": card,

@@ -15,6 +15,7 @@ from nudg.studies.estimate import Fold, choose, estimate, mean_held_out, unflatt
 from nudg.studies.jobs import Job
 from nudg.studies.launching import Launcher, finish_jobs, prepare
 from nudg.studies.recipes import Recipe, recipes_around
+from nudg.studies.runs import FIT
 from nudg.training.assembly import split_for
 from nudg.training.folder import (
     claim,
@@ -26,11 +27,12 @@ from nudg.training.folder import (
     stored_defaults,
 )
 from nudg.training.layout import RESULT
+from nudg.training.loop import DIVERGED
 from nudg.training.plan import Plan
 from nudg.training.planning import plan_run
 from nudg.training.run import run_training
 
-REHEARSALS, FIT = "rehearsals", "fit.json"
+REHEARSALS = "rehearsals"
 # Every pair of folds is held out, so their number must stay small.
 _MOST_FOLDS = 5
 
@@ -52,7 +54,8 @@ class Fitting:
 
     def run(self, out: Path, launcher: Launcher) -> int | None:
         """`out` ends as an ordinary run folder. Returns as `run_training` does."""
-        self._plan(self._recipes[0]).check()
+        for recipe in self._recipes:
+            self._plan(recipe).check()
         split_for(self._default, self._catalog)
         if not (out / REHEARSALS).is_dir():
             with sole_writer(out):
@@ -134,7 +137,8 @@ class Fitting:
             else next(filter(None, map(self._obstacle, pairs)), None)
         )
         if obstacle:
-            return folds, [], [*notes, f"This is the default recipe: none could be chosen fairly. {obstacle}"]
+            default = f"the default recipe ({self._recipes[0]})"
+            return folds, [], [*notes, f"No recipe could be chosen fairly, so this is {default}. {obstacle}"]
         return folds, pairs, notes
 
     def _rehearse(self, home: Path, launcher: Launcher) -> tuple[Recipe, dict[str, Any]]:
@@ -143,21 +147,22 @@ class Fitting:
         if not folds:
             return recipes[0], {"estimate": None, "recipe": recipes[0].style, "recipes": [], "notes": notes}
 
-        folders = [
-            {held: home / _folder_name(recipe, held) for held in (*folds, *pairs)} for recipe in recipes
+        finished = self._results(recipes, [*folds, *pairs], home, launcher)
+        notes += [
+            f"A recipe diverged, and was left out: {each}."
+            for i, each in enumerate(recipes)
+            if i not in finished
         ]
-        self._finish(
-            {
-                folder: self._plan(recipe, held)
-                for recipe, own in zip(recipes, folders, strict=True)
-                for held, folder in own.items()
-            },
-            home,
-            launcher,
-        )
-        results = [{held: read_document(folder / RESULT) for held, folder in own.items()} for own in folders]
+        recipes, results = [recipes[index] for index in finished], list(finished.values())
+        targets = {name: results[0][fold]["targets"][name] for fold in folds for name in sorted(fold)}
+        notes += [
+            f"The estimate leaves out {sum(unseen.values())} images of {name}: no other domain has "
+            "their classes."
+            for name, target in targets.items()
+            if (unseen := target["unseen_classes"])
+        ]
         scores = [{held: result["target_accuracy"] for held, result in own.items()} for own in results]
-        images = {name: results[0][fold]["targets"][name]["images"] for fold in folds for name in fold}
+        images = {name: target["images"] for name, target in targets.items()}
         best = recipes[choose(scores, folds)]
         table = [
             {
@@ -172,18 +177,30 @@ class Fitting:
         expected = estimate(unflattered(scores, folds), images)
         return best, {"estimate": expected, "recipe": best.style, "recipes": table, "notes": notes}
 
-    def _finish(self, plans: Mapping[Path, Plan], home: Path, launcher: Launcher) -> None:
-        catalog = self._catalog
-        runs = {folder: reconcile(plan, catalog, folder) for folder, plan in plans.items()}
-        jobs = [Job({folder: plan}, fingerprint=catalog.fingerprint) for folder, plan in runs.items()]
-        prepare(catalog, [job.plan for job in jobs if not job.is_finished], is_local=True)
-        for folder, plan in runs.items():
-            claim(plan, catalog, folder)
-        if failed := finish_jobs(jobs, home, launcher):
-            raise RunError(
-                f"{len(failed)} of the runs on held-out sources failed, and repeating the command tries them "
-                f"again. The first was {failed[0]}"
-            )
+    def _results(
+        self, recipes: Sequence[Recipe], held_out: Sequence[Fold], home: Path, launcher: Launcher
+    ) -> dict[int, dict[Fold, dict[str, Any]]]:
+        """By the place of each recipe that did not diverge. Any other failure may pass, so it is raised."""
+        catalog, jobs = self._catalog, {}
+        for (index, recipe), held in itertools.product(enumerate(recipes), held_out):
+            folder = home / _folder_name(recipe, held)
+            plan = reconcile(self._plan(recipe, held), catalog, folder)
+            jobs[index, held] = folder, Job({folder: plan}, fingerprint=catalog.fingerprint)
+        everything = [job for _, job in jobs.values()]
+        prepare(catalog, [job.plan for job in everything if not job.is_finished], is_local=True)
+        for folder, job in jobs.values():
+            claim(job.plan, catalog, folder)
+
+        failures = finish_jobs(everything, home, launcher)
+        failed = {index for (index, _), (_, job) in jobs.items() if not job.is_finished}
+        if len(failed) == len(recipes) or not all(DIVERGED in failure for failure in failures):
+            first = min(failures, key=lambda failure: DIVERGED in failure)
+            raise RunError(f"{len(failures)} of the runs on held-out sources failed. One was {first}")
+        return {
+            index: {held: read_document(jobs[index, held][0] / RESULT) for held in held_out}
+            for index in range(len(recipes))
+            if index not in failed
+        }
 
 
 def _folder_name(recipe: Recipe, held_out: Fold) -> str:

@@ -24,6 +24,9 @@ class Recipe:
     method: str
     settings: Mapping[str, Any]
 
+    def __str__(self) -> str:
+        return f"{self.style}, NU weight {self.nu:g}"
+
     @property
     def nu(self) -> float:
         return self.settings.get("nu", 0.0)
@@ -32,7 +35,7 @@ class Recipe:
 def recipes_around(default: Plan, weights: Sequence[str]) -> list[Recipe]:
     """The default comes first. A setting that the user gave is not varied, and `weights` replace ours."""
     method, usual = default.method, default.settings.as_dict()
-    nus = [RunSettings.checked({"nu": weight}).nu for weight in weights]
+    nus = sorted((RunSettings.checked({"nu": weight}).nu for weight in weights), key=lambda nu: nu == 0)
     if any(nus) and not method.nu:
         raise UsageError(
             f"--nu has no effect on {method}. Use --method {dataclasses.replace(method, nu=True)}."

@@ -15,7 +15,7 @@ from nudg.data.benchmarks import find_benchmark
 from nudg.methods.names import MethodName
 from nudg.training.layout import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, METRICS, RESULT, SETTINGS
 
-COMPARISON = "comparison.json"
+COMPARISON, FIT = "comparison.json", "fit.json"
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,8 @@ def _run_folders(root: Path) -> Iterator[tuple[Path, set[str]]]:
         is_run = bool({SETTINGS, DOMAINBED_RESULTS} & set(files)) or {"out.txt", "err.txt"} <= set(files)
         if is_run and real not in visited:
             yield Path(folder), set(files)
-        subfolders[:] = (
-            [] if is_run or real in visited else sorted(name for name in subfolders if name[0] != ".")
-        )
+        is_end = is_run or real in visited or FIT in files  # A fit's rehearsals are no comparison.
+        subfolders[:] = [] if is_end else sorted(name for name in subfolders if name[0] != ".")
         visited.add(real)
 
 

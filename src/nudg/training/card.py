@@ -1,6 +1,7 @@
 """The model card."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from nudg.base.escaping import markdown
@@ -25,11 +26,12 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         return ", ".join(map(markdown, items))
 
     tuning = "an adapter on its frozen features" if settings.tune == "adapter" else "all weights tuned"
+    backbone = Path(blueprint.name).name if Path(blueprint.name).is_absolute() else blueprint.name
     more = len(model.classes) - _CLASSES_SHOWN
     facts = {
         "Data": f"{markdown(plan.outline.name)}: {images:,} images from {names(plan.sources)}",
         "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
-        "Backbone": f"{markdown(blueprint.name)}, {tuning}",
+        "Backbone": f"{markdown(backbone)}, {tuning}",
         "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
         "Recipe": (
             f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at "
@@ -46,7 +48,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
     facts["Expected on a new domain"] = (
         describe_estimate(result["estimate"], markdown)
         if result.get("estimate")
-        else "not estimated; `nudg fit` does that, given two domains or more"
+        else "not estimated" + "; `nudg fit` estimates it" * ("estimate" not in result)
     )
     if plan.departures:
         facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
@@ -54,7 +56,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "Validation accuracy overstates what a new domain will give.",
         "Every image gets one of the classes above, even one that shows none of them.",
         *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
-        *map(markdown, result["warnings"]),
+        *map(markdown, [*result["warnings"], *result.get("notes", ())]),
     ]
     return "\n".join(
         [

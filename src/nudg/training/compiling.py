@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import shutil
+import sysconfig
+from pathlib import Path
 
 import torch
 
@@ -10,7 +12,8 @@ from nudg.base.errors import UsageError
 from nudg.methods.method import Method
 from nudg.training.settings import RunSettings
 
-# In a run: 4,000 steps of the paper's batches. At 4,000 images a second that is 100 s, like a compilation.
+# Pixels in a run: a little under the paper's 5,001 steps of 96 images. By estimate, compiling saves such a
+# run about as long as it takes, and later runs reuse the compiled kernels.
 _WORTH_COMPILING = 2 * 10**10
 
 
@@ -26,7 +29,8 @@ def should_compile(settings: RunSettings, method: type[Method], domains: int, de
     """It goes by the whole run's length, so that a resumed run decides as it did at first."""
     if settings.compile == "on" and not _has_compiler(device):
         raise UsageError(
-            "compile=on needs a C++ compiler, and on a GPU Triton too. Install them, or drop the setting."
+            "compile=on needs a C++ compiler and Python's headers, and on a GPU Triton too. Install them, "
+            "or drop the setting."
         )
     if settings.compile != "auto":
         return settings.compile == "on"
@@ -46,6 +50,8 @@ def _is_compilable(settings: RunSettings, method: type[Method]) -> bool:
 
 
 def _has_compiler(device: torch.device) -> bool:
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return False
     if device.type == "cuda":
         has_triton = importlib.util.find_spec("triton") is not None
         is_supported = torch.cuda.get_device_capability(device)[0] >= 7

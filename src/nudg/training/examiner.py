@@ -82,9 +82,9 @@ class Examiner:
         return record
 
     def selection_score(self, record: Record) -> float:
-        return record[
-            "validation_worst_group" if self._settings.select_by == "worst-group" else "validation_accuracy"
-        ]
+        """The accuracy stands in for the worst group where no validation image has a group."""
+        worst = record.get("validation_worst_group") if self._settings.select_by == "worst-group" else None
+        return record["validation_accuracy"] if worst is None else worst
 
     def held_out(self, network: Network, *, in_full: bool = False) -> dict[str, Record]:
         """Figures of each target. Nothing that chooses a model may read them, unless it is an oracle."""

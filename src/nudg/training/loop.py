@@ -18,6 +18,7 @@ from nudg.training.examiner import Record
 from nudg.training.outcomes import Outcome
 from nudg.training.signals import deferred_stops
 
+DIVERGED = "not finite at step"
 # A method may spend some steps in a row on a helper network alone.
 _PATIENCE = 20
 
@@ -141,6 +142,4 @@ class Loop:
             if self.checkpoint.exists()
             else ""
         )
-        return RunError(
-            f"The {subject} not finite at step {step}, so the run stopped.{kept} Try a lower --lr."
-        )
+        return RunError(f"The {subject} {DIVERGED} {step}, so the run stopped.{kept} Try a lower --lr.")
