@@ -132,17 +132,23 @@ def test_classes_that_only_one_domain_has_are_owned_up_to():
 
 
 def test_a_recipe_that_diverges_is_left_out(photos):
-    found = nudg.fit(photos, nu=[1e38, 0.01], out="fit", **QUICK)
+    found = nudg.fit(photos, nu=[1e300, 0.01], out="fit", **QUICK)
     assert [row["nu"] for row in found.details["recipes"]] == [0.01]
     assert "diverged" in found.details["notes"][0]
     with pytest.raises(RuntimeError, match="not finite"):
-        nudg.fit(photos, nu=1e38, out="hopeless", **QUICK)
+        nudg.fit(photos, nu=1e300, out="hopeless", **QUICK)
     assert "no runs" in refusal("report", "hopeless")
 
 
-def test_groups_in_one_domain_only(photos):
+def test_groups_in_one_domains_validation_rows_only(photos):
+    def validates(domain, label, number):
+        return domain == "lab" and number < 3
+
     manifest = write_manifest(
-        photos, Path("list.csv"), group=lambda domain, label, _: label * (domain == "lab")
+        photos,
+        Path("list.csv"),
+        split=lambda *image: "val" if validates(*image) else "train",
+        group=lambda *image: image[1] * validates(*image),
     )
     assert len(nudg.fit(manifest, method="erm", **QUICK).estimate["domains"]) == 3
 

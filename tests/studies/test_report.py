@@ -129,6 +129,7 @@ def test_every_format_holds_the_figures_and_keeps_names_as_text():
         "average",
         pytest.approx(-0.09),
     )
+    assert [*map(float, last["values"].split())] == cli_json("report", "sweep")["rows"][-1]["values"]
     assert cli_json("report", "sweep", "--baseline", "IRM")["differences"][0]["mean"] == pytest.approx(0.09)
 
 

@@ -35,7 +35,19 @@ def as_csv(summary: Summary) -> str:
     )
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*own, "trials", "metric", "selection", "baseline", "difference", *against[2:]])
+    writer.writerow(
+        [
+            *own,
+            "trials",
+            "metric",
+            "selection",
+            "baseline",
+            "difference",
+            *against[2:],
+            "stable_rank",
+            "values",
+        ]
+    )
     for board in summary.boards:
         for metric in ("accuracy", "worst_group"):
             differences = {
@@ -50,6 +62,8 @@ def as_csv(summary: Summary) -> str:
                     metric,
                     summary.selection,
                     *map(found.get, against),
+                    record["stable_rank"],
+                    " ".join(map(str, record["values"])),
                 ]
                 writer.writerow(
                     escaping.spreadsheet(cell) if isinstance(cell, str) else cell for cell in cells
