@@ -89,8 +89,7 @@ def _move_domains(benchmark: Benchmark, unpacked: Path, folder: Path) -> None:
         if found is None:
             raise UsageError(
                 f"There is no folder '{domain}' in what was given, so it is not the whole of "
-                f"{benchmark.title}. "
-                "If it comes as several archives, repeat --from for each."
+                f"{benchmark.title}. If it comes as several archives, repeat --from for each."
             )
         found.rename(folder / domain)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nudg.data.listing import Rows
 from nudg.data.views import SMALLEST_CROP
 
-BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+CONTRAST, SATURATION, HUE = 1, 2, 3  # Brightness is 0.
 _JITTER, _GREY_CHANCE, _CROP_ATTEMPTS = 0.3, 0.1, 10
 
 

@@ -79,9 +79,8 @@ def split_catalog(
         for name in sources:
             if in_domain[name].any() and not (validation & in_domain[name]).any():
                 raise UsageError(
-                    f"The domain '{name}' is too small to validate on: it has "
-                    f"{in_domain[name].sum()} images. "
-                    "Add images, or leave it out by naming the others with --source."
+                    f"The domain '{name}' is too small to validate on: it has {in_domain[name].sum()} "
+                    "images. Add images, or leave it out by naming the others with --source."
                 )
 
     target, oracle = {}, {}

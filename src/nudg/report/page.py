@@ -94,8 +94,7 @@ def _galleries(board: Board) -> Iterator[Gallery]:
     yield gallery(
         "Training curves",
         f"{which} Curves are of the live model on the source domains, so a method and its "
-        "SWAD form can coincide. "
-        "A bar is SWAD's window: the steps that it averaged.",
+        "SWAD form can coincide. A bar is SWAD's window: the steps that it averaged.",
         ((name, plots.curves(rows, name)) for name in targets),
     )
     yield gallery(

@@ -44,7 +44,6 @@ def published_table(board: Board, ours: dict[str, str]) -> Table | None:
     ]
     note = (
         "Published by Shi et al., CPAL 2024: ImageNet V1 weights, all tuned, at 224 px. The "
-        "two columns measure "
-        "the same thing only where the data, the backbone and the protocol are the same."
+        "two columns measure the same thing only where the data, the backbone and the protocol are the same."
     )
     return Table(f"{board.dataset}: beside the published figures", header, rows, [note], ends_in_text=True)

@@ -35,9 +35,8 @@ def check_jobs(jobs: Sequence[Job]) -> None:
         usual = first_facts.setdefault(plan.outline.name, facts)
         if differing := [name for name in facts if facts[name] != usual[name]]:
             raise UsageError(
-                f"{plan.method} would differ from the other methods in its "
-                f"{' and '.join(differing)}, so they "
-                "could not share a table. Compare it apart."
+                f"{plan.method} would differ from the other methods in its {' and '.join(differing)}, "
+                "so they could not share a table. Compare it apart."
             )
 
 

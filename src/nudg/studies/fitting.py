@@ -38,7 +38,8 @@ _MOST_FOLDS = 5
 
 
 class Fitting:
-    """
+    """One fit. A rehearsal is a run that holds out some of the final model's sources.
+
     Args:
         default: The run that `train` would make, without `--nu`.
         given: The user's settings.

@@ -57,8 +57,7 @@ def require_stages(plan: Plan, backbone: Backbone) -> None:
     if "stages" in plan.method_type.needs and len(backbone.stages) < _FEWEST_STAGES:
         raise UsageError(
             f"{plan.method.base} needs a backbone with convolutional stages, and "
-            f"{plan.settings.backbone} has "
-            "none. Use a ResNet, such as --backbone resnet50.a1_in1k."
+            f"{plan.settings.backbone} has none. Use a ResNet, such as --backbone resnet50.a1_in1k."
         )
 
 

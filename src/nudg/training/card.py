@@ -35,8 +35,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
         "Recipe": (
             f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at "
-            f"rate {settings.lr:g}, "
-            f"{settings.batch_size} images a domain, NU weight {settings.nu:g}"
+            f"rate {settings.lr:g}, {settings.batch_size} images a domain, NU weight {settings.nu:g}"
         ),
         "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}",
         "Validation accuracy": f"{result['validation_accuracy']:.1%}, on the domains that it trained on",
