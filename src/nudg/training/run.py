@@ -157,6 +157,7 @@ def _explained_memory_errors(plan: Plan) -> Iterator[None]:
             raise
         settings = plan.settings
         raise RunError(
-            f"A batch of {len(plan.sources)} × {settings.batch_size} images of {settings.image_size} px does not "
-            "fit in memory. Lower --batch-size, which counts the images of each domain, or --image-size."
+            f"A batch of {len(plan.sources)} × {settings.batch_size} images of {settings.image_size} px "
+            "does not fit in memory. Lower --batch-size, which counts the images of each domain, or "
+            "--image-size."
         ) from error
