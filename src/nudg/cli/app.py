@@ -1,6 +1,8 @@
 """The `nudg` command, and what each way of ending means for its exit status."""
 
+import atexit
 import functools
+import gc
 import importlib.metadata
 import sys
 from collections.abc import Callable
@@ -93,5 +95,6 @@ def main() -> None:
     from nudg.base.machine import keep_freed_memory
 
     keep_freed_memory()
+    atexit.register(gc.freeze)  # Python would spend over a second on exit, taking torch's objects apart.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="nudg")
