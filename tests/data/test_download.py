@@ -1,4 +1,5 @@
 import dataclasses
+import hashlib
 import http.server
 import io
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 import datasets
 import pytest
 from samples import catalog_of, cli, picture, refusal
+from torchvision.datasets import MNIST
 
 from nudg.data import download
 from nudg.data.benchmarks import BENCHMARKS
@@ -160,10 +162,39 @@ def test_terra_incognita_keeps_four_locations_and_ten_classes(serve):
     assert counts("terra-incognita") == {"location_38": {"cat": 1, "dog": 1}, "location_46": {"cat": 1}}
 
 
-def test_mnist_is_four_plain_files(serve):
-    serve("rotated-mnist", b"1", b"2", b"3", b"4")
+@pytest.fixture
+def small_mnist(monkeypatch):
+    """Makes b"1" to b"4" the four files of MNIST."""
+    for number, name in enumerate(download.CHECKSUMS, 1):
+        monkeypatch.setitem(download.CHECKSUMS, name, f"md5:{hashlib.md5(b'%d' % number).hexdigest()}")
+
+
+@pytest.mark.usefixtures("small_mnist")
+def test_mnist_is_four_plain_files_and_a_wrong_one_is_fetched_again(serve):
+    serve("rotated-mnist", b"1", b"2", b"wrong", b"3", b"4")
     cli("download", "rotated-mnist", "--data-dir", "data")
     assert Path("data/MNIST/raw/t10k-images-idx3-ubyte.gz").read_bytes() == b"3"
+
+
+def test_a_file_without_its_published_checksum_is_not_kept(serve):
+    serve("rotated-mnist", *[b"wrong"] * 3)
+    assert "published checksum" in cli("download", "rotated-mnist", "--data-dir", "data", status=1).stderr
+    assert not list(Path("data").rglob("*ubyte*"))
+
+
+def test_the_checksums_are_torchvisions_and_every_address_is_https():
+    assert {name: f"md5:{checksum}" for name, checksum in MNIST.resources} == download.CHECKSUMS
+    assert {url[:8] for origin in download.ORIGINS.values() for url in origin.archives} == {"https://"}
+
+
+@pytest.mark.parametrize("page", [b"<!DOCTYPE html>", b"\xef\xbb\xbf\n<HTML>", b"<!-- a proxy --><head>"])
+def test_a_web_page_is_no_data_of_any_kind(serve, page):
+    serve("rotated-mnist", page + b"<title>Sign in</title>")
+    assert "titled 'Sign in'" in cli("download", "rotated-mnist", "--data-dir", "data", status=1).stderr
+    for name in ("t10k-images-idx3-ubyte.gz", "duplicates.txt"):
+        Path(name).write_bytes(page)
+        assert "web page" in refusal("download", "rotated-mnist", "--data-dir", "data", "--from", name)
+    assert not list(Path("data").rglob("*ubyte*"))
 
 
 def test_waterbirds_from_its_archive_or_the_hub(monkeypatch):

@@ -4,23 +4,24 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
-import pooch
-import requests
-
-from nudg.base.errors import RunError, UsageError, first_line
+from nudg.base.errors import RunError, UsageError
 from nudg.base.files import sole_writer
-from nudg.base.progress import log, task
-from nudg.base.seeds import seed_hash
+from nudg.base.progress import log
 from nudg.data.archives import unpack
 from nudg.data.arranging import arrange, delete_listed, write_hub_copy
 from nudg.data.benchmarks import Benchmark
+from nudg.data.fetching import fetch, has_checksum, refuse_web_page
 from nudg.data.loading import HUB_COPY_MARK
 from nudg.data.sources.hub import read_hub
 
-_RETRIES, _TIMEOUT_SECONDS = 2, 60
+# By file name. These are the ones that torchvision publishes; no other file has one that we know of.
+CHECKSUMS = {
+    "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ ORIGINS = {
         "DomainNet (Peng et al., ICCV 2019) holds images from the web. Read its authors' fair use "
         "notice before any use but research.",
         [
-            f"http://csr.bu.edu/ftp/visda/2019/multi-source/{part}.zip"
+            f"https://csr.bu.edu/ftp/visda/2019/multi-source/{part}.zip"
             for part in (
                 "groundtruth/clipart",
                 "infograph",
@@ -130,19 +131,17 @@ def _from_hub(benchmark: Benchmark, origin: Origin, folder: Path) -> None:
 
 
 def _from_archives(benchmark: Benchmark, sources: Sequence[str], work: Path, folder: Path) -> None:
-    """Finished downloads stay in `work`, so a repeated command does not fetch them again."""
+    """Downloads stay in `work`, whole or not, so a repeated command goes on where this one stopped."""
     unpacked = work / "unpacked"
     shutil.rmtree(unpacked, ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
     unpacked.mkdir()
     files = [
-        _fetch(source, work) if source.startswith(("http://", "https://")) else Path(source)
+        fetch(source, work, CHECKSUMS) if source.startswith(("http://", "https://")) else _given(Path(source))
         for source in sources
     ]
     try:
         for file in files:
-            if not file.is_file():
-                raise UsageError(f"There is no file {file}.")
             if "-ubyte" in file.name:
                 shutil.copy(file, unpacked)
             elif file.suffix != ".txt":
@@ -164,25 +163,10 @@ def _unpack_or_discard(file: Path, unpacked: Path, is_ours: bool) -> None:
         raise
 
 
-def _fetch(url: str, work: Path) -> Path:
-    name = Path(urlsplit(url).path).name or "archive"
-    folder = work.absolute() / f"{seed_hash(url):08x}"
-    fetcher = pooch.create(folder, "", registry={name: None}, urls={name: url}, retry_if_failed=_RETRIES)
-    pooch.get_logger().setLevel("WARNING")
-    try:
-        return Path(fetcher.fetch(name, downloader=_stream))
-    except requests.RequestException as error:
-        cause: BaseException = error
-        while cause.__context__:  # The socket's own error is the one that says what happened.
-            cause = cause.__context__
-        raise RunError(f"Cannot fetch {url} after {_RETRIES + 1} tries: {first_line(cause)}.") from error
-
-
-def _stream(url: str, output_file: str, fetcher: Any) -> None:
-    with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-        response.raise_for_status()
-        megabytes = -(-int(response.headers.get("content-length", 0)) // 2**20)
-        with Path(output_file).open("wb") as file, task("Downloading, MB", megabytes) as advance:
-            for chunk in response.iter_content(2**20):
-                file.write(chunk)
-                advance(1)
+def _given(file: Path) -> Path:
+    if not file.is_file():
+        raise UsageError(f"There is no file {file}.")
+    refuse_web_page(file, file.name)
+    if file.name in CHECKSUMS and not has_checksum(file, CHECKSUMS[file.name]):
+        log.warning("%s does not have the published checksum, so it is damaged or was packed again.", file)
+    return file
