@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nudg.base.errors import UsageError, first_line, import_extra
-from nudg.data.decoding import Encoded
+from nudg.base.seeds import digest
 from nudg.data.listing import SPLIT_NAMES, Listing, refuse_too_many
 from nudg.data.sources.columns import as_text, header_key, joined, match_columns, usable_rows
 
@@ -72,9 +73,8 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
         if image_column not in image_columns:
             raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --image-column.")
         images.append(part.data.column(image_column))
-        # The library's cache files are named for the content that they came from.
-        version = " ".join(file["filename"] for file in part.cache_files)
-        versions += [f"{version} {image_column}"] * len(part)
+        version = " ".join(_file_stamp(Path(file["filename"])) for file in part.cache_files)
+        versions += [f"{version} {image_column}" if version else ""] * len(part)
         cells.setdefault("path", []).extend(f"{split}[{row}]" for row in range(len(part)))
         if "split" not in places and len(parts) > 1:
             cells.setdefault("split", []).extend([split] * len(part))
@@ -85,17 +85,28 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
     table, problems = usable_rows(cells, cells["path"])
     kept = table.index.tolist()
     column = pa.chunked_array([chunk for part in images for chunk in part.chunks])
+    is_struct = pa.types.is_struct(column.type)
+    is_embedded = pc.is_valid(pc.struct_field(column, "bytes") if is_struct else column).to_pylist()
 
-    def fetch(row: int) -> Encoded:
+    def fetch(row: int) -> Path | bytes:
         cell = column[kept[row]].as_py()
         if isinstance(cell, dict):
             return cell["bytes"] or (Path(cell["path"]) if cell.get("path") else b"")
         return cell or b""
 
     def stamp(row: int) -> str:
-        return f"{versions[kept[row]]} {cells['path'][kept[row]]}"
+        if versions[kept[row]] and is_embedded[kept[row]]:
+            return f"{versions[kept[row]]} {cells['path'][kept[row]]}"
+        # No file of the library's vouches for a table that is held in memory, or for a file that it names.
+        source = fetch(row)
+        return _file_stamp(source) if isinstance(source, Path) else f"content {digest(source)}"
 
     return Listing(name, table, fetch, stamp, problems, from_hub=True)
+
+
+def _file_stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{path.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _column_text(part: Any, column: str) -> list[str]:
