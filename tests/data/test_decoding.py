@@ -22,6 +22,12 @@ def pixels(source):
     return np.asarray(decode(source)[0]).astype(int)
 
 
+def claiming_size(width, height):
+    small = encoded(Image.new("1", (1, 1)))
+    header = b"IHDR" + struct.pack(">II", width, height) + small[24:29]
+    return small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:-20]
+
+
 def palette_image():
     image = Image.new("P", (4, 4), 1)
     image.putpalette([0, 0, 0, 10, 200, 30])
@@ -99,10 +105,17 @@ def test_broken_files_are_never_filled_in(content, cause, at_least):
 )
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_the_limit_is_180_megapixels(side, cause):
-    small = encoded(Image.new("1", (1, 1)))
-    header = b"IHDR" + struct.pack(">II", side, side) + small[24:29]
     with pytest.raises(UnreadableImageError, match=cause):
-        decode(small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:-20])
+        decode(claiming_size(side, side))
+
+
+@pytest.mark.parametrize("size", [(170_000_000, 1), (1, 170_000_000), (1_000_001, 8)])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_very_long_image_is_refused_by_its_header(size, monkeypatch):
+    content = claiming_size(*size)
+    monkeypatch.setattr(Image.core, "new", lambda *arguments: pytest.fail("Pixels were allocated."))
+    with pytest.raises(UnreadableImageError, match="1,000,000 pixels a side"):
+        decode(content)
 
 
 def test_plain_view_is_a_bilinear_square_and_its_centre():

@@ -11,12 +11,14 @@ from nudg.data.benchmarks import Benchmark
 from nudg.data.checks import check
 from nudg.data.decoding import Encoded
 from nudg.data.duplicates import cluster_copies
+from nudg.data.levels import Levels
 from nudg.data.listing import Listing, Rows, text_column
 from nudg.data.names import join_spellings
 from nudg.data.outline import Outline
 from nudg.data.problems import Problem
 from nudg.data.store import Keys
 from nudg.data.survey import survey
+from nudg.data.tones import blank_images, fit_table, unfitted_depths
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Catalog:
 
     Attributes:
         table: The listing's columns, then `digest` (of the content), `width`, `height`, `cluster`
-            (shared by copies) and `source_row`. An absent group or split is "".
+            (shared by copies), `source_row`, `depth` (a place in `DEPTHS`), and `darkest` and `brightest`,
+            which are values that the image reaches. An absent group or split is "".
         benchmark: The named data set that this is, if any.
     """
 
@@ -78,6 +81,16 @@ class Catalog:
     def fetch(self, row: int) -> Encoded:
         return self.listing.fetch(int(self._source_rows[row]))
 
+    def levels(self, rows: Rows) -> dict[str, list[float]]:
+        """Black and white for deep images, chosen from these rows alone. It is empty for 8-bit data."""
+        return fit_table(self.table.iloc[rows])
+
+    def problems_under(self, levels: Levels, rows: Rows) -> list[Problem]:
+        """What `problems` lacks, if these rows are decoded with a model's levels and not the data's own."""
+        table, known = self.table.iloc[rows], {found.path for found in self.problems if found.kind == "blank"}
+        blank = (problem for problem in blank_images(table, levels) if problem.path not in known)
+        return [*unfitted_depths(table, levels), *blank]
+
     def numbered(self, column: str, names: list[str]) -> Rows:
         """Each image's place in `names` by that column, or -1."""
         return pd.Index(names, dtype=object).get_indexer(self.table[column])
@@ -98,5 +111,9 @@ def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catal
     table["source_row"] = readable
     table["digest"] = facts["digest"].copy()
     table["width"], table["height"] = facts["size"].T.copy()
+    table["depth"] = facts["depth"].copy()
+    table["darkest"], table["brightest"] = facts["range"].T.astype(float)
     table["cluster"] = cluster_copies(facts["digest"], None if listing.generated else facts["thumbnail"])
-    return Catalog(listing, table, [*listing.problems, *unreadable, *spellings, *check(table)], benchmark)
+    blank = blank_images(table, fit_table(table))
+    problems = [*listing.problems, *unreadable, *blank, *spellings, *check(table)]
+    return Catalog(listing, table, problems, benchmark)

@@ -5,14 +5,18 @@ import io
 import warnings
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from nudg.base.errors import first_line, missing_extra
+from nudg.data.levels import Levels, depth_of, eight_bit
 
 MAX_PIXELS = 180_000_000
+# Memory and time go by an image's rows and columns too, however few pixels it has.
+MAX_SIDE = 1_000_000
 IMAGEFOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 IMAGE_SUFFIXES = (*IMAGEFOLDER_SUFFIXES, ".heic", ".heif", ".avif", ".gif", ".jfif", ".jpe", ".jp2")
 
@@ -24,24 +28,42 @@ class UnreadableImageError(ValueError):
     """The message says why, in words that can follow the image's path."""
 
 
-def decode(source: Encoded, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
+class Loaded(NamedTuple):
+    """An upright image in its file's own mode, its full width and height, and the file as it was opened."""
+
+    image: Image.Image
+    size: tuple[int, int]
+    original: Image.Image
+
+
+def decode(
+    source: Encoded, at_least: int | None = None, levels: Levels = None
+) -> tuple[Image.Image, tuple[int, int]]:
     """An upright RGB image, and its full width and height.
 
     A JPEG may come at a fraction of its size, which is much faster, if both sides stay `at_least` long.
     """
+    image, size, _ = load(source, at_least)
+    return as_rgb(image, levels), size
+
+
+def load(source: Encoded, at_least: int | None = None) -> Loaded:
     try:
         image = source if isinstance(source, Image.Image) else _open(source)
         full_size = image.size
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if max(full_size) > MAX_SIDE:
+            raise UnreadableImageError(
+                f"it is {image.width:,}×{image.height:,}, over the limit of {MAX_SIDE:,} pixels a side; "
+                "scale it down"
+            )
         if at_least and image is not source:
             image.draft(None, (at_least, at_least))
         image.load()
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        if orientation != 1:
-            image = ImageOps.exif_transpose(image)
-        on_its_side = orientation in (5, 6, 7, 8)
-        return _as_rgb(image), full_size[::-1] if on_its_side else full_size
+        upright = image if orientation == 1 else ImageOps.exif_transpose(image)
+        return Loaded(upright, full_size[::-1] if orientation in (5, 6, 7, 8) else full_size, image)
     except UnreadableImageError:
         raise
     except Image.DecompressionBombError:
@@ -49,7 +71,22 @@ def decode(source: Encoded, at_least: int | None = None) -> tuple[Image.Image, t
     except UnidentifiedImageError:
         raise UnreadableImageError("it is not an image in a known format; replace or delete it") from None
     except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
-        raise UnreadableImageError(f"it is damaged ({first_line(error)}); replace or delete it") from error
+        raise _damaged(error) from error
+
+
+def as_rgb(image: Image.Image, levels: Levels = None) -> Image.Image:
+    try:
+        profile = image.info.get("icc_profile")
+        if depth_of(image) != "8-bit":
+            image = eight_bit(image, levels)
+        elif image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+        if profile and image.mode in ("RGB", "CMYK") and (to_srgb := _colour_transform(profile, image.mode)):
+            return to_srgb.apply(image)
+        return image if image.mode == "RGB" else image.convert("RGB")
+    except Exception as error:  # A palette or a transparent colour may be damaged too.
+        raise _damaged(error) from error
 
 
 def read_bytes(path: Path) -> bytes:
@@ -59,11 +96,11 @@ def read_bytes(path: Path) -> bytes:
         raise UnreadableImageError(f"it cannot be read ({error.strerror}); check the path") from error
 
 
-def plain_view(source: Encoded, size: int, center_crop: float = 1.0) -> Pixels:
+def plain_view(source: Encoded, size: int, center_crop: float = 1.0, levels: Levels = None) -> Pixels:
     """What validation and prediction see: a square, whatever the aspect, then its central share."""
     side = round(size / center_crop)
     # Three times the final size leaves the antialiasing filter enough to work with.
-    image, _ = decode(source, at_least=3 * side)
+    image, _ = decode(source, at_least=3 * side, levels=levels)
     margin = (side - size) // 2
     square = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
     return square[margin : margin + size, margin : margin + size]
@@ -83,35 +120,14 @@ def _open(source: Path | bytes) -> Image.Image:
 
 @cache
 def _raise_pillows_limit() -> None:
-    """Pillow warns at half our limit and refuses just short of it. `decode` holds the limit itself."""
+    """Pillow warns at half our limit and refuses just short of it. `load` holds the limit itself."""
     if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
-    elif image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-    if profile and image.mode in ("RGB", "CMYK") and (to_srgb := _colour_transform(profile, image.mode)):
-        return to_srgb.apply(image)
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep greyscale. Pillow would clip it, and nearly all of it would turn white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    white = 65535
-    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-        # Floats and 32-bit counts have no fixed white: take the first usual one that holds the image.
-        white = next((level for level in (1, 255) if values.max() <= level), white)
-    grey = (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+def _damaged(error: Exception) -> UnreadableImageError:
+    return UnreadableImageError(f"it is damaged ({first_line(error)}); replace or delete it")
 
 
 @lru_cache(maxsize=16)

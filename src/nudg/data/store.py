@@ -1,106 +1,169 @@
 """Arrays of one shape on disk, found by the content that they were computed from."""
 
 import math
-import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import IO, Any
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
 import filelock
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike, NDArray
 
-from nudg.base.files import cache_folder
+from nudg.base.progress import log
+from nudg.data.cache import CacheError, store_folder, writing_to_cache
 from nudg.data.listing import Rows
 
 Keys = NDArray[np.uint64]
-Producer = Callable[[Rows], Iterable[tuple[int, NDArray[Any]]]]
+Reader = Callable[[Rows], NDArray[Any]]
+# Gets indices into the keys, and yields the row of each in turn, or None for one that it cannot compute.
+Producer = Callable[[Rows], Iterable[NDArray[Any] | None]]
 
-_COMMIT_SECONDS = 5
+_ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u4")])
+_PLACE = np.dtype([("key", "<u8"), ("checksum", "<u4"), ("slot", "<i8")])
+_COMMIT_SECONDS, _COMMIT_BYTES = 5, 2**24
 _SPARE_BYTES = 2**28
 
 
 class RowStore:
-    """Two files that only grow: the rows, and a 64-bit key for each.
+    """Two files that only grow: the rows, and for each a 64-bit key and a checksum of both.
 
-    A key is written only once its row is on disk, so a kill loses seconds of work and corrupts nothing,
-    and readers need no lock. A changed image has a new key, so only it is computed again.
+    Every row is checked as it is read. One that fails is computed and added again, and the last row of
+    a key counts. So readers need no lock, and neither a kill nor damage to either file changes a result.
     """
 
     def __init__(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:
         self._folder = store_folder(name)
         self._dtype, self._shape = np.dtype(dtype), shape
-        self.row_bytes = self._dtype.itemsize * math.prod(shape)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._row_bytes = self._dtype.itemsize * math.prod(shape)
+        self._has_warned = False
 
-    def find(self, keys: Keys) -> Rows:
-        """The slot of each key, or -1."""
-        return pd.Index(self._stored_keys()).get_indexer(keys)
+    def gather(self, keys: Keys, produce: Producer) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The rows of these keys, in memory, and which of them exist. It works without a cache too."""
+        rows, found = self._read(self._find(keys))
 
-    def has_room_for(self, keys: Keys) -> bool:
-        needed = int((self.find(keys) < 0).sum()) * self.row_bytes
-        return not needed or needed + _SPARE_BYTES < shutil.disk_usage(self._folder).free
+        def computed() -> Iterator[tuple[int, NDArray[Any]]]:
+            # Another process may have added some while this one waited for the lock.
+            rows[~found], found[~found] = self._read(self._find(keys[~found]))
+            for index, row in _produced(produce, np.flatnonzero(~found)):
+                rows[index], found[index] = row, True
+                yield index, row
 
-    def fill(self, keys: Keys, produce: Producer) -> Rows:
-        """Compute what is missing, and give the slots.
+        if not found.all():
+            entries = computed()
+            try:
+                self._keep(keys, entries)
+            except CacheError as error:
+                if not self._has_warned:
+                    log.warning("%s", error)
+                self._has_warned = True
+                deque(entries, maxlen=0)
+        return rows, found
 
-        `produce` gets indices into `keys`, and yields an index with its row for each that it can compute.
-        """
-        slots = self.find(keys)
-        if (slots >= 0).all():
-            return slots
-        with filelock.FileLock(self._folder / "lock"):
-            missing = np.flatnonzero((self.find(keys) < 0) & ~pd.Index(keys).duplicated())
-            if len(missing):
-                self._append((keys[index], row) for index, row in produce(missing))
-        return self.find(keys)
+    def reader(self, keys: Keys, produce: Producer) -> Reader:
+        """Store what is missing, or raise a `CacheError`. The reader takes indices into `keys`."""
 
-    def read(self, slots: Rows) -> NDArray[Any]:
-        """Read, not mapped, so that the memory of the process does not grow with the data."""
-        rows = np.empty((len(slots), *self._shape), self._dtype)
-        if len(slots):
-            buffers = rows.reshape(len(slots), -1).view(np.uint8)
-            with (self._folder / "rows").open("rb", buffering=0) as file:
-                for slot, buffer in zip(slots.tolist(), buffers, strict=True):
-                    file.seek(slot * self.row_bytes)
-                    if file.readinto(buffer.data) != self.row_bytes:
-                        raise OSError(f"The cache in {self._folder} is damaged. Delete that folder.")
-        return rows
+        def missing() -> Rows:
+            return np.flatnonzero((self._find(keys)["slot"] < 0) & ~pd.Index(keys).duplicated())
 
-    def _stored_keys(self) -> Keys:
-        keys, rows = self._folder / "keys", self._folder / "rows"
-        if not (keys.exists() and rows.exists()):
-            return np.empty(0, np.uint64)
-        count = min(keys.stat().st_size // 8, rows.stat().st_size // self.row_bytes)
-        return np.fromfile(keys, np.uint64, count)
+        def computed() -> Iterator[tuple[int, NDArray[Any]]]:
+            yield from _produced(produce, missing())
 
-    def _append(self, entries: Iterable[tuple[np.uint64, NDArray[Any]]]) -> None:
-        count = len(self._stored_keys())
-        with (self._folder / "rows").open("ab") as rows, (self._folder / "keys").open("ab") as keys:
-            keys.truncate(count * 8)
-            rows.truncate(count * self.row_bytes)
-            pending: list[np.uint64] = []
-            committed = time.monotonic()
-            for key, row in entries:
-                rows.write(row.astype(self._dtype, copy=False).tobytes())
-                pending.append(key)
-                if time.monotonic() - committed > _COMMIT_SECONDS:
-                    _commit(rows, keys, pending)
-                    committed = time.monotonic()
-            _commit(rows, keys, pending)
+        if count := len(missing()):
+            self._require_room(count * self._row_bytes)
+            self._keep(keys, computed())
+        places = self._find(keys)
+
+        def read(wanted: Rows) -> NDArray[Any]:
+            rows, sound = self._read(places[wanted])
+            if len(damaged := wanted[~sound]):
+                rows[~sound], _ = self.gather(keys[damaged], lambda indices: produce(damaged[indices]))
+                places[damaged] = self._find(keys[damaged])
+            return rows
+
+        return read
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            (self._folder / "keys").unlink()
+
+    def _count(self) -> int:
+        keys, rows = ((self._folder / name).stat().st_size for name in ("keys", "rows"))
+        return min(keys // _ENTRY.itemsize, rows // self._row_bytes)
+
+    def _find(self, keys: Keys) -> NDArray[Any]:
+        """The `_PLACE` of each key. The slot of one that is not stored is -1."""
+        try:
+            entries = np.fromfile(self._folder / "keys", _ENTRY, self._count())
+        except OSError:
+            entries = np.empty(0, _ENTRY)
+        latest = np.flatnonzero(~pd.Index(entries["key"].copy()).duplicated(keep="last"))
+        places = np.zeros(len(keys), _PLACE)
+        places["key"] = keys
+        places["slot"] = np.append(latest, -1)[pd.Index(entries["key"][latest]).get_indexer(keys)]
+        places["checksum"] = np.append(entries["checksum"], 0)[places["slot"]]
+        return places
+
+    def _read(self, places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The rows, and which are sound. Not mapped, so that memory does not grow with the data."""
+        buffers, sound = np.zeros((len(places), self._row_bytes), np.uint8), np.zeros(len(places), bool)
+        with suppress(OSError), (self._folder / "rows").open("rb", buffering=0) as file:
+            for index, (key, checksum, slot) in enumerate(places.tolist()):
+                if slot >= 0:
+                    file.seek(slot * self._row_bytes)
+                    file.readinto(buffer := buffers[index].data)
+                    sound[index] = _checksum(key, buffer) == checksum
+        return buffers.view(self._dtype).reshape(len(places), *self._shape), sound
+
+    def _require_room(self, needed: int) -> None:
+        with writing_to_cache():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            free = shutil.disk_usage(self._folder).free
+        if needed + _SPARE_BYTES >= free:
+            raise CacheError.since_it(f"needs {needed / 1e9:.1f} GB more, which does not fit on disk")
+
+    def _keep(self, keys: Keys, entries: Iterator[tuple[int, NDArray[Any]]]) -> None:
+        """Draw the entries under the lock, so that processes which start together compute each once."""
+        lock = filelock.FileLock(self._folder / "lock")
+        with writing_to_cache():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        try:
+            pending: list[tuple[int, bytes]] = []
+            due = time.monotonic() + _COMMIT_SECONDS
+            for index, row in entries:
+                pending.append((int(keys[index]), row.astype(self._dtype, copy=False).tobytes()))
+                if len(pending) * self._row_bytes >= _COMMIT_BYTES or time.monotonic() > due:
+                    self._append(pending)
+                    pending, due = [], time.monotonic() + _COMMIT_SECONDS
+            if pending:
+                self._append(pending)
+        finally:
+            lock.release()
+
+    def _append(self, pending: list[tuple[int, bytes]]) -> None:
+        with writing_to_cache():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with (self._folder / "keys").open("ab") as keys, (self._folder / "rows").open("ab") as rows:
+                count = self._count()
+                keys.truncate(count * _ENTRY.itemsize)
+                rows.truncate(count * self._row_bytes)
+                rows.writelines(row for _, row in pending)
+                rows.flush()
+                keys.write(np.array([(key, _checksum(key, row)) for key, row in pending], _ENTRY).tobytes())
 
 
-def store_folder(name: str) -> Path:
-    """Raise the number here whenever decoding or a view changes, so that old rows are not reused."""
-    return cache_folder() / "1" / name
+def _produced(produce: Producer, indices: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
+    if len(indices):
+        for index, row in zip(indices.tolist(), produce(indices), strict=True):
+            if row is not None:
+                yield index, row
 
 
-def _commit(rows: IO[bytes], keys: IO[bytes], pending: list[np.uint64]) -> None:
-    rows.flush()
-    os.fsync(rows.fileno())
-    keys.write(np.array(pending, np.uint64).tobytes())
-    keys.flush()
-    pending.clear()
+def _checksum(key: int, row: bytes | memoryview) -> int:
+    """It covers the key, so that a sound row under another's key fails too."""
+    return zlib.crc32(row, zlib.crc32(key.to_bytes(8, "little")))

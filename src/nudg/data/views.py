@@ -1,7 +1,7 @@
 """Images decoded once, into the uint8 arrays that validation and augmentation start from."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,10 +11,15 @@ from PIL import Image
 from nudg.base.errors import RunError
 from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
+from nudg.base.seeds import digest
+from nudg.data.cache import CacheError
 from nudg.data.catalog import Catalog
 from nudg.data.decoding import Encoded, Pixels, UnreadableImageError, decode, plain_view
+from nudg.data.facts import identify
+from nudg.data.levels import DEPTHS, Levels
 from nudg.data.listing import Rows
-from nudg.data.store import RowStore
+from nudg.data.store import Keys, Producer, Reader, RowStore
+from nudg.data.survey import changed, forget_surveys
 
 SMALLEST_CROP = 0.7
 
@@ -26,6 +31,9 @@ class View(Protocol):
     @property
     def side(self) -> int: ...
 
+    @property
+    def levels(self) -> Levels: ...
+
     def __call__(self, source: Encoded) -> Pixels: ...
 
 
@@ -33,13 +41,14 @@ class View(Protocol):
 class PlainView:
     side: int
     center_crop: float = 1.0
+    levels: Levels = None
 
     @property
     def name(self) -> str:
         return f"plain-{self.side}-{self.center_crop:g}"
 
     def __call__(self, source: Encoded) -> Pixels:
-        return plain_view(source, self.side, self.center_crop)
+        return plain_view(source, self.side, self.center_crop, self.levels)
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,12 @@ class CropView:
     """What random crops are cut from: an image in the top left corner of a square, never enlarged."""
 
     side: int
+    levels: Levels = None
 
     @classmethod
-    def serving(cls, image_size: int, sizes: Rows) -> "CropView":
+    def serving(cls, image_size: int, sizes: Rows, levels: Levels = None) -> "CropView":
         """Large enough that the smallest crop, which spans 70% of each side, loses no resolution."""
-        return cls(min(math.ceil(image_size / SMALLEST_CROP), int(sizes.max())))
+        return cls(min(math.ceil(image_size / SMALLEST_CROP), int(sizes.max())), levels)
 
     @property
     def name(self) -> str:
@@ -68,7 +78,7 @@ class CropView:
         return (sizes - kept) // 2, kept, np.minimum(kept, self.side)
 
     def __call__(self, source: Encoded) -> Pixels:
-        image, size = decode(source, at_least=2 * self.side)
+        image, size = decode(source, at_least=2 * self.side, levels=self.levels)
         corner, kept, (width, height) = self.placement(np.array(size))
         (left, top), (right, bottom) = np.stack([corner, corner + kept]) * image.size / size
         # Lanczos stays sharp, so that the antialiasing of the crop is the only blur that shows.
@@ -79,37 +89,51 @@ class CropView:
 
 
 def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:
-    """Decode these rows, on a bounded pool of threads."""
+    """Decode these rows, on a bounded pool of threads, from the very bytes that the catalog describes."""
 
     def one(row: int) -> Pixels:
         try:
-            return view(catalog.fetch(row))
+            content, identity = identify(catalog.fetch(row))
+            if identity == int(catalog.digests[row]):
+                return view(content)
         except UnreadableImageError as error:
             raise RunError(
                 f"{catalog.table['path'][row]} has changed since it was checked: {error}."
             ) from error
+        forget_surveys()  # The file may have changed and kept its stamp, and then every run would stop here.
+        raise changed(catalog.table["path"][row])
 
     return map_ahead(one, rows.tolist())
 
 
-def cached_pixels(catalog: Catalog, rows: Rows, view: View) -> Callable[[Rows], Pixels]:
-    """A reader for any of these rows. If the cache would not fit on disk, it decodes as it goes."""
-    store = RowStore(view.name, np.uint8, (view.side, view.side, 3))
-    keys = catalog.digests[rows]
-    if not store.has_room_for(keys):
-        log.warning(
-            "The image cache (%.1f GB) does not fit on disk, so images are decoded at every use. "
-            "Set NUDG_CACHE to a folder on a larger disk to be faster.",
-            len(rows) * store.row_bytes / 1e9,
-        )
-        return lambda wanted: np.stack(list(render(catalog, wanted, view)))
+def cached_pixels(catalog: Catalog, rows: Rows, view: View) -> Reader:
+    """A reader for any of these rows. If the cache cannot take them, it decodes as it goes."""
 
-    def produce(missing: Rows) -> Iterator[tuple[int, Pixels]]:
+    def produce(missing: Rows) -> Iterator[Pixels]:
         with task("Decoding images", len(missing)) as advance:
-            for index, pixels in zip(missing.tolist(), render(catalog, rows[missing], view), strict=True):
-                yield index, pixels
+            for pixels in render(catalog, missing, view):
+                yield pixels
                 advance(1)
 
-    slots = np.full(len(catalog), -1)
-    slots[rows] = store.fill(keys, produce)
-    return lambda wanted: store.read(slots[wanted])
+    store = RowStore(view.name, np.uint8, (view.side, view.side, 3))
+    try:
+        return cached_rows(store, catalog, rows, view.levels, produce)
+    except CacheError as error:
+        log.warning("%s Until then, images are decoded at every use, which is slower.", error)
+        return lambda wanted: np.stack(list(render(catalog, wanted, view)))
+
+
+def cached_rows(store: RowStore, catalog: Catalog, rows: Rows, levels: Levels, produce: Producer) -> Reader:
+    """A reader of what `produce` makes of these images. Both take rows of the catalog."""
+    read = store.reader(_keys(catalog, rows, levels), lambda indices: produce(rows[indices]))
+    indices = np.full(len(catalog), len(rows))
+    indices[rows] = np.arange(len(rows))
+    return lambda wanted: read(indices[wanted])
+
+
+def _keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
+    """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
+    salts = np.zeros(len(DEPTHS), np.uint64)
+    if levels is not None:
+        salts[1:] = [digest(repr([*map(float, levels.get(depth, ()))])) for depth in DEPTHS[1:]]
+    return catalog.digests[rows] ^ salts[catalog.table["depth"].to_numpy()[rows]]

@@ -10,6 +10,7 @@ from nudg.base.files import atomic_write
 from nudg.data.catalog import Catalog
 from nudg.data.decoding import Encoded, Pixels, decode
 from nudg.data.draws import HUE, Draws, draw
+from nudg.data.levels import Levels
 from nudg.data.views import PlainView, render
 
 _MOST_DOMAINS, _MOST_CLASSES = 8, 10
@@ -24,10 +25,12 @@ def write_contact_sheet(catalog: Catalog, image_size: int, path: Path) -> None:
     picks = table.sample(frac=1, random_state=0).drop_duplicates(["domain", "label"])
     rows, sizes = picks.index.to_numpy(), catalog.sizes[picks.index]
 
-    plain = list(render(catalog, rows, PlainView(image_size)))
+    levels = catalog.levels(np.arange(len(catalog)))
+    plain = list(render(catalog, rows, PlainView(image_size, levels=levels)))
     draws = draw(sizes, random)
     augmented = [
-        augmented_alone(catalog.fetch(row), draws, place, image_size) for place, row in enumerate(rows)
+        augmented_alone(catalog.fetch(row), draws, place, image_size, levels)
+        for place, row in enumerate(rows)
     ]
 
     pitch = _CELL + _GAP
@@ -48,9 +51,9 @@ def write_contact_sheet(catalog: Catalog, image_size: int, path: Path) -> None:
         sheet.save(file, "PNG", compress_level=1)
 
 
-def augmented_alone(source: Encoded, draws: Draws, row: int, size: int) -> Pixels:
+def augmented_alone(source: Encoded, draws: Draws, row: int, size: int, levels: Levels = None) -> Pixels:
     """What `data.augment` makes of one image, by Pillow: importing torch takes as long as checking PACS."""
-    image, full_size = decode(source, at_least=3 * size)
+    image, full_size = decode(source, at_least=3 * size, levels=levels)
     corner, extent = draws.boxes[row].reshape(2, 2) * image.size / full_size
     image = image.crop((*corner, *(corner + extent))).resize((size, size), Image.Resampling.BILINEAR)
     if draws.flips[row]:

@@ -1,0 +1,53 @@
+"""The cache folder as a whole, and what to do when it cannot be written."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nudg.base.errors import UsageError, first_line
+from nudg.base.files import cache_folder
+from nudg.base.progress import log
+
+# Raise this whenever decoding, a view or the layout of a store changes, so that old rows are not reused.
+_VERSION = 2
+
+
+class CacheError(UsageError):
+    """The cache is full or cannot be written."""
+
+    @classmethod
+    def since_it(cls, cause: str) -> "CacheError":
+        return cls(
+            f"The cache in {cache_folder()} {cause}. Set NUDG_CACHE to a folder that you can write to, "
+            "on a disk with room."
+        )
+
+
+def store_folder(name: str) -> Path:
+    return cache_folder() / str(_VERSION) / name
+
+
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CacheError.since_it(f"cannot be written ({error.strerror or first_line(error)})") from error
+
+
+def keep_by_product(name: str, write: Callable[[Path], None]) -> Path | None:
+    """Have `write` make a file that nobody asked for by name, such as `sheets/1f.png`, and say where it is.
+
+    It goes in the cache, or else in a temporary folder. If neither can be written, there is none.
+    """
+    try:
+        with writing_to_cache():
+            write(path := cache_folder() / name)
+    except CacheError as error:
+        log.warning("%s", error)
+        try:
+            write(path := Path(tempfile.mkdtemp(prefix="nudg-"), Path(name).name))
+        except OSError:
+            return None
+    return path
