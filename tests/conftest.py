@@ -1,8 +1,7 @@
 import os
-from pathlib import Path
 
 import pytest
-from samples import draw_photos
+from samples import PROJECT, draw_photos
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,11 +31,12 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """Gives the path of a real data set under NUDG_TEST_DATA, or skips the test."""
+    """Gives the path of a real data set under NUDG_TEST_DATA or ../shared/data, or skips the test."""
+    folder = PROJECT / (os.environ.get("NUDG_TEST_DATA") or "../shared/data")
 
     def find(name):
-        path = Path(os.environ.get("NUDG_TEST_DATA", ""), name)
-        if "NUDG_TEST_DATA" not in os.environ or not path.exists():
+        path = folder.resolve() / name
+        if not path.exists():
             pytest.skip(f"needs {name} in the folder NUDG_TEST_DATA")
         return path
 

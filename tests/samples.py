@@ -45,10 +45,10 @@ def flags(**settings):
     return [word for name, value in (TINY | settings).items() for word in ("--set", f"{name}={value}")]
 
 
-def picture(seed, channel=0, brightness=0, size=(24, 24)):
+def picture(seed, channel=0, brightness=0, size=(24, 24), tint=80, spread=130):
     """Smooth blotches, unlike those of any other seed, tinted in one channel."""
-    blotches = np.random.default_rng(seed).integers(0, 130, (4, 4, 3)) + brightness
-    blotches[..., channel] += 80
+    blotches = np.random.default_rng(seed).integers(0, spread, (4, 4, 3)) + brightness
+    blotches[..., channel] += tint
     return Image.fromarray(blotches.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
 
 
@@ -58,12 +58,12 @@ def save(image, path, **options):
     return path
 
 
-def draw_photos(root, domains=DOMAINS, classes=CLASSES, count=12):
+def draw_photos(root, domains=DOMAINS, classes=CLASSES, count=12, **looks):
     for place, domain in enumerate(domains):
-        for tint, label in enumerate(classes):
+        for kind, label in enumerate(classes):
             for index in range(count):
                 save(
-                    picture([place, tint, index], tint % 3, 8 * place),
+                    picture([place, kind, index], kind % 3, 8 * place, **looks),
                     root / domain / label / f"{index:02d}.png",
                 )
     return root
@@ -104,7 +104,7 @@ def assemble(data, method="erm", targets=(), sources=(), **settings):
 
 def cli(*arguments, status=0):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status in (None, result.exit_code), result.output
     return result
 
 

@@ -9,7 +9,9 @@ import pytest
 from samples import cli, cli_json, refusal
 
 
-def write_run(name, held_out, checkpoints, draw=0, trial=0, algorithm="ERM", dataset="Toy", steps=100):
+def write_run(
+    name, held_out, checkpoints, draw=0, trial=0, algorithm="ERM", dataset="Toy", steps=100, **hparams
+):
     """A DomainBed run of three domains. Each checkpoint is (in accuracies, out accuracies)."""
     folder = Path("sweep", name)
     folder.mkdir(parents=True)
@@ -22,7 +24,7 @@ def write_run(name, held_out, checkpoints, draw=0, trial=0, algorithm="ERM", dat
         "steps": steps,
     }
     lines = [
-        {"step": step, "args": arguments}
+        {"step": step, "args": arguments, "hparams": hparams}
         | {
             f"env{index}_{part}_acc": value
             for part, values in zip(("in", "out"), pair, strict=True)
@@ -95,6 +97,20 @@ def test_only_finished_comparable_runs_enter_a_table():
     assert "steps is 200, where the others have 100" in reasons["longer"]
     assert "good1/results.jsonl, line 2" in result.stderr
     assert not Path("sweep/report.html").exists()
+
+
+def test_runs_are_compared_by_the_values_that_ran():
+    usual = {"lr": 5e-5, "data_augmentation": True}
+    for trial in range(3):
+        write_run(f"default{trial}", [0], flat(0.8), trial=trial, **usual)
+        for target in range(3):
+            lr = 0.5 if (trial, target) == (0, 2) else 1e-4 * (1 + trial)
+            write_run(f"drawn{trial}{target}", [target], flat(0.7), 1, trial, **usual | {"lr": lr})
+    write_run("faster", [0], flat(1), trial=3, **usual | {"lr": 1e-3})
+    write_run("unaugmented", [0], flat(1), draw=2, **usual | {"data_augmentation": False})
+    found = cli_json("report", "sweep")
+    assert found["rows"][0]["values"] == [0.8] * 3
+    assert {Path(entry["path"]).name for entry in found["unfinished"]} == {"faster", "unaugmented", "drawn02"}
 
 
 def test_a_missing_target_leaves_the_average_empty():

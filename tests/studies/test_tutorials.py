@@ -37,7 +37,8 @@ def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
         "lr": 1e-2,
     }
     monkeypatch.setattr(protocols, "_NUDG_ADAPTER", small)
-    draw_photos(Path("photos"), ("a", "b", "c", "d")).joinpath("d").rename("new_camera")
+    # Strong tints and a new camera within the others' range, so that no processor's rounding matters.
+    draw_photos(Path("photos"), ("a", "d", "b", "c"), tint=110, spread=60).joinpath("d").rename("new_camera")
     _, fitted, labelled, evaluated, _, by_onnx = follow("photos.md", capsys)
 
     assert fitted.splitlines()[-1].startswith("On a new domain like these, expect")
@@ -45,7 +46,7 @@ def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
     assert by_onnx.splitlines() == [f"{each.path} {each.label}" for each in predictions]
     assert [line.split(",")[1] for line in labelled.splitlines()[1:]] == [each.label for each in predictions]
     accuracy = sum(Path(each.path).parent.name == each.label for each in predictions) / 36
-    assert accuracy > 0.8
+    assert accuracy > 0.9
     assert re.search(rf"Accuracy +{accuracy:.1%}", evaluated)
     assert Path("mistakes.html").exists()
 

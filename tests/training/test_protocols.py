@@ -75,6 +75,10 @@ def test_defaults(data, protocol, expected):
     assert found.departures == ()
 
 
+def test_under_swad_each_trial_has_its_own_seed():
+    assert len({plan(protocol="swad", trial=trial).settings.seed for trial in range(5)}) == 5
+
+
 def test_departures_are_named():
     assert plan(protocol="swad", lr="2e-4", device="cpu").departures == ("lr 0.0002, not 5e-05",)
 

@@ -87,7 +87,7 @@ def test_a_finished_swad_segment_is_written_once(photos):
     with mock.patch.object(checkpoint, "_write", wraps=checkpoint._write) as write:
         nudg.train(photos, checkpoint_every=0, **TINY)
     segments = [call.args[0].name for call in write.call_args_list if "segment" in call.args[0].name]
-    assert segments == [f"segment-{index}.pt" for index in range(6)]
+    assert segments == [f"segment-{index}.pt" for index in range(5)]
 
 
 def test_a_loss_that_is_not_finite_names_its_step_and_keeps_the_checkpoint(photos):

@@ -6,6 +6,7 @@ from typing import Any
 from nudg.api.train import DEFAULT_METHOD, RunRequest
 from nudg.studies.fitting import Fitting
 from nudg.studies.launching import Launcher
+from nudg.training.documents import FitResultDocument
 from nudg.training.request import Names, StrPath, as_count, as_list, gather
 from nudg.training.run import Result
 
@@ -13,6 +14,8 @@ from nudg.training.run import Result
 @dataclass(frozen=True)
 class Fit(Result):
     """The final model's result, with what the held-out sources said."""
+
+    shape = FitResultDocument
 
     @property
     def estimate(self) -> dict[str, Any] | None:

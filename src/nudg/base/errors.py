@@ -10,6 +10,10 @@ class UsageError(ValueError):
     """A mistake that the user can put right. The message names the cause and the fix."""
 
 
+class DamagedError(UsageError):
+    """A file that nudg stored is no longer as it was written."""
+
+
 class RunError(RuntimeError):
     """Work that began in good order and could not finish."""
 

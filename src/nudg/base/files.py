@@ -10,10 +10,10 @@ from typing import IO, Any
 import filelock
 import platformdirs
 
-from nudg.base.errors import UsageError
+from nudg.base.errors import DamagedError, UsageError
 from nudg.base.progress import log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOCK_FILE = ".lock"
 
 
@@ -58,9 +58,9 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
-        raise UsageError(f"{path} is damaged: {error}.") from error
+        raise DamagedError(f"{path} is damaged: {error}.") from error
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise UsageError(f"{path} was not written by nudg.")
+        raise DamagedError(f"{path} is damaged, or was not written by nudg.")
     if content.pop("format_version") > FORMAT_VERSION:
         raise UsageError(f"{path} was written by a newer nudg. Upgrade nudg to open it.")
     return content

@@ -32,11 +32,17 @@ def fit(
         say_json(result_json(result))
         return
     if len(recipes := result.details["recipes"]) > 1:
+        titles = {"accuracy": "On held-out sources", "worst_group": "Their worst groups"}
+        shown = [key for key in titles if key in recipes[0]]
         rows = [
-            (each["recipe"] + " (chosen)" * each["chosen"], f"{each['nu']:g}", f"{each['accuracy']:.1%}")
+            (
+                each["recipe"] + " (chosen)" * each["chosen"],
+                f"{each['nu']:g}",
+                *(f"{each[key]:.1%}" for key in shown),
+            )
             for each in recipes
         ]
-        say_table(["Recipe", "NU weight", "On held-out sources"], rows)
+        say_table(["Recipe", "NU weight", *(titles[key] for key in shown)], rows)
         say()
     say_result(result)
     say()

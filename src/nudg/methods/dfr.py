@@ -62,7 +62,7 @@ def _moments(features: Array) -> tuple[Array, Array]:
 class DFR(ERM):
     """Train as ERM, then fit a sparse head on group-balanced subsamples of the validation set.
 
-    The validation accuracy is therefore of images that the head was fitted on.
+    Its validation figures and its temperature are cross-validated, since the head has seen that set.
     """
 
     name = "dfr"
@@ -71,7 +71,7 @@ class DFR(ERM):
     refits_head = True
 
     class Settings(Method.Settings):
-        dfr_fits: int = setting(20, "Subsamples whose heads are averaged", ge=1)
+        dfr_fits: int = setting(20, "Subsamples whose heads are averaged", ge=1, le=10_000)
 
     def refit(
         self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator

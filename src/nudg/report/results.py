@@ -1,5 +1,6 @@
 """A summary as tables of text."""
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
 
@@ -115,8 +116,14 @@ def _cautions(board: Board) -> Iterator[str]:
     if len(set(budgets.values()) - {None}) > 1:
         listed = ", ".join(f"{label} {steps}" for label, steps in budgets.items())
         yield f"The methods had different numbers of steps: {listed}."
+    computed_on = Counter(run.result.get("computed_on") for row in board.rows for run in row.runs)
+    if len(computed_on) > 1:
+        listed = "; ".join(f"{count} on {kind}" for kind, count in computed_on.items())
+        yield f"The runs mix devices or precisions, which round differently: {listed}."
     departing: dict[str, list[str]] = {}
     for row in board.rows:
+        if early := sum(pick.precedes_nu for by_trial in row.picks.values() for pick in by_trial.values()):
+            yield f"{row.label} kept weights from before NU began in {early} of {len(row.runs)} runs."
         if collapsed := sum(run.result.get("collapsed", False) for run in row.runs):
             yield f"{row.label} collapsed in {collapsed} of {len(row.runs)} runs. Lower --nu."
         # A searched setting departs from another value in each draw, so only ours is given.

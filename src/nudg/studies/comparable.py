@@ -10,7 +10,8 @@ from nudg.studies.runs import LeftOut, Run
 RowKey = tuple[str, float]
 
 _FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fraction")
-_FREE = {"seed", "track_targets"}
+# A mix of devices or precisions stays in the table, with a caution.
+_FREE = {"seed", "init_seed", "track_targets", "device", "precision"}
 
 
 def table_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,10 +41,12 @@ def comparable_rows(
         is_drawn = run.draw > 0 and "nu" not in run.given
         return run.method, searched_weight.get(run.method, 0.0) if is_drawn else run.settings["nu"]
 
-    def for_a_row(run: Run) -> dict[str, Any]:
-        # A search draws anew for each trial, so only what the user fixed must then agree.
-        fixed = run.settings.keys() if run.draw == 0 else run.given | {"protocol", "hparams", "plugin_code"}
-        return {name: value for name, value in run.settings.items() if name in fixed and name not in _FREE}
+    def drawn(run: Run) -> dict[str, Any]:
+        return {name: value for name, value in run.settings.items() if name not in _FREE}
+
+    def fixed(run: Run) -> dict[str, Any]:
+        names = run.given | {"protocol", "overridden", "plugin_code"}
+        return {name: value for name, value in drawn(run).items() if name in names}
 
     def same_budget(run: Run) -> Hashable:
         return run.settings["protocol"], run.method if run.method in planned else None
@@ -51,18 +54,34 @@ def comparable_rows(
     runs = keep(runs, lambda run: None, lambda run: {"data": run.fingerprint, **table_facts(run.settings)})
     runs = keep(runs, same_budget, lambda run: {"steps": run.settings["steps"]})
     runs = keep(runs, lambda run: run.targets, lambda run: {"sources": run.sources})
-    runs = keep(runs, row, lambda run: {"protocol": run.settings["protocol"]})
-    runs = keep(runs, lambda run: (row(run), run.draw == 0), for_a_row)
+    runs = keep(runs, row, fixed)
+    # Every trial has the same defaults, but a search draws anew for each.
+    runs = keep(runs, lambda run: (row(run), run.draw, run.draw and run.trial), drawn)
 
     rows: dict[RowKey, list[Run]] = defaultdict(list)
     first: dict[Hashable, Run] = {}
     for run in runs:
         twin = first.setdefault((row(run), run.targets, run.trial, run.draw), run)
         if twin is run:
+            twin = first.setdefault((row(run), run.targets, run.draw, repr(_luck(run))), run)
+        if twin is run:
             rows[row(run)].append(run)
         else:
-            left_out.append(LeftOut(str(run.folder), f"it repeats {twin.folder}"))
+            cause = ", with the same seeds and split, so it is no new trial" * (twin.trial != run.trial)
+            left_out.append(LeftOut(str(run.folder), f"it repeats {twin.folder}{cause}"))
     return rows
+
+
+def _luck(run: Run) -> list[Any]:
+    """What sets a run apart from the same one in another trial."""
+    if not run.result:
+        return [run.trial]
+    # Results of format 1 do not name their split. The rank, to its last digit, is as telling.
+    split = run.result.get("split", run.result["stable_rank"])
+    return [
+        split,
+        {name: value for name, value in run.settings.items() if name not in ("device", "precision")},
+    ]
 
 
 def _keep_commonest(

@@ -1,11 +1,12 @@
 """Carry out a comparison in its folder: check it, then finish whatever is missing."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from nudg.base.errors import UsageError
-from nudg.base.files import read_document, require_unused, write_document
+from nudg.base.files import require_unused, write_document
 from nudg.data.catalog import Catalog
 from nudg.data.loading import DataSpec
 from nudg.studies.comparable import table_facts
@@ -14,14 +15,17 @@ from nudg.studies.jobs import Job
 from nudg.studies.launching import Launcher, finish_jobs, prepare
 from nudg.studies.runs import COMPARISON
 from nudg.studies.slurm import require_slurm, wait_for_earlier_arrays
+from nudg.training.documents import ComparisonDocument, read_checked
 from nudg.training.folder import (
     claim,
     describe_data,
     has_progress,
     reconcile,
     refuse_other_data,
+    set_aside_damaged_result,
     stored_defaults,
 )
+from nudg.training.plan import Plan
 
 
 def check_jobs(jobs: Sequence[Job]) -> None:
@@ -63,14 +67,14 @@ def run_comparison(
         else:
             about = {"settings": reference.identity, "given": sorted(reference.given)}
             stored["data"][catalog.name] = about | {"data": describe_data(reference, catalog)}
-        jobs = [
-            Job(
-                {folder: reconcile(plan, catalog, folder) for folder, plan in job.runs.items()},
-                keep_models,
-                catalog.fingerprint,
-            )
-            for job in own_design.jobs(spec, catalog.outline, out)
-        ]
+        # Runs that were planned alike may have stored different settings, and then train apart.
+        trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
+        for job in own_design.jobs(spec, catalog.outline, out):
+            for folder, planned in job.runs.items():
+                plan = reconcile(planned, catalog, folder)
+                set_aside_damaged_result(folder)
+                trainings[plan.training_key][folder] = plan
+        jobs = [Job(runs, keep_models, catalog.fingerprint) for runs in trainings.values()]
         check_jobs(jobs)
         work.append((catalog, jobs))
 
@@ -96,5 +100,5 @@ def _stored_comparison(out: Path) -> dict[str, Any]:
     if not (out / COMPARISON).exists():
         require_unused(out)
     elif any(map(has_progress, (out / RUNS_FOLDER).glob("*"))):
-        return read_document(out / COMPARISON)
+        return read_checked(out / COMPARISON, ComparisonDocument)
     return {"methods": [], "data": {}}

@@ -25,6 +25,7 @@ from nudg.training.settings import RunSettings
 
 DEFAULT_METHODS = "erm,erm-nu,swad,swad-nu"
 RUNS_FOLDER = "runs"
+_MOST_RUNS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,13 @@ class Design:
     def jobs(self, spec: DataSpec, outline: Outline, out: Path) -> list[Job]:
         """Trial by trial, so that a comparison that is cut short has whole trials."""
         trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
-        cells = itertools.product(range(self.trials), self._holdouts(outline), self.methods)
+        holdouts = list(self._holdouts(outline))
+        variants = sum(draws for method in self.methods for _, draws in self._variants(method, outline))
+        if (count := self.trials * len(holdouts) * variants) > _MOST_RUNS:
+            raise UsageError(
+                f"That is {count:,} runs, and the limit is {_MOST_RUNS:,}. Lower --trials or --search."
+            )
+        cells = itertools.product(range(self.trials), holdouts, self.methods)
         for trial, (targets, sources), method in cells:
             plan_for = partial(
                 plan_run, spec, outline, targets=targets, sources=sources, plugins=self.plugins

@@ -27,13 +27,18 @@ def choose(recipes: Sequence[Scores], folds: Sequence[Fold], hidden: Fold = froz
     return max(range(len(recipes)), key=lambda index: mean_held_out(recipes[index], folds, hidden))
 
 
-def unflattered(recipes: Sequence[Scores], folds: Sequence[Fold]) -> dict[str, float]:
+def unflattered(
+    recipes: Sequence[Scores], folds: Sequence[Fold], merits: Sequence[Scores] = ()
+) -> dict[str, float]:
     """Each domain's accuracy under the recipe that would have been chosen had the domain not existed.
 
     The winner's own scores are too high, since luck on them is part of why it won (Varma and Simon, 2006).
+    The choice goes by `merits`, such as the worst groups' accuracies, if there are any.
     """
     return {
-        name: recipes[choose(recipes, folds, fold)][fold][name] for fold in folds for name in sorted(fold)
+        name: recipes[choose(merits or recipes, folds, fold)][fold][name]
+        for fold in folds
+        for name in sorted(fold)
     }
 
 

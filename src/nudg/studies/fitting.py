@@ -7,22 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from nudg.base.errors import RunError, UsageError
-from nudg.base.files import read_document, require_unused, sole_writer, write_document
+from nudg.base.files import require_unused, sole_writer, write_document
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
-from nudg.studies.estimate import Fold, choose, estimate, mean_held_out, unflattered
+from nudg.studies.estimate import Fold, Scores, choose, estimate, mean_held_out, unflattered
 from nudg.studies.jobs import Job
 from nudg.studies.launching import Launcher, finish_jobs, prepare
 from nudg.studies.recipes import Recipe, recipes_around
 from nudg.studies.runs import FIT
 from nudg.training.assembly import split_for
+from nudg.training.documents import FitDocument, ResultDocument, read_checked
 from nudg.training.folder import (
     claim,
     describe_data,
     has_progress,
     reconcile,
     refuse_other_data,
+    set_aside_damaged_result,
     slug,
     stored_defaults,
 )
@@ -77,7 +79,7 @@ class Fitting:
             recipes = list(map(dataclasses.asdict, self._recipes))
             write_document(file, about | {"recipes": recipes, "data": describe_data(default, self._catalog)})
             return
-        stored = read_document(file)
+        stored = read_checked(file, FitDocument)
         inherited = stored_defaults(out, stored, default)
         refuse_other_data(out, stored["data"], self._catalog)
         if [*map(float, stored["weights"])] != [*map(float, self._weights)]:
@@ -162,20 +164,23 @@ class Fitting:
             for name, target in targets.items()
             if (unseen := target["unseen_classes"])
         ]
-        scores = [{held: result["target_accuracy"] for held, result in own.items()} for own in results]
+        accuracies = _scores(results, "accuracy")
+        by_group = self._default.settings.select_by == "worst-group"
+        merits = _scores(results, "worst_group") if by_group else accuracies
         images = {name: target["images"] for name, target in targets.items()}
-        best = recipes[choose(scores, folds)]
+        best = recipes[choose(merits, folds)]
         table = [
             {
                 "recipe": recipe.style,
                 "method": recipe.method,
                 "nu": recipe.nu,
                 "accuracy": mean_held_out(own, folds),
+                **({"worst_group": mean_held_out(merit, folds)} if by_group else {}),
                 "chosen": recipe is best,
             }
-            for recipe, own in zip(recipes, scores, strict=True)
+            for recipe, own, merit in zip(recipes, accuracies, merits, strict=True)
         ]
-        expected = estimate(unflattered(scores, folds), images)
+        expected = estimate(unflattered(accuracies, folds, merits), images)
         return best, {"estimate": expected, "recipe": best.style, "recipes": table, "notes": notes}
 
     def _results(
@@ -186,6 +191,7 @@ class Fitting:
         for (index, recipe), held in itertools.product(enumerate(recipes), held_out):
             folder = home / _folder_name(recipe, held)
             plan = reconcile(self._plan(recipe, held), catalog, folder)
+            set_aside_damaged_result(folder)
             jobs[index, held] = folder, Job({folder: plan}, fingerprint=catalog.fingerprint)
         everything = [job for _, job in jobs.values()]
         prepare(catalog, [job.plan for job in everything if not job.is_finished], is_local=True)
@@ -198,10 +204,21 @@ class Fitting:
             first = min(failures, key=lambda failure: DIVERGED in failure)
             raise RunError(f"{len(failures)} of the runs on held-out sources failed. One was {first}")
         return {
-            index: {held: read_document(jobs[index, held][0] / RESULT) for held in held_out}
+            index: {held: read_checked(jobs[index, held][0] / RESULT, ResultDocument) for held in held_out}
             for index in range(len(recipes))
             if index not in failed
         }
+
+
+def _scores(results: Sequence[Mapping[Fold, Any]], metric: str) -> list[Scores]:
+    """The accuracy stands in for the worst group in a domain that has no group labels."""
+    return [
+        {
+            held: {name: target.get(metric, target["accuracy"]) for name, target in result["targets"].items()}
+            for held, result in own.items()
+        }
+        for own in results
+    ]
 
 
 def _folder_name(recipe: Recipe, held_out: Fold) -> str:

@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, unknown
-from nudg.base.files import read_document
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
@@ -20,12 +19,14 @@ from nudg.data.loading import DataSpec, open_data
 from nudg.data.splits import Splits, stratified_holdout
 from nudg.models.saving import find_model, load
 from nudg.training.assembly import Assembly, split_for
+from nudg.training.documents import SettingsDocument, read_checked
 from nudg.training.folder import slug
 from nudg.training.layout import SETTINGS
 from nudg.training.plan import Plan
 from nudg.training.planning import plan_run
 from nudg.training.run import Result, run_training
 from nudg.training.scores import Answers
+from nudg.training.settings import FORMAT_1_VALUES
 
 _SCORED_SHARE = 0.5
 _STRENGTHS = (0.001, 0.01, 0.1, 1.0)
@@ -144,8 +145,8 @@ def probe(
 def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]:
     if not (folder / SETTINGS).exists():
         raise UsageError("A probe needs the whole run folder, with its settings.json, not the model alone.")
-    stored = read_document(folder / SETTINGS)
-    about, settings = stored["data"], stored["settings"]
+    stored = read_checked(folder / SETTINGS, SettingsDocument)
+    about, settings = stored["data"], FORMAT_1_VALUES | stored["settings"]
     try:
         spec = DataSpec.of(data or about["location"], about["data_dir"], about["columns"])
     except UsageError as error:

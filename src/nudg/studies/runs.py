@@ -10,10 +10,11 @@ from statistics import fmean
 from typing import Any
 
 from nudg.base.errors import UsageError
-from nudg.base.files import read_document
 from nudg.data.benchmarks import find_benchmark
 from nudg.methods.names import MethodName
+from nudg.training.documents import ResultDocument, SettingsDocument, read_checked
 from nudg.training.layout import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, METRICS, RESULT, SETTINGS
+from nudg.training.protocols import DOMAINBED_NAMES
 
 COMPARISON, FIT = "comparison.json", "fit.json"
 
@@ -131,7 +132,10 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
             if records
             else "unfinished: not started"
         )
-    about, result = read_document(folder / SETTINGS), read_document(folder / RESULT)
+    about, result = (
+        read_checked(folder / SETTINGS, SettingsDocument),
+        read_checked(folder / RESULT, ResultDocument),
+    )
     settings, data = dict(about["settings"]), about["data"]
     method, targets, sources, trial, draw = map(
         settings.pop, ("method", "targets", "sources", "trial", "draw")
@@ -188,15 +192,21 @@ def _read_domainbed(folder: Path, files: set[str], torn_lines: list[str]) -> Run
         )
         for step, record in sorted(by_step.items())
     ]
-    method = MethodName.parse(arguments["algorithm"].lower().replace("andmask", "and-mask"))
+    # Our own export puts a weight that the user chose after the name.
+    algorithm = re.sub(r"(?<=_NU)_[0-9.e+-]+$", "", arguments["algorithm"])
+    method = MethodName.parse(algorithm.lower().replace("andmask", "and-mask"))
+    ours = {theirs: name for name, theirs in DOMAINBED_NAMES.items()}
+    overrides = arguments.get("hparams") or {}
+    overridden = {*(json.loads(overrides) if isinstance(overrides, str) else overrides)}
+    # A search draws only numbers.
+    fixed = overridden | {name for name, value in hparams.items() if isinstance(value, bool | str)}
     settings = {
+        **{ours.get(name, name): value for name, value in hparams.items()},
         "protocol": "domainbed",
         "backbone": _domainbed_backbone(arguments["dataset"], hparams),
         "nu": hparams.get("theta", 0.0) if method.nu else 0.0,
-        **{
-            name: arguments.get(name)
-            for name in ("steps", "holdout_fraction", "uda_holdout_fraction", "hparams")
-        },
+        **{name: arguments.get(name) for name in ("steps", "holdout_fraction", "uda_holdout_fraction")},
+        **({"overridden": sorted(overridden)} if arguments["hparams_seed"] else {}),
     }
     return Run(
         folder=folder,
@@ -211,6 +221,7 @@ def _read_domainbed(folder: Path, files: set[str], torn_lines: list[str]) -> Run
         draw=arguments["hparams_seed"],
         settings=settings,
         candidates=candidates,
+        given=frozenset(ours.get(name, name) for name in fixed),
     )
 
 

@@ -28,6 +28,13 @@ class Pick:
         is_own_choice = self.candidate.step in (None, self.run.result.get("chosen_step"))
         return self.run.result["targets"][self.run.targets[0]] if is_own_choice else {}
 
+    @property
+    def precedes_nu(self) -> bool:
+        window, settings = self.run.result.get("averaged_steps"), self.run.settings
+        last = window[1] if window else self.candidate.step
+        delay = max(settings.get("nu_delay", -1), settings.get("warm_start_steps", 0) - 1)
+        return bool(settings["nu"]) and last is not None and last <= delay
+
     def value(self, metric: str) -> float | None:
         return self.candidate.held_out[self.run.targets[0]].get(metric, self.details.get(metric))
 

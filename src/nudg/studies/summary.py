@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nudg.base.errors import unknown
-from nudg.base.files import read_document
 from nudg.methods.names import MethodName
 from nudg.studies.comparable import RowKey, comparable_rows
 from nudg.studies.runs import COMPARISON, LeftOut, Run, read_runs
 from nudg.studies.selection import RULES, Pick, select
 from nudg.studies.statistics import Cell, Difference, average_cell, paired_differences
+from nudg.training.documents import ComparisonDocument, read_checked
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,11 @@ def summarise(root: Path, selection: str = "source", baseline: str | None = None
     if selection not in RULES:
         raise unknown("selection rule", selection, RULES)
     findings = read_runs(root)
-    stored = read_document(root / COMPARISON) if (root / COMPARISON).exists() else {"methods": [], "data": {}}
+    stored = (
+        read_checked(root / COMPARISON, ComparisonDocument)
+        if (root / COMPARISON).exists()
+        else {"methods": [], "data": {}}
+    )
     planned = list(stored["methods"])
     order = planned or ["erm"]
     if baseline:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from nudg.base.device import Compute
+from nudg.base.device import Compute, memory_format
 from nudg.base.errors import UsageError
 from nudg.base.seeds import seed_hash, stream
 from nudg.data.catalog import Catalog
@@ -67,12 +67,13 @@ class Assembly:
     def __init__(self, plan: Plan, catalog: Catalog, splits: Splits, compute: Compute) -> None:
         self.plan, self.catalog, self.splits, self.compute = plan, catalog, splits, compute
         settings = self.settings = plan.settings
+        self._init_seed = settings.seed if settings.init_seed is None else settings.init_seed
         featurizer, self.inputs = self._featurizer_and_inputs()
         self.examiner = Examiner(catalog, splits, self.inputs, settings)
         self._sampler = Sampler(list(splits.train.values()), self.examiner.labels, settings)
 
         # Helper networks are drawn last, so that the methods of a trial start from the same weights.
-        compute.seed(seed_hash(settings.seed, "head"))
+        compute.seed(seed_hash(self._init_seed, "head"))
         method_type = plan.method_type
         self.network = method_type.network_type(featurizer, len(splits.classes), settings.batch_size)
         penalty = NuclearNormPenalty(settings.nu, settings.nu_delay)
@@ -85,7 +86,7 @@ class Assembly:
             OptimizerMaker(settings),
         )
         self.method: Method = method_type(self.network, method_type.Settings.checked(plan.own), context)
-        self.method.to(compute.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.method.to(compute.device, memory_format=memory_format(compute.device)).train()  # type: ignore[call-overload]
         probing = OptimizerMaker(settings.model_copy(update={"lr": settings.warm_start_lr or settings.lr}))
         self.warm_start = WarmStart(self.network, None, dataclasses.replace(context, make_optimizer=probing))
 
@@ -103,7 +104,7 @@ class Assembly:
     def _featurizer_and_inputs(self) -> tuple[Featurizer, Inputs]:
         settings, compute = self.settings, self.compute
         if settings.tune == "all":
-            compute.seed(seed_hash(settings.seed, "featurizer"))
+            compute.seed(seed_hash(self._init_seed, "featurizer"))
             backbone = tuned_backbone(self.plan)
             tuned = TunedBackbone(backbone, settings.dropout, settings.freeze_bn, compute.bfloat16)
             tuned.compiles = should_compile(
@@ -113,7 +114,7 @@ class Assembly:
         inputs = FeatureInputs(self.catalog, self.splits, settings, compute)
         rows = union(self.splits.train)
         sample = inputs(np.random.default_rng(0).permutation(rows)[:_STANDARDISING_SAMPLE]).cpu()
-        compute.seed(seed_hash(settings.seed, "featurizer"))
+        compute.seed(seed_hash(self._init_seed, "featurizer"))
         adapter = Adapter(sample.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout)
         adapter.standardise_like(sample)
         return adapter, inputs

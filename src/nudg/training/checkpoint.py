@@ -1,7 +1,7 @@
 """The state of an unfinished run, written so that a kill or a full disk leaves the earlier one whole."""
 
-import pickle
 import shutil
+import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from nudg.base.errors import RunError, UsageError, first_line
+from nudg.base.errors import DamagedError, RunError, UsageError, first_line
 from nudg.base.files import FORMAT_VERSION, atomic_write
+from nudg.training.layout import CHECKPOINT
 
 _REFERENCE = "lasting part"
 
@@ -25,7 +26,7 @@ class Lasting:
 
 class Checkpoint:
     def __init__(self, run_folder: Path) -> None:
-        self.folder = run_folder / "checkpoint"
+        self.folder = run_folder / CHECKPOINT
         self._main = self.folder / "state.pt"
         # Parts that the checkpoint on disk refers to. Any other file is left from a kill, and not trusted.
         self._on_disk: set[str] = set()
@@ -50,6 +51,9 @@ class Checkpoint:
             if file != self._main and file.stem not in names:
                 file.unlink()
 
+    def damaged(self) -> DamagedError:
+        return _damaged(self._main)
+
     def load(self) -> dict[str, Any]:
         def bring_in(value: Any) -> Any:
             if not (isinstance(value, tuple) and value[:1] == (_REFERENCE,)):
@@ -58,6 +62,8 @@ class Checkpoint:
             return _read(self.folder / f"{value[1]}.pt")
 
         state = _read(self._main)
+        if not isinstance(state, dict) or not {"format_version", "outcomes"} <= state.keys():
+            raise self.damaged()
         if state.pop("format_version") > FORMAT_VERSION:
             raise UsageError(f"{self._main} was written by a newer nudg. Upgrade nudg to resume it.")
         return _mapped(bring_in, state)
@@ -89,6 +95,13 @@ def _write(path: Path, content: Any) -> None:
 
 def _read(path: Path) -> Any:
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-        raise UsageError(f"{path} is damaged. Delete {path.parent} to start this run again.") from error
+        with zipfile.ZipFile(path) as archive:  # torch writes a checksum for each tensor, but reads none.
+            if archive.testzip() is None:
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # Unpickling raises whatever the bytes lead it to.
+        raise _damaged(path) from error
+    raise _damaged(path)
+
+
+def _damaged(path: Path) -> DamagedError:
+    return DamagedError(f"{path} is damaged. Delete {path.parent} to start this run again.")

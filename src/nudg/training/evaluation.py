@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
 from nudg.data.catalog import Catalog
@@ -37,7 +38,7 @@ def _answers_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
     view = PlainView(model.image_size, model.center_crop)
     batch = inference_batch(type(model.network), model.image_size, model.device)
     domains = catalog.table["domain"].to_numpy()[rows]
-    with task("Evaluating", len(rows)) as advance:
+    with without_tf32(), task("Evaluating", len(rows)) as advance:
 
         def feed(wanted: Rows) -> Tensor:
             pixels = torch.from_numpy(np.stack(list(render(catalog, wanted, view))))

@@ -56,10 +56,12 @@ class Examiner:
         share = -(-sample // len(parts))
         return {name: self.answer(network, rows, share, augment_at) for name, rows in parts.items()}
 
-    def validate(self, network: Network, step: int) -> Record:
+    def validate(self, network: Network, step: int, by_domain: dict[str, Answers] | None = None) -> Record:
         """Figures of the sources' validation splits. Each domain weighs the same."""
         is_domainbed = self._settings.protocol == "domainbed"
-        by_domain = self.validation_answers(network, _LOGGED_SAMPLE, step if is_domainbed else None)
+        by_domain = by_domain or self.validation_answers(
+            network, _LOGGED_SAMPLE, step if is_domainbed else None
+        )
         pooled = Answers.joined(list(by_domain.values()))
         features = torch.from_numpy(pooled.features)
         record: Record = {

@@ -1,5 +1,6 @@
 """A run's evaluations in other tools' formats."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from nudg.training.folder import write_lines
 from nudg.training.layout import DOMAINBED_DONE, DOMAINBED_RESULTS
 from nudg.training.plan import Plan
 from nudg.training.protocols import DOMAINBED_NAMES, algorithm_name
+from nudg.training.settings import RunSettings
 
 
 def write_domainbed_results(folder: Path, plan: Plan, splits: Splits, records: Sequence[Record]) -> None:
@@ -20,8 +22,10 @@ def write_domainbed_results(folder: Path, plan: Plan, splits: Splits, records: S
     domains, settings = plan.outline.domains, plan.settings
     if {*plan.sources, *plan.targets} != set(domains) or not settings.track_targets:
         return
+    has_own_weight = plan.method.nu and "nu" in plan.given and settings.nu != RunSettings().nu
     arguments = {
-        "algorithm": algorithm_name(str(plan.method)),
+        # DomainBed makes a row of each name, and would otherwise pick among a sweep's weights.
+        "algorithm": algorithm_name(str(plan.method)) + (f"_{settings.nu:g}" if has_own_weight else ""),
         "checkpoint_freq": settings.eval_every,
         "dataset": plan.outline.domainbed_name,
         "holdout_fraction": settings.holdout_fraction,
@@ -35,6 +39,8 @@ def write_domainbed_results(folder: Path, plan: Plan, splits: Splits, records: S
     }
     shared = ("lr", "weight_decay", "batch_size", "dropout", "nu", "class_balanced", "freeze_bn", "backbone")
     hparams = {**{DOMAINBED_NAMES.get(name, name): getattr(settings, name) for name in shared}, **plan.own}
+    given = {DOMAINBED_NAMES.get(name, name) for name in plan.given} & hparams.keys()
+    arguments["hparams"] = json.dumps({name: hparams[name] for name in sorted(given)}) if given else None
     smallest = min(len(rows) for rows in [*splits.train.values(), *splits.target.values()])
 
     def line(record: Record) -> Record:

@@ -4,10 +4,12 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import torch
 
+from nudg.base.errors import UsageError
 from nudg.base.files import write_document
-from nudg.base.seeds import stream
+from nudg.base.seeds import digest, stream
 from nudg.data.listing import Rows
 from nudg.data.splits import union
 from nudg.methods.method import Labelled
@@ -29,7 +31,7 @@ from nudg.training.outcomes import BestCheckpoint, Outcome, ValleyAverage
 from nudg.training.plan import Plan
 from nudg.training.scores import Answers
 
-_REFIT_TRAINING_SAMPLE = 20_000
+_REFIT_TRAINING_SAMPLE, _REFIT_FOLDS = 20_000, 5
 _HELD_OUT_KEYS = ("accuracy", "oracle", "worst_group")
 
 
@@ -37,15 +39,18 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
     """The model is chosen before any target is looked at. `result.json` is written last."""
     examiner, settings = parts.examiner, plan.settings
     network, last = outcome.chosen(), outcome.records[-1]
-    if parts.method.refits_head:
-        _refit(parts, network)
+    refitted = _refit(parts, network) if parts.method.refits_head else None
     # An average or a refitted model is none of the checkpoints, and has yet to be validated.
     checkpoints = outcome if isinstance(outcome, BestCheckpoint) and not parts.method.refits_head else None
-    chosen = checkpoints.best_record if checkpoints else last | examiner.validate(network, last["step"])
+    chosen = (
+        checkpoints.best_record if checkpoints else last | examiner.validate(network, last["step"], refitted)
+    )
     targets = examiner.held_out(network, in_full=True)
     candidates = _candidates(chosen, targets, checkpoints)
 
-    validation = cache(lambda: Answers.joined([*examiner.validation_answers(network, FINAL_SAMPLE).values()]))
+    validation = cache(
+        lambda: Answers.joined([*(refitted or examiner.validation_answers(network, FINAL_SAMPLE)).values()])
+    )
     ranks = [scores["stable_rank"] for scores in targets.values()]
     ranks = ranks or [stable_rank(torch.from_numpy(validation().features)).item()]
     collapse = collapse_warning(outcome.records, examiner.chance, settings)
@@ -60,9 +65,12 @@ def finish(plan: Plan, parts: Assembly, outcome: Outcome, folder: Path, keep_mod
         "chosen_step": outcome.best_record["step"] if isinstance(outcome, BestCheckpoint) else None,
         "averaged_steps": outcome.window if isinstance(outcome, ValleyAverage) else None,
         "collapsed": collapse is not None,
-        "warnings": [warning for warning in (collapse, _valley_warning(outcome)) if warning],
+        "warnings": [
+            warning for warning in (collapse, _valley_warning(outcome), _nu_warning(outcome)) if warning
+        ],
         "departures": plan.departures,
-        "computed_on": f"{parts.compute.device.type}, {parts.compute.precision}",
+        "computed_on": str(parts.compute),
+        "split": f"{digest(parts.catalog.digests[union(parts.splits.validation)].tobytes()):016x}",
         **plan.findings,
         "targets": targets,
         "candidates": [
@@ -87,7 +95,7 @@ def _candidates(
 ) -> list[Record]:
     """The models among which a report's selection rules may pick, with their scores on the targets."""
     if checkpoints and checkpoints.settings.track_targets:
-        return checkpoints.records
+        return checkpoints.candidates
     brief = {
         name: {key: scores[key] for key in _HELD_OUT_KEYS if key in scores}
         for name, scores in targets.items()
@@ -108,16 +116,42 @@ def _valley_warning(outcome: Outcome) -> str | None:
     return None
 
 
-def _refit(parts: Assembly, network: Network) -> None:
-    def labelled(rows: Rows) -> Labelled:
-        answers = parts.examiner.answer(network, rows, sample=len(rows))
-        return Labelled(answers.features, answers.labels, answers.groups)
+def _nu_warning(outcome: Outcome) -> str | None:
+    last = outcome.window[1] if isinstance(outcome, ValleyAverage) else outcome.best_record["step"]
+    if last < (first := outcome.settings.first_nu_step or 0):
+        return f"NU began at step {first}, and had no effect: the weights that were kept end at step {last}."
+    return None
+
+
+def _refit(parts: Assembly, network: Network) -> dict[str, Answers]:
+    """Refit the head on the validation set, and give that set's answers by heads that never saw them."""
+
+    def answers(rows: Rows) -> Answers:
+        return parts.examiner.answer(network, rows, sample=len(rows))
+
+    def labelled(found: Answers, places: Rows | slice = slice(None)) -> Labelled:
+        return Labelled(found.features[places], found.labels[places], found.groups[places])
 
     random = stream(parts.settings.seed, 0, "refit")
     train = random.permutation(union(parts.splits.train))[:_REFIT_TRAINING_SAMPLE]
     if isinstance(parts.inputs, ImageInputs):
         parts.inputs.add_plain(train)
-    parts.method.refit(network, labelled(train), labelled(union(parts.splits.validation)), random)
+    training, validation = labelled(answers(train)), answers(union(parts.splits.validation))
+    clusters = parts.catalog.table["cluster"].to_numpy()[validation.rows]
+    _, firsts, copies = np.unique(clusters, return_index=True, return_inverse=True)
+    if len(firsts) < _REFIT_FOLDS:
+        raise UsageError(f"{parts.method.name} needs {_REFIT_FOLDS} validation images or more. Add images.")
+    # Each group is dealt evenly among the folds, and an image's copies go with it.
+    folds = np.argsort(np.argsort(validation.groups[firsts], kind="stable"))[copies] % _REFIT_FOLDS
+    logits = torch.empty(validation.logits.shape)
+    for fold in range(_REFIT_FOLDS):
+        others, own = labelled(validation, np.flatnonzero(folds != fold)), folds == fold
+        parts.method.refit(network, training, others, stream(parts.settings.seed, 1 + fold, "refit"))
+        with torch.no_grad():
+            logits[own] = network.classify(parts.compute.send(validation.features[own])).cpu()
+    parts.method.refit(network, training, labelled(validation), random)
+    validation = validation.rescored(logits)
+    return {name: validation.only(rows) for name, rows in parts.splits.validation.items()}
 
 
 def _save(

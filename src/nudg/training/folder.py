@@ -10,13 +10,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nudg.base.errors import UsageError
-from nudg.base.files import read_document, require_unused, write_document, write_text
+from nudg.base.device import Compute
+from nudg.base.errors import DamagedError, UsageError
+from nudg.base.files import require_unused, write_document, write_text
+from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
+from nudg.training.documents import ResultDocument, SettingsDocument, read_checked
 from nudg.training.examiner import Record
-from nudg.training.layout import METRICS, RESULT, SETTINGS
+from nudg.training.layout import CHECKPOINT, METRICS, RESULT, SETTINGS
 from nudg.training.plan import Plan
+from nudg.training.settings import FORMAT_1_VALUES
 
 
 def slug(text: str) -> str:
@@ -32,7 +36,7 @@ def default_folder(name: str, *distinguishing: object) -> Path:
 
 def has_progress(folder: Path) -> bool:
     """A run that never got as far as its first evaluation has nothing to protect."""
-    return any((folder / name).exists() for name in (METRICS, RESULT))
+    return any((folder / name).exists() for name in (METRICS, CHECKPOINT, RESULT))
 
 
 def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
@@ -40,9 +44,9 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
     if not (folder / SETTINGS).exists():
         require_unused(folder)
         return plan
-    stored = read_document(folder / SETTINGS)
     if not has_progress(folder):
         return plan
+    stored = read_checked(folder / SETTINGS, SettingsDocument)
     inherited = stored_defaults(folder, stored, plan)
     refuse_other_data(folder, stored["data"], catalog)
     return plan.with_values(inherited) if inherited else plan
@@ -50,9 +54,11 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
 
 def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     """The stored values of defaults that have changed between releases. Any other difference is refused."""
-    before, now = stored["settings"], plan.identity
+    before, now = FORMAT_1_VALUES | stored["settings"], plan.identity
     changed = [name for name in now if name in before and before[name] != now[name]]
     defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
+    if now["precision"] == "auto":  # A run stores what that came to, and keeps to it.
+        defaults.add("precision")
     if refused := [name for name in changed if name not in defaults]:
         found = "; ".join(f"{name} was {before[name]}, and is now {now[name]}" for name in refused)
         if "track_targets" in refused:
@@ -93,6 +99,23 @@ def claim(plan: Plan, catalog: Catalog, folder: Path) -> None:
             "versions": _versions(),
         }
         write_document(folder / SETTINGS, content)
+
+
+def record_compute(folder: Path, compute: Compute) -> None:
+    """Only the process that trains can know these: a cluster's login node has other devices."""
+    stored = read_checked(folder / SETTINGS, SettingsDocument)
+    stored["settings"] |= {"device": compute.device.type, "precision": compute.precision}
+    write_document(folder / SETTINGS, stored)
+
+
+def set_aside_damaged_result(folder: Path) -> None:
+    """So that the run is done again."""
+    try:
+        if is_finished(folder):
+            read_checked(folder / RESULT, ResultDocument)
+    except DamagedError as error:
+        log.warning("%s That run is done again.", error)
+        (folder / RESULT).replace(folder / f"{RESULT}.damaged")
 
 
 def write_lines(path: Path, records: Iterable[Record]) -> None:

@@ -34,6 +34,7 @@ class Loop:
         self.parts, self.outcomes, self.checkpoint = parts, outcomes, checkpoint
         self.step = 0
         self._unpenalised_steps = 0
+        self._is_mostly_penalty = False
         # Each step's loss and penalty since the last evaluation. Reading one waits for the device, so
         # they stay there as tensors until something has to wait anyway.
         self._unread: list[Tensor] = []
@@ -81,11 +82,14 @@ class Loop:
         )
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.step, self._read = state["step"], state["losses"]
-        self.parts.method.load_state_dict(state["method"])
-        self.parts.warm_start.set_extra_state(state["warm_start"])
-        for kind, outcome in self.outcomes.items():
-            outcome.load_state_dict(state["outcomes"][kind])
+        try:
+            self.step, self._read = state["step"], state["losses"]
+            self.parts.method.load_state_dict(state["method"])
+            self.parts.warm_start.set_extra_state(state["warm_start"])
+            for kind, outcome in self.outcomes.items():
+                outcome.load_state_dict(state["outcomes"][kind])
+        except (KeyError, TypeError, ValueError) as error:
+            raise self.checkpoint.damaged() from error
 
     def _update(self) -> None:
         parts, settings = self.parts, self.parts.settings
@@ -130,7 +134,9 @@ class Loop:
 
     def _read_losses(self, latest_step: int) -> None:
         values = torch.stack(self._unread).tolist() if self._unread else []
-        for step, (loss, _) in enumerate(values, start=latest_step - len(values) + 1):
+        for step, (loss, penalty) in enumerate(values, start=latest_step - len(values) + 1):
+            if not math.isnan(penalty):
+                self._is_mostly_penalty = penalty > 0 and (math.isinf(penalty) or penalty > loss / 2)
             if not math.isfinite(loss):
                 raise self._diverged("loss is", step)
         self._read += values
@@ -142,4 +148,7 @@ class Loop:
             if self.checkpoint.exists()
             else ""
         )
-        return RunError(f"The {subject} {DIVERGED} {step}, so the run stopped.{kept} Try a lower --lr.")
+        advice = (
+            "NU's penalty was most of the loss: lower --nu" if self._is_mostly_penalty else "Try a lower --lr"
+        )
+        return RunError(f"The {subject} {DIVERGED} {step}, so the run stopped.{kept} {advice}.")

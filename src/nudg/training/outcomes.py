@@ -44,7 +44,11 @@ class BestCheckpoint:
 
     @property
     def best_record(self) -> Record:
-        return max(self.records, key=self.examiner.selection_score)
+        return max(self.candidates or self.records[-1:], key=self.examiner.selection_score)
+
+    @property
+    def candidates(self) -> list[Record]:
+        return [record for record in self.records if record["step"] >= self.settings.first_selectable_step]
 
     def chosen(self) -> Network:
         network = copy.deepcopy(self.network)
@@ -99,6 +103,7 @@ class ValleyAverage:
     ) -> None:
         self.network, self.settings, self._batches = network, settings, batches
         self.records: list[Record] = []
+        self._first_step = max(settings.warm_start_steps, settings.first_selectable_step)
         self._swad = SWAD(
             network, settings.swad_n_converge, settings.swad_n_tolerance, settings.swad_tolerance_ratio
         )
@@ -114,20 +119,20 @@ class ValleyAverage:
     @property
     def window(self) -> tuple[int, int]:
         """The first and the last step in the average."""
-        first = self.settings.warm_start_steps
+        first = self._first_step
         ends = [record["step"] for record in self.records if record["step"] >= first]
         begins = [first, *(end + 1 for end in ends)]
         return begins[min(self._swad.segments)], ends[max(self._swad.segments)]
 
     def update(self, step: int) -> None:
-        if step >= self.settings.warm_start_steps:
+        if step >= self._first_step:
             self._swad.update()
 
     def observe(self, live: Record) -> None:
         if self.finished:
             return
         self.records.append(live)
-        if live["step"] >= self.settings.warm_start_steps:
+        if live["step"] >= self._first_step:
             self._swad.observe(live["validation_loss"])
 
     def chosen(self) -> Network:

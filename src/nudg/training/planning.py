@@ -90,7 +90,8 @@ def _seed(
     protocol: str, outline: Outline, name: MethodName, targets: Sequence[str], draw: int, trial: int
 ) -> int:
     if protocol != "domainbed":
-        return seed_hash(trial) if protocol == "nudg" else 0
+        # SWAD's code keeps 0 in every trial, and so repeats itself on data that has its own splits.
+        return seed_hash(trial) if protocol == "nudg" or trial else 0
     test_envs = [outline.possible_targets.index(target) for target in targets]
     return seed_hash(outline.domainbed_name, algorithm_name(str(name)), test_envs, draw, trial)
 

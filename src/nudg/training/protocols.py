@@ -81,6 +81,7 @@ def protocol_defaults(
     """What differs from `RunSettings`' own defaults. `tune` is the user's choice, if any."""
     benchmark = outline.benchmark_name
     defaults: dict[str, Any] = {"protocol": protocol, "track_targets": protocol == "domainbed"}
+    defaults["select_after_nu"] = protocol == "nudg"
     if not method.nu:
         defaults["nu"] = 0.0
     if outline.has_groups and benchmark != "digits":  # Its twenty groups are too small to select on.

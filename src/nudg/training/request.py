@@ -1,5 +1,6 @@
 """What the user asked for: arguments laid over a configuration file."""
 
+import math
 import tomllib
 from collections.abc import Iterable, Mapping
 from importlib import resources
@@ -12,6 +13,8 @@ from nudg.base.files import read_user_text
 
 StrPath = str | PathLike[str]
 Names = str | Iterable[str] | None
+
+_MOST = {"trials": 10_000, "search": 10_000, "workers": 10_000}
 
 
 def gather(config: StrPath | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,8 +76,10 @@ def as_list(value: Any) -> list[str]:
 
 
 def as_count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not str(value).isdecimal() or int(value) < least:
-        raise UsageError(f"{name} cannot be {value!r}: it should be a whole number, {least} or more.")
+    most = _MOST.get(name, math.inf)
+    if isinstance(value, bool) or not str(value).isdecimal() or not least <= float(str(value)) <= most:
+        limits = f"from {least} to {most:,}" if name in _MOST else f"{least} or more"
+        raise UsageError(f"{name} cannot be {value!r}: it should be a whole number, {limits}.")
     return int(value)
 
 

@@ -5,23 +5,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import RunError
-from nudg.base.files import read_document, sole_writer
+from nudg.base.files import sole_writer
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
 from nudg.data.splits import Splits
 from nudg.training.assembly import Assembly, split_for
 from nudg.training.checkpoint import Checkpoint
 from nudg.training.collapse import collapse_warning
+from nudg.training.documents import ResultDocument, read_checked
 from nudg.training.examiner import Record
 from nudg.training.exports import tensorboard
 from nudg.training.finish import finish
-from nudg.training.folder import claim, is_finished, reconcile, write_metrics
+from nudg.training.folder import claim, is_finished, reconcile, record_compute, write_metrics
 from nudg.training.layout import MODEL, RESULT
 from nudg.training.loop import Loop
 from nudg.training.outcomes import BestCheckpoint, BestMovingAverage, Outcome, ValleyAverage
@@ -48,9 +49,11 @@ class Result:
     resumed_from_step: int
     details: dict[str, Any] = dataclasses.field(repr=False)
 
+    shape: ClassVar[type[ResultDocument]] = ResultDocument
+
     @classmethod
     def read(cls, folder: Path, resumed_from_step: int | None = None) -> Self:
-        stored = read_document(folder / RESULT)
+        stored = read_checked(folder / RESULT, cls.shape)
         headline = (
             stored[key] for key in ("method", "validation_accuracy", "target_accuracy", "stable_rank")
         )
@@ -75,7 +78,9 @@ def run_training(
         if pending:
             plan = next(iter(pending.values()))
             compute = choose_compute(plan.settings.device, plan.settings.precision)
-            with compute.session(), torch.enable_grad(), _explained_memory_errors(plan):
+            log.info("Running on %s.", compute)
+            session = compute.session(deterministic=plan.settings.deterministic)
+            with session, torch.enable_grad(), _explained_errors(plan):
                 parts = Assembly(plan, catalog, splits or split_for(plan, catalog), compute)
                 # An adapter gains little from threads. On one, its result is the same on any share of cores.
                 with compute.session(threads=1 if plan.settings.tune == "adapter" else None):
@@ -108,6 +113,7 @@ def _train(runs: Mapping[Path, Plan], parts: Assembly, keep_model: bool) -> int:
         ]
         for folder, plan in runs.items():
             claim(plan, parts.catalog, folder)
+            record_compute(folder, parts.compute)
         has_collapsed = False
 
         def on_evaluation(record: Record) -> None:
@@ -148,10 +154,12 @@ def _summary(record: Record) -> str:
 
 
 @contextmanager
-def _explained_memory_errors(plan: Plan) -> Iterator[None]:
+def _explained_errors(plan: Plan) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
+        if "does not have a deterministic implementation" in str(error):
+            raise RunError(f"{str(error).partition(',')[0]}. Drop --set deterministic=true.") from error
         words = ("out of memory", "can't allocate memory")
         if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
             raise

@@ -1,7 +1,7 @@
 """A network's answers on some images, and the figures that follow from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,17 @@ class Answers:
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
         return cls(*(np.concatenate([getattr(part, item.name) for part in parts]) for item in fields(cls)))
+
+    def rescored(self, logits: Tensor) -> "Answers":
+        """The same images, all of them sampled, with other logits."""
+        confidences, predictions = logits.softmax(1).max(1)
+        losses = cross_entropy(logits, torch.from_numpy(self.labels), reduction="none")
+        columns = {"predictions": predictions, "confidences": confidences, "losses": losses, "logits": logits}
+        return replace(self, **{name: column.numpy() for name, column in columns.items()})  # type: ignore[arg-type]
+
+    def only(self, rows: Rows) -> "Answers":
+        """Of answers that were all sampled."""
+        return Answers(*(getattr(self, item.name)[np.isin(self.rows, rows)] for item in fields(self)))
 
     @property
     def right(self) -> NDArray[np.bool_]:

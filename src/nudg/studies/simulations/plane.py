@@ -26,12 +26,14 @@ class PlaneSettings(Settings):
     )
     gamma: float = setting(0.2, "How strongly the spurious coordinate follows the label", ge=0, le=0.5)
     nu: float = setting(0.2, "Weight of ‖Z‖_*/√n", ge=0)
-    samples: int = setting(1000, "Training points", ge=2)
-    steps: int = setting(50, "The budget at which accuracies are reported", ge=1)
-    horizon: int = setting(3000, "Training goes on this far, to show what a larger budget gives", ge=1)
+    samples: int = setting(1000, "Training points", ge=2, le=10**6)
+    steps: int = setting(50, "The budget at which accuracies are reported", ge=1, le=10**6)
+    horizon: int = setting(
+        3000, "Training goes on this far, to show what a larger budget gives", ge=1, le=10**6
+    )
     lr: float = setting(0.1, "Learning rate", gt=0)
     weight_decay: float = setting(0.0, "L2 decay", ge=0)
-    seeds: int = setting(20, "Independent training sets", ge=1)
+    seeds: int = setting(20, "Independent training sets", ge=1, le=1000)
 
 
 @dataclass(frozen=True)

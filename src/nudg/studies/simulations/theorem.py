@@ -19,14 +19,14 @@ _TEST_POINTS, _ADAM_RATE, _DESCENT_RATE = 20_000, 0.01, 0.1
 
 
 class TheoremSettings(Settings):
-    r: int = setting(49, "Invariant coordinates", ge=1)
-    d: int = setting(300, "All coordinates", ge=2)
+    r: int = setting(49, "Invariant coordinates", ge=1, le=10**4)
+    d: int = setting(300, "All coordinates", ge=2, le=10**4)
     gamma: float = setting(0.45, "How strongly the spurious ones follow the label", gt=0, le=0.5)
     nu: float = setting(0.1, "Weight of ‖Z‖_*/√n", ge=0)
     weight_decay: float = setting(0.1, "L2 decay of erm-l2", ge=0)
     rank: int | None = setting(None, "Non-zero weights that erm-rank may have; r by default", ge=1)
-    samples: int = setting(2000, "Training points", ge=2)
-    steps: int = setting(400, "Updates", ge=1)
+    samples: int = setting(2000, "Training points", ge=2, le=10**6)
+    steps: int = setting(400, "Updates", ge=1, le=10**6)
     seed: int = setting(0, "Seeds the points", ge=0)
 
     @property
