@@ -14,21 +14,31 @@ TRANSFORMER = {
     "image_size": 16,
     "patch_size": 4,
 }
+_TEXT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+_TWO_TOWERS = {"vision_config": TRANSFORMER, "text_config": _TEXT | {"vocab_size": 8}}
+_OWN_SETTINGS = {
+    "vit": TRANSFORMER | {"image_size": 32},
+    "resnet": {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4},
+    "dinov3_vit": TRANSFORMER | {"num_register_tokens": 2},
+    "swin": {"image_size": 16, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 2},
+    "mobilevit": {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [8] * 7},
+    "clip": _TWO_TOWERS,
+    "siglip": _TWO_TOWERS,
+    "siglip2": _TWO_TOWERS | {"vision_config": TRANSFORMER | {"num_patches": 9}},
+}
 
 
-def local_backbone(kind):
+def tiny_config(kind, **changes):
+    return transformers.AutoConfig.for_model(kind, **_OWN_SETTINGS.get(kind, TRANSFORMER) | changes)
+
+
+def local_backbone(kind, **changes):
+    """`kind` is `timm` or a model type of Transformers."""
     torch.manual_seed(0)
     if kind == "timm":
         timm.models.save_for_hf(
             timm.create_model("test_resnet.r160_in1k"), "backbone", safe_serialization=True
         )
     else:
-        config = {
-            "dinov2": lambda: transformers.Dinov2Config(**TRANSFORMER),
-            "vit": lambda: transformers.ViTConfig(**TRANSFORMER | {"image_size": 32}),
-            "resnet": lambda: transformers.ResNetConfig(
-                embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4
-            ),
-        }[kind]()
-        transformers.AutoModel.from_config(config).save_pretrained("backbone")
+        transformers.AutoModel.from_config(tiny_config(kind, **changes)).save_pretrained("backbone")
     return str(Path("backbone").resolve())

@@ -1,6 +1,5 @@
 """Speed must not change the answer."""
 
-import copy
 import shutil
 import threading
 
@@ -14,69 +13,11 @@ from torch import nn
 import nudg
 from nudg.base.device import Compute
 from nudg.methods.registry import load_methods
-from nudg.models import fast_layers
-from nudg.models.backbones import fetch_backbone
-from nudg.models.fast_layers import FastConv2d, FastLinear
 from nudg.training import compiling
 from nudg.training.feed import STEPS_AHEAD, StreamedFeed
 from nudg.training.settings import RunSettings
 
 CPU = torch.device("cpu")
-
-
-def assert_same_value_and_gradient(fast, plain, fast_inputs, plain_inputs=None):
-    torch.testing.assert_close(fast, plain)
-    upstream = torch.randn_like(plain)
-    torch.testing.assert_close(
-        torch.autograd.grad(fast, fast_inputs, upstream),
-        torch.autograd.grad(plain, plain_inputs or fast_inputs, upstream),
-    )
-
-
-@pytest.mark.parametrize(
-    ("kernel", "stride", "padding", "shape"),
-    [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), (3, 1, 1, (9, 9))],
-)
-def test_a_convolution_over_small_maps(kernel, stride, padding, shape, monkeypatch):
-    monkeypatch.setattr(fast_layers, "has_slow_blas", lambda: False)
-    layer = FastConv2d(256, 257, kernel, stride, padding).double().to(memory_format=torch.channels_last)
-    maps = torch.randn(3, 256, *shape, dtype=torch.float64, requires_grad=True)
-    assert_same_value_and_gradient(layer(maps), nn.Conv2d.forward(layer, maps), [maps, *layer.parameters()])
-
-
-@pytest.mark.parametrize("shape", [(3, 100, 8), (300, 8), (2, 8)])
-def test_a_linear_layer_as_a_convolution(shape, monkeypatch):
-    monkeypatch.setattr(fast_layers, "has_slow_blas", lambda: True)
-    layer, rows = FastLinear(8, 5).double(), torch.randn(shape, dtype=torch.float64, requires_grad=True)
-    assert_same_value_and_gradient(layer(rows), nn.Linear.forward(layer, rows), [rows, *layer.parameters()])
-
-
-@pytest.mark.parametrize("is_live", [False, True])
-@pytest.mark.parametrize("name", ["resnet10t", "test_resnet", "seresnext26d_32x4d"])
-def test_folded_batch_norm(name, is_live):
-    plain = timm.create_model(name, num_classes=0).double().train(is_live)
-    for layer in plain.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
-                nn.init.uniform_(tensor, 0.5, 1.5)
-    # A copy, as the averages make, must fold its own layers and not the original's.
-    fast = copy.deepcopy(fetch_backbone(name, 48, pretrained=False)).double().train(is_live)
-    fast.body.load_state_dict(plain.state_dict())
-    images = torch.randn(4, 3, 48, 48, dtype=torch.float64)
-    assert_same_value_and_gradient(fast(images), plain(images), [*fast.parameters()], [*plain.parameters()])
-    torch.testing.assert_close(fast.body.state_dict(), plain.state_dict())
-
-
-def test_folding_keeps_fewer_feature_maps():
-    def kept(model):
-        maps = {}
-        hooks = lambda tensor: maps.setdefault(tensor.data_ptr(), tensor), lambda tensor: tensor
-        with torch.autograd.graph.saved_tensors_hooks(*hooks):
-            model(torch.randn(5, 3, 96, 96))
-        return sum(tensor.nbytes for tensor in maps.values() if len(tensor) == 5)
-
-    plain = timm.create_model("test_resnet", num_classes=0).eval()
-    assert kept(fetch_backbone("test_resnet", 96, pretrained=False)) < 0.9 * kept(plain)
 
 
 def test_a_step_on_a_resnet_equals_plain_pytorch(photos):

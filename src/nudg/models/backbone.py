@@ -1,6 +1,6 @@
 """What the rest of nudg knows about a backbone, whichever library it came from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nudg.models.fast_layers import speed_up
+from nudg.base.device import memory_format
+from nudg.base.errors import UsageError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -45,10 +46,13 @@ class Backbone(nn.Module):
         self.stages = stages
         self.width = 0
         self.stage_widths: list[int] = []
-        speed_up(body, stages[-1] if stages else None)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.body(images)
+
+    def lasting_state(self) -> dict[str, Tensor]:
+        """The `state_dict`, under names that any version of its library can load."""
+        return self.state_dict()
 
     @torch.no_grad()
     def measure(self, image_size: int) -> None:
@@ -84,7 +88,20 @@ class Normalise(nn.Module):
         self.register_buffer("shift", -mean / std, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, images, self.scale).contiguous(memory_format=torch.channels_last)
+        layout = memory_format(self.scale.device)
+        return torch.addcmul(self.shift, images, self.scale).contiguous(memory_format=layout)
+
+
+def first_not_finite(tensors: Mapping[str, Tensor]) -> str | None:
+    return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
+
+
+def mismatched_weights(name: str, fault: str, keys: Collection[str]) -> UsageError:
+    others = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
+    return UsageError(
+        f"The weights of {name} do not fit its config.json: they {fault} {min(keys)}{others}. "
+        "Save the model again with its own library, or choose another --backbone."
+    )
 
 
 def unit_images(pixels: Tensor) -> Tensor:

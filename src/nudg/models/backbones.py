@@ -1,11 +1,13 @@
 """Find a backbone by name. Each library takes seconds to import, so only the one in use is."""
 
-import json
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from nudg.base.errors import UsageError, first_line
-from nudg.models import small
-from nudg.models.backbone import Backbone, Blueprint
+from nudg.models import repository, small
+from nudg.models.backbone import Backbone, Blueprint, first_not_finite
 
 
 def canonical_name(name: str) -> str:
@@ -15,45 +17,56 @@ def canonical_name(name: str) -> str:
         return str(folder.resolve())
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and folder.exists()):
         raise UsageError(f"There is no backbone in {name}: the folder needs a config.json and its weights.")
-    repository = name.removeprefix("hf:")
-    if repository.startswith("timm/"):
-        return repository.removeprefix("timm/")
-    return f"hf:{repository}" if "/" in repository else name
+    on_hub = name.removeprefix("hf:")
+    if on_hub.startswith("timm/"):
+        return on_hub.removeprefix("timm/")
+    return f"hf:{on_hub}" if "/" in on_hub else name
 
 
-def weights_version(name: str) -> str:
-    """Changes when a local folder's weights do."""
-    files = sorted(Path(name).iterdir()) if Path(name).is_absolute() else []
-    return " ".join(
-        [name, *(f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files)]
-    )
+def weights_version(name: str, *, pretrained: bool = True) -> str:
+    """A digest of a backbone's configuration, preprocessing and weights, wherever they lie.
+
+    It downloads what `fetch_backbone` would, and both then keep to the same revision.
+    """
+    with _explained(name):
+        if name in small.SMALL_NETWORKS:
+            facts = [name]
+        elif repository.is_repository(name):
+            folder = repository.local_folder(name, pretrained)
+            weights = repository.weight_files(folder) if pretrained else []
+            facts = [*map(repository.content_digest, [*repository.description_files(folder), *weights])]
+        else:
+            from nudg.models import from_timm
+
+            facts = from_timm.identity(name, pretrained)
+    return hashlib.sha256("\n".join(facts).encode()).hexdigest()
 
 
 def fetch_backbone(name: str, image_size: int, *, pretrained: bool = True, blocks: int = 1) -> Backbone:
     """Build a backbone from its canonical name, downloading its weights if need be."""
-    try:
+    with _explained(name):
+        folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
         if name in small.SMALL_NETWORKS:
             backbone = small.build(name)
-        elif name.startswith("hf:") or _is_transformers_folder(name):
+        elif folder and not repository.is_timm_folder(folder):
             from nudg.models import from_transformers
 
-            backbone = from_transformers.fetch(name, blocks, pretrained)
+            backbone = from_transformers.fetch(name, folder, blocks, pretrained)
         else:
             from nudg.models import from_timm
 
-            backbone = from_timm.fetch(name, image_size, pretrained)
-    except UsageError:
-        raise
-    except Exception as error:  # Hub clients raise their HTTP library's own errors.
-        raise UsageError(
-            f"Cannot load the backbone '{name}': {first_line(error)} "
-            "Check the name and the connection, or give --backbone another name or a local folder."
-        ) from error
+            backbone = from_timm.fetch(name, folder, image_size, pretrained)
+    if broken := first_not_finite(backbone.body.state_dict()):
+        raise UsageError(f"The weights of {name} are damaged: {broken} is not finite. Fetch them again.")
     try:
         backbone.measure(image_size)
     except (RuntimeError, AssertionError, ValueError) as error:
         message = f"{name} cannot take images of {image_size} px ({first_line(error)}). Change --image-size."
         raise UsageError(message) from error
+    except (TypeError, AttributeError, IndexError) as error:
+        raise UsageError(
+            f"{name} makes no features of images alone ({first_line(error)}). Choose another --backbone."
+        ) from error
     return backbone
 
 
@@ -73,5 +86,14 @@ def rebuild_backbone(blueprint: Blueprint, image_size: int) -> Backbone:
     return backbone
 
 
-def _is_transformers_folder(name: str) -> bool:
-    return Path(name).is_absolute() and "model_type" in json.loads(Path(name, "config.json").read_bytes())
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:  # Hub clients raise their HTTP library's own errors.
+        raise UsageError(
+            f"Cannot load the backbone '{name}': {first_line(error)} "
+            "Check the name and the connection, or give --backbone another name or a local folder."
+        ) from error

@@ -1,6 +1,7 @@
 """The model that users get: pixels in, class names out."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -98,7 +99,8 @@ class Classifier(nn.Module):
     def predict(self, images: Source | Iterable[Source], top_k: int = 1) -> list[Prediction]:
         """Label files, every image under a folder, or Pillow images, in order.
 
-        An image that cannot be read gets a prediction with `error` set, and costs nothing else.
+        An image that cannot be read, or for which the model's output is not finite, gets a prediction
+        with `error` set, and costs nothing else.
         """
         if top_k < 1:
             raise ValueError(f"top_k must be 1 or more, not {top_k}.")
@@ -131,9 +133,12 @@ class Classifier(nn.Module):
             path = str(source) if isinstance(source, Path) else None
             if isinstance(view, str):
                 yield Prediction(path, error=view)
-            else:
-                top = tuple((self.classes[index], share) for share, index in zip(*next(ranked), strict=True))
+                continue
+            top = tuple((self.classes[index], share) for share, index in zip(*next(ranked), strict=True))
+            if all(math.isfinite(share) for _, share in top):
                 yield Prediction(path, *top[0], top=top)
+            else:
+                yield Prediction(path, error="the model's output is not a finite number")
 
 
 def _expand(sources: Iterable[Source]) -> Iterator[Encoded]:

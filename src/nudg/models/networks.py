@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from nudg.base.device import memory_format
 from nudg.base.errors import UsageError
 from nudg.models.backbone import Backbone
 from nudg.models.featurizers import Featurizer, TunedBackbone
@@ -79,7 +80,8 @@ class ContextNetwork(Network):
         together = (runs[:, None] == runs).to(inputs.dtype)
         maps = self.context(inputs)
         context = (together / together.sum(1, keepdim=True) @ maps.flatten(1)).view_as(maps)
-        return self.featurizer(torch.cat([inputs, context], 1).contiguous(memory_format=torch.channels_last))
+        layout = memory_format(inputs.device)
+        return self.featurizer(torch.cat([inputs, context], 1).contiguous(memory_format=layout))
 
 
 class MarginalNetwork(Network):

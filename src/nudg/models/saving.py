@@ -2,28 +2,31 @@
 
 import dataclasses
 import os
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
 
-from nudg.base.device import choose_compute
+from nudg.base.device import choose_compute, memory_format
 from nudg.base.errors import UsageError, first_line
-from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
+from nudg.base.files import atomic_write, remove_partial_files, write_document, write_text
 from nudg.data.store import Keys
-from nudg.models.backbone import Blueprint
+from nudg.models.backbone import Backbone, Blueprint, first_not_finite
 from nudg.models.backbones import rebuild_backbone
 from nudg.models.classifier import Classifier
 from nudg.models.featurizers import Adapter, TunedBackbone
+from nudg.models.model_config import ModelConfig, damaged, read_config
 from nudg.models.networks import NETWORKS
+from nudg.models.repository import sha256
 
 WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "seen.npy"
 
 
 def save_model(model: Classifier, folder: Path, card: str, seen: Keys) -> None:
     """`seen` are the digests of the images that trained or chose the model."""
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in _lasting_state(model).items()}
     remove_partial_files(folder)
     with atomic_write(folder / WEIGHTS) as file:
         file.write(safetensors.torch.save(tensors))
@@ -40,6 +43,7 @@ def save_model(model: Classifier, folder: Path, card: str, seen: Keys) -> None:
             "batch_size": model.network.batch_size,
         },
         "temperature": model.temperature,
+        "sha256": {name: sha256(folder / name) for name in (WEIGHTS, SEEN)},
     }
     write_document(folder / CONFIG, config)
 
@@ -61,25 +65,77 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Classifier:
     """Open a model folder, or the run folder that holds one. The model is in evaluation mode."""
     folder = find_model(path)
     compute = choose_compute(device)
-    config = read_document(folder / CONFIG)
+    config = read_config(folder / CONFIG)
+    weights = _read_weights(folder / WEIGHTS, config)
     try:
-        shape, preprocessing = config["network"], config["preprocessing"]
         # Building draws initial weights, which must not shift the caller's random numbers.
         with torch.random.fork_rng([]):
-            backbone = rebuild_backbone(Blueprint(**config["backbone"]), preprocessing["image_size"])
-            width = shape["adapter_width"]
-            featurizer = Adapter(backbone.width, width) if width else TunedBackbone(backbone)
-            network = NETWORKS[shape["kind"]](featurizer, len(config["classes"]), shape["batch_size"])
-        frozen = backbone if width else None
-        model = Classifier(
-            network, config["classes"], frozen=frozen, temperature=config["temperature"], **preprocessing
-        )
-        model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
-    except (OSError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-        raise UsageError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from error
-    return model.to(compute.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+            model = _build(config)
+    except Exception as error:  # Each library has its own errors for arguments that it cannot use.
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else first_line(error)
+        raise UsageError(
+            f"Cannot build the model that {folder / CONFIG} describes ({cause.rstrip('.')}). The file is "
+            "damaged, or the backbone needs a newer version of its library."
+        ) from error
+    try:
+        model.load_state_dict(weights)
+    except (RuntimeError, KeyError) as error:
+        cause = textwrap.shorten(str(error).split("\n", 1)[-1], 200)
+        raise UsageError(
+            f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
+        ) from error
+    layout = memory_format(compute.device)
+    return model.to(compute.device, memory_format=layout).eval()  # type: ignore[call-overload]
 
 
 def seen_images(path: str | os.PathLike[str]) -> Keys:
     file = find_model(path) / SEEN
-    return np.load(file, allow_pickle=False) if file.is_file() else np.empty(0, np.uint64)
+    config = read_config(file.with_name(CONFIG))
+    if not file.is_file() and SEEN not in config.sha256:
+        return np.empty(0, np.uint64)
+    _verify(file, config)
+    try:
+        seen = np.load(file, allow_pickle=False)
+    except Exception as error:  # A broken header reaches Python's parser, which has errors of its own.
+        raise damaged(file, "it is not a whole NumPy array") from error
+    if seen.dtype != np.uint64 or not np.array_equal(seen, np.unique(seen)):
+        raise damaged(file, "it is not a sorted list of digests")
+    return seen
+
+
+def _lasting_state(model: Classifier) -> dict[str, torch.Tensor]:
+    state = model.state_dict()
+    for place, module in model.named_modules():
+        if isinstance(module, Backbone):
+            state = {name: tensor for name, tensor in state.items() if not name.startswith(f"{place}.")}
+            state |= {f"{place}.{name}": tensor for name, tensor in module.lasting_state().items()}
+    return state
+
+
+def _build(config: ModelConfig) -> Classifier:
+    backbone = rebuild_backbone(Blueprint(**dict(config.backbone)), config.preprocessing.image_size)
+    width = config.network.adapter_width
+    featurizer = Adapter(backbone.width, width) if width else TunedBackbone(backbone)
+    network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
+    frozen = backbone if width else None
+    return Classifier(
+        network, config.classes, frozen=frozen, temperature=config.temperature, **dict(config.preprocessing)
+    )
+
+
+def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:
+    _verify(file, config)
+    try:
+        weights = safetensors.torch.load_file(file)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise damaged(file, first_line(error)) from error
+    if broken := first_not_finite(weights):
+        raise damaged(file, f"{broken} holds numbers that are not finite")
+    return weights
+
+
+def _verify(file: Path, config: ModelConfig) -> None:
+    if not file.is_file():
+        raise UsageError(f"The model in {file.parent} is damaged or incomplete: it has no {file.name}.")
+    if file.name in config.sha256 and sha256(file) != config.sha256[file.name]:
+        raise damaged(file, f"its checksum is not the one in {CONFIG}")

@@ -1,0 +1,59 @@
+"""What a saved model's config.json holds."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from nudg.base.errors import UsageError
+from nudg.base.files import read_document
+
+_Count = Annotated[int, Field(gt=0)]
+_Positive = Annotated[float, Field(gt=0)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class _Backbone(_Part):
+    name: str
+    library: Literal["timm", "transformers", "nudg"]
+    arguments: dict[str, Any]
+    mean: list[float] = Field(min_length=3, max_length=3)
+    std: list[_Positive] = Field(min_length=3, max_length=3)
+    licence: str | None
+
+
+class _Preprocessing(_Part):
+    image_size: _Count
+    center_crop: float = Field(gt=0, le=1)
+
+
+class _Network(_Part):
+    kind: str
+    adapter_width: _Count | None
+    batch_size: _Count
+
+
+class ModelConfig(_Part):
+    """`sha256` has the checksum of each binary file, by name. Format 1 has none."""
+
+    backbone: _Backbone
+    classes: list[str] = Field(min_length=1)
+    preprocessing: _Preprocessing
+    network: _Network
+    temperature: _Positive
+    sha256: dict[str, str] = {}
+
+
+def read_config(path: Path) -> ModelConfig:
+    try:
+        return ModelConfig.model_validate(read_document(path))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise damaged(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from error
+
+
+def damaged(path: Path, cause: str) -> UsageError:
+    return UsageError(f"{path} is damaged ({cause.rstrip('.')}). Restore it from a copy, or train again.")
