@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= build/oldest-venv
+TESTS ?= --numprocesses auto --maxprocesses 4
 
-.PHONY: install demo test test-slurm benchmark check-gpu lint
+.PHONY: install demo test test-oldest test-slurm benchmark check-gpu lint
 
 install: .venv/installed
 
@@ -14,7 +16,18 @@ demo: install
 	$(BIN)/nudg demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(TESTS)
+
+# The lowest version of each dependency that pyproject.toml allows.
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --upgrade \
+		--requirements pyproject.toml --extra all --extra test --editable .
+	touch $@
+
+test-oldest: $(OLDEST)/installed
+	PYTHONPATH="$(CURDIR)/src" OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(TESTS)
 
 test-slurm: install
 	tests/slurm/with-slurm $(BIN)/pytest -m slurm tests/slurm
@@ -22,10 +35,17 @@ test-slurm: install
 benchmark: install
 	$(BIN)/python benchmarks/speed.py "$(or $(PACS),$(error Give PACS=FOLDER))"
 
+HAS_CUDA := $(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available())"
+HAS_MPS := $(BIN)/python -c "import sys, torch; sys.exit(not torch.backends.mps.is_available())"
+
+# The benchmark is for CUDA alone, so a Mac runs only the tests and needs no PACS.
 check-gpu: install
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no CUDA device.')"
+	@$(HAS_CUDA) || $(HAS_MPS) || { echo "PyTorch finds neither a CUDA nor an MPS device." >&2; exit 1; }
 	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/speed.py "$(or $(PACS),$(error Give PACS=FOLDER))" --device cuda --rows training norm overhead
+	if $(HAS_CUDA); then \
+		PACS="$(PACS)"; \
+		$(BIN)/python benchmarks/speed.py "$${PACS:?Give PACS=FOLDER}" --device cuda --rows training norm overhead; \
+	fi
 
 lint: install
 	$(BIN)/ruff check .
