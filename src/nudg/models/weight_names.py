@@ -55,9 +55,9 @@ def to_installed(
     """Tensors from any version under the names of `live`, in the order they came. Strangers stay as such."""
     if stored.keys() == live.keys():
         return dict(stored)
-    places = {_plain(name): (name,) for name in live}
+    places: dict[str, tuple[str, ...]] = {_plain(name): (name,) for name in live}
     places |= {_plain(name): parts for name, parts in _layout(json.dumps(config)).items()}
-    state = {}
+    state: dict[str, Tensor] = {}
     for name, tensor in stored.items():
         if ".gate_proj." in name and _plain(name) not in places:  # The two halves of SwiGLU were one layer.
             tensor = torch.cat([tensor, stored[name.replace("gate_proj", "up_proj")]])
