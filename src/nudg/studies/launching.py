@@ -2,27 +2,29 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nudg.base.device import choose_compute
-from nudg.base.errors import import_extra, unknown
+from nudg.base.device import choose_compute, device_kind
+from nudg.base.errors import RunError, import_extra, unknown
 from nudg.base.progress import log, task
 from nudg.data.catalog import Catalog
+from nudg.data.listing import Rows
 from nudg.models.backbones import fetch_backbone
 from nudg.studies.jobs import Job
 from nudg.studies.local import run_locally
 from nudg.studies.slurm import run_on_slurm
+from nudg.studies.worker import Worker, explained
 from nudg.training.assembly import require_stages, split_for
 from nudg.training.features import cached_features
-from nudg.training.folder import (
-    is_finished,
-)
+from nudg.training.folder import is_finished
 from nudg.training.layout import MODEL
 from nudg.training.plan import Plan
+from nudg.training.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,33 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
         settings = group[0].settings
         if settings.tune == "adapter" and is_local:
             rows = np.unique(np.concatenate([split.all_rows for split in splits]))
-            cached_features(catalog, rows, settings, choose_compute(settings.device, settings.precision))
+            fill = _fill_features_apart if device_kind(settings.device) == "cuda" else _fill_features
+            fill(catalog, rows, settings)
         else:
             backbone = fetch_backbone(settings.backbone, settings.image_size, pretrained=settings.pretrained)
             for plan in {plan.method.base: plan for plan in group}.values():
                 require_stages(plan, backbone)
+
+
+def _fill_features(catalog: Catalog, rows: Rows, settings: RunSettings) -> None:
+    cached_features(catalog, rows, settings, choose_compute(settings.device, settings.precision))
+
+
+def _fill_features_apart(catalog: Catalog, rows: Rows, settings: RunSettings) -> None:
+    """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
+    log.info("Preparing the features of %d images on the GPU.", len(rows))
+    worker = Worker({})
+    future = worker.submit(_fill_features, catalog, rows, settings)
+    try:
+        while not future.done():  # On Windows, Ctrl-C cannot end a wait that has no limit.
+            wait([future], timeout=0.1)
+        future.result()
+    except BrokenExecutor as error:
+        raise RunError(f"The features could not be computed. {explained(error)}") from error
+    finally:
+        if not future.done():
+            worker.stop()
+        worker.close()
 
 
 def finish_jobs(jobs: Sequence[Job], out: Path, launcher: Launcher) -> list[str]:

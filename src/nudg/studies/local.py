@@ -1,21 +1,21 @@
-"""The local queue: a worker for each GPU, or for each share of the cores."""
+"""The local queue: workers that share out the GPUs, or the cores."""
 
+import itertools
 import os
-import pickle
-import queue
-import subprocess
-import sys
+import re
+import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import psutil
 import torch
 
-from nudg.base.device import choose_compute
+from nudg.base.device import device_kind
 from nudg.base.errors import Interrupted
 from nudg.base.machine import core_count
 from nudg.studies.jobs import Job
+from nudg.studies.worker import Worker, explained
 from nudg.training.settings import RunSettings
 from nudg.training.signals import deferred_stops
 
@@ -23,67 +23,35 @@ from nudg.training.signals import deferred_stops
 _CORES_FOR_A_LARGE_JOB = 8
 _SMALL_IMAGES = 64
 _BYTES_FOR_A_JOB = 2 * 10**9
+# An adapter's kernels are too small to fill a GPU, but each process takes some of its memory.
+_ADAPTERS_ON_A_GPU = 4
+
+
+def visible_gpus() -> list[str]:
+    """A name for each GPU that CUDA shows this process. The first entry that names none ends the list."""
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    entries = (re.match(r"\s*\+?(\d+|(GPU|MIG)-\S+)", entry) for entry in listed.split(","))
+    names = [entry[1] for entry in itertools.takewhile(bool, entries) if entry]
+    # CUDA counts one MIG instance however many are listed, but each worker can have its own.
+    return names if count and all(name.startswith("MIG-") for name in names) else names[:count]
 
 
 def worker_environments(settings: RunSettings, workers: int | None) -> list[dict[str, str]]:
     """What confines each worker to its share. It does not depend on how many jobs are left, since the
     number of threads changes the rounding, and a repeated command must give the same table."""
-    device, cores = choose_compute(settings.device).device, core_count()
-    gpus = []
-    if device.type == "cuda" and ":" not in settings.device:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        gpus = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
-    is_small = settings.tune == "adapter" or settings.image_size <= _SMALL_IMAGES
+    kind, cores, is_adapter = device_kind(settings.device), core_count(), settings.tune == "adapter"
+    gpus = visible_gpus() if kind == "cuda" and ":" not in settings.device else []
+    shares = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]
     room = psutil.virtual_memory().total // _BYTES_FOR_A_JOB
-    on_cpu = max(1, min(room, cores if is_small else cores // _CORES_FOR_A_LARGE_JOB))
-    count = workers or (on_cpu if device.type == "cpu" else max(1, len(gpus)))
+    if kind == "cpu":
+        is_small = is_adapter or settings.image_size <= _SMALL_IMAGES
+        wanted = cores if is_small else cores // _CORES_FOR_A_LARGE_JOB
+    else:
+        wanted = len(shares) * (_ADAPTERS_ON_A_GPU if is_adapter and kind == "cuda" else 1)
+    count = workers or max(len(shares), min(wanted, cores, room))
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, cores // count)))
-    return [
-        threads | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
-        for index in range(count)
-    ]
-
-
-class _Worker:
-    """A process, kept between jobs since torch takes seconds to import, and replaced after a failure."""
-
-    def __init__(self, environment: dict[str, str]) -> None:
-        self._environment = environment
-        self._process: subprocess.Popen[bytes] | None = None
-        self.is_stopped = False
-
-    def run(self, job: Job) -> None:
-        if self._process is None:
-            command = [sys.executable, "-P", "-m", "nudg.studies.worker", str(os.getpid())]
-            pipe = subprocess.PIPE
-            self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, env=os.environ | self._environment
-            )
-        process = self._process
-        assert process.stdin is not None
-        assert process.stdout is not None
-        with suppress(BrokenPipeError):
-            process.stdin.write(pickle.dumps(job))
-            process.stdin.flush()
-        if self.is_stopped:
-            process.terminate()
-        if not process.stdout.readline() and not self.is_stopped:
-            hint = " The system may have run out of memory: lower --workers or --batch-size." * (
-                process.wait() == -9
-            )
-            job.record_failure(f"Its process died with status {process.returncode}.{hint}")
-        if not job.is_finished:  # A device error can leave the process unusable.
-            self.close()
-
-    def stop(self) -> None:
-        self.is_stopped = True
-        if process := self._process:
-            process.terminate()
-
-    def close(self) -> None:
-        if process := self._process:
-            process.communicate()
-            self._process = None
+    return [threads | shares[index % len(shares)] for index in range(count)]
 
 
 def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
@@ -97,33 +65,30 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
             yield job
         return
 
-    everyone = [_Worker(environment) for environment in worker_environments(plan.settings, workers)]
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-    for worker in everyone:
-        idle.put(worker)
-
-    def run(job: Job) -> Job:
-        worker = idle.get()
+    everyone = [Worker(environment) for environment in worker_environments(plan.settings, workers)]
+    idle, waiting = deque(everyone), deque(jobs)
+    running: dict[Future[None], tuple[Worker, Job]] = {}
+    with deferred_stops() as stops, warnings.catch_warnings():
+        # loky renews a process whose memory has grown, which is no news after a larger job.
+        warnings.filterwarnings("ignore", "A worker .* while some jobs were given")
         try:
-            if not worker.is_stopped:
-                worker.run(job)
+            while (waiting or running) and not stops:
+                while idle and waiting:
+                    worker, job = idle.popleft(), waiting.popleft()
+                    running[worker.submit(job)] = worker, job
+                for future in wait(running, timeout=0.1, return_when=FIRST_COMPLETED).done:
+                    worker, job = running.pop(future)
+                    if (error := future.exception()) and not stops:
+                        job.record_failure(explained(error))
+                    if not job.is_finished:  # A device error can leave the process unusable.
+                        worker.close()
+                    idle.append(worker)
+                    if not stops:
+                        yield job
         finally:
-            idle.put(worker)
-        return job
-
-    def stop_all() -> None:
-        for worker in everyone:
-            worker.stop()
-
-    with deferred_stops(stop_all) as stops, ThreadPoolExecutor(len(everyone)) as threads:
-        try:
-            for future in as_completed([threads.submit(run, job) for job in jobs]):
-                if not stops:
-                    yield future.result()
-        finally:
-            stop_all()
-            threads.shutdown()
-            for worker in everyone:
-                worker.close()
+            for worker, _ in running.values():
+                worker.stop()
+            with ThreadPoolExecutor(len(everyone)) as threads:
+                threads.map(Worker.close, everyone)
     if stops:
         raise Interrupted(stops[0], "Stopped, and saved the running jobs. Repeat the command to finish.")

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if 
 
 
 @contextmanager
-def deferred_stops(on_stop: Callable[[], None] = lambda: None) -> Iterator[list[int]]:
+def deferred_stops() -> Iterator[list[int]]:
     """Yield a list to which each stop signal is added. A second Ctrl-C stops at once."""
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():  # Only it may handle signals.
@@ -21,7 +21,6 @@ def deferred_stops(on_stop: Callable[[], None] = lambda: None) -> Iterator[list[
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
-        on_stop()
 
     earlier = {number: signal.signal(number, note) for number in _STOPS}
     try:
