@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -76,3 +77,15 @@ def test_a_cancelled_job_is_a_failure(photos):
 
 def test_a_wrong_option_is_slurms_own_message(photos):
     assert "partition" in refusal(*one_job(photos, 5), *SLURM, "--slurm", "partition=absent")
+
+
+def test_arrays_take_turns_and_are_seen_through_the_users_filters(photos, monkeypatch):
+    monkeypatch.setattr("nudg.studies.slurm._ARRAY_SIZE", 2)
+    monkeypatch.setenv("SQUEUE_NAMES", "another")
+    command = ["compare", photos, "--methods", "erm", "--trials", 1, *flags(tune="adapter")]
+    assert cli_json(*command, *SLURM, "--workers", 1)["unfinished"] == []
+    # These names sort as the jobs were submitted.
+    logs = sorted(Path("slurm/slurm").glob("*_log.out"))
+    began = [re.search(r"INFO \((.+?)\) - Starting", log.read_text())[1] for log in logs]
+    ended = [re.search(r"INFO \((.+?)\) - Job completed", log.read_text())[1] for log in logs]
+    assert began[0] < ended[0] < began[1] < ended[1] < began[2]

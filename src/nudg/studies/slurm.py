@@ -1,6 +1,7 @@
 """Slurm job arrays, through submitit. A job that is pre-empted or out of time saves, and is requeued."""
 
-import getpass
+import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -55,7 +56,8 @@ def require_slurm() -> None:
 def wait_for_earlier_arrays(folder: Path) -> None:
     """A command that was stopped leaves its jobs in the queue, and they must not be submitted twice."""
     if (folder / "arrays.json").exists() and shutil.which("squeue"):
-        for count, _ in enumerate(_polls(read_document(folder / "arrays.json")["arrays"])):
+        earlier = read_document(folder / "arrays.json")
+        for count, _ in enumerate(_polls(earlier["arrays"], earlier.get("clusters"))):
             if count == 0:
                 log.info("Waiting for the Slurm jobs of the earlier command.")
 
@@ -84,12 +86,22 @@ def run_on_slurm(
         additional_parameters=sbatch,
     )
 
+    # sbatch lets its variables beat the options in a script.
+    named = (
+        *map(os.environ.get, ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")),
+        *map(sbatch.get, ("clusters", "cluster")),
+    )
+    clusters = str(next(filter(None, named), ""))
     arrays: list[str] = []
     waiting: dict[str, Job] = {}
     for start in range(0, len(jobs), _ARRAY_SIZE):
         part = jobs[start : start + _ARRAY_SIZE]
         for run_folder in (run_folder for job in part for run_folder in job.runs):
             (run_folder / FAILURE).unlink(missing_ok=True)
+        if arrays and workers and workers < len(jobs):  # Slurm caps each array alone, so they take turns.
+            executor.update_parameters(
+                additional_parameters=sbatch | {"dependency": f"afterany:{arrays[-1]}"}
+            )
         try:
             tasks = executor.submit_array([_Task(job) for job in part])
         except submitit.core.utils.FailedJobError as error:
@@ -98,10 +110,10 @@ def run_on_slurm(
             ) from error
         waiting.update(zip((task.job_id for task in tasks), part, strict=True))
         arrays.append(tasks[0].job_id.partition("_")[0])
-        write_document(folder / "arrays.json", {"arrays": arrays})
+        write_document(folder / "arrays.json", {"arrays": arrays, "clusters": clusters})
     log.info("Submitted Slurm array %s. Its logs are in %s.", ", ".join(arrays), folder)
 
-    for _ in _polls(arrays):
+    for _ in _polls(arrays, clusters):
         for task_id in [task_id for task_id, job in waiting.items() if job.is_finished or job.failure()]:
             yield waiting.pop(task_id)
     for task_id, job in waiting.items():
@@ -110,13 +122,19 @@ def run_on_slurm(
         yield job
 
 
-def _polls(arrays: Sequence[str]) -> Iterator[None]:
+def _polls(arrays: Sequence[str], clusters: str | None) -> Iterator[None]:
     """Yield now and then while any of these arrays is queued. It asks squeue: sacct needs accounting."""
     pause, unanswered = _FIRST_POLL_SECONDS, 0
-    command = ["squeue", "--noheader", "--user", getpass.getuser(), "--format", "%F"]
+    # A job that squeue leaves out would pass for ended: one in a hidden partition, on another cluster, or
+    # outside the filters that the user's variables set.
+    where = [f"--clusters={clusters}"] if clusters else []
+    command = ["squeue", "--all", *where, "--noheader", f"--user={os.getuid()}", "--format=%F"]
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    if clusters is not None:  # Format 1 did not store them.
+        unfiltered.pop("SLURM_CLUSTERS", None)
     with deferred_stops() as stops:
         while not stops:
-            answer = subprocess.run(command, capture_output=True, text=True, check=False)
+            answer = subprocess.run(command, capture_output=True, text=True, check=False, env=unfiltered)
             unanswered = unanswered + 1 if answer.returncode else 0
             if unanswered >= _SILENT_POLLS:
                 raise RunError(
@@ -129,10 +147,10 @@ def _polls(arrays: Sequence[str]) -> Iterator[None]:
             while time.monotonic() < until and not stops:
                 time.sleep(0.2)
             pause = min(_LONGEST_POLL_SECONDS, pause * 1.1)
-    message = (
-        f"The jobs go on in Slurm. Repeat the command to wait for them, or run: scancel {' '.join(arrays)}"
+    cancel = shlex.join(["scancel", *where, *arrays])
+    raise Interrupted(
+        stops[0], f"The jobs go on in Slurm. Repeat the command to wait for them, or run: {cancel}"
     )
-    raise Interrupted(stops[0], message)
 
 
 def _submitit() -> Any:
