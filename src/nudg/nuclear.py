@@ -5,11 +5,19 @@ Shi, Ming, Fan, Sala and Liang, "Domain Generalization via Nuclear Norm Regulari
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+
+# The compute capabilities of the P100, V100, A100, H100 and B200 families. On other cards, such as the T4
+# and every GeForce, float64 is 32 to 64 times slower than float32.
+_FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
+# The smallest singular value that the iteration resolves, as a share of ‖Z‖_F. Any smaller, and it would
+# blow up rounding errors into directions of their own.
+_RESOLVED = {torch.float64: 1e-9, torch.float32: 1e-5}
 
 
 def nuclear_norm(features: Tensor) -> Tensor:
@@ -19,11 +27,16 @@ def nuclear_norm(features: Tensor) -> Tensor:
     get none, which is the smallest subgradient. Input that is not finite gives NaN. The result is
     float32, or float64 for float64 input, under autocast too. It can be differentiated once.
 
+    It is computed in float64, except on CUDA cards where that is slow, such as the T4 and GeForce cards.
+    Those use float32, never TF32. The value is then good to 1e-5, and the gradient to 1e-3 along the
+    singular values above 1e-5·‖Z‖_F. Below that it fades towards zero, and the null directions of a
+    matrix of low rank can keep a few percent. Float64 input takes float64 on any card.
+
     >>> round(nuclear_norm(torch.tensor([[3.0, 0.0], [4.0, 5.0]])).item(), 4)
     8.9443
     """
-    route = _ByIteration if features.is_cuda else _ByEigenvalues
-    return route.apply(_as_matrix(features))
+    dtype = _iteration_type(_as_matrix(features))
+    return _ByIteration.apply(features, dtype) if dtype else _ByEigenvalues.apply(features)
 
 
 class NuclearNormPenalty(nn.Module):
@@ -152,33 +165,68 @@ class _ByIteration(torch.autograd.Function):
     """Finds the gradient UVᵀ by matrix products alone, and the value as its inner product with Z.
 
     A GPU's solvers make the host wait for all the work queued before them. This is a fixed list of
-    kernels: Newton-Schulz steps in float64, scaled as by Chen and Chow (2014), which take every
-    singular value above a billionth of ‖Z‖_F to 1.
+    kernels: Newton-Schulz steps, scaled as by Chen and Chow (2014), which take every singular value
+    above a share of ‖Z‖_F to 1. They never decompose ZZᵀ, so they do not square the condition number.
     """
 
     @staticmethod
-    def forward(context: Any, matrix: Tensor) -> Tensor:
+    def forward(context: Any, matrix: Tensor, dtype: torch.dtype) -> Tensor:
         is_tall = matrix.shape[0] > matrix.shape[1]
-        wide, gram, scale = _gram(matrix)
-        polar = wide / gram.trace().sqrt().clamp_min(1e-150)
-        for stretch in _stretches():
-            polar = torch.addmm(polar, polar @ polar.T, polar, beta=1.5 * stretch, alpha=-0.5 * stretch**3)
-        polar = polar + 0 * scale  # A NaN scale must show.
+        wide = (matrix.T if is_tall else matrix).to(dtype)
+        largest = wide.abs().amax() if wide.numel() else wide.new_ones(())
+        # A power of two keeps the squares in range and rounds nothing. Input that is not finite makes it NaN.
+        scale = largest.clamp_min(4 * torch.finfo(dtype).tiny).log2().sub(1).floor().exp2() + 0 * largest
+        wide = wide / scale
+        polar = wide / wide.square().sum().sqrt().clamp_min(torch.finfo(dtype).eps)
+        gram, spare = wide.new_empty(len(wide), len(wide)), torch.empty_like(polar)
+        with _whole_float32():
+            for stretch in _stretches(_RESOLVED[dtype], torch.finfo(dtype).eps):
+                # Autocast leaves alone a product that is given its `out`.
+                torch.mm(polar, polar.T, out=gram)
+                torch.addmm(polar, gram, polar, beta=1.5 * stretch, alpha=-0.5 * stretch**3, out=spare)
+                polar, spare = spare, polar
         context.save_for_backward(polar.T if is_tall else polar)
         context.dtype = matrix.dtype
         return ((polar * wide).sum() * scale).to(_result_type(matrix))
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> Tensor:
-        return (context.saved_tensors[0] * upstream).to(context.dtype)
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return (context.saved_tensors[0] * upstream).to(context.dtype), None
 
 
-def _stretches(smallest: float = 1e-9) -> Iterator[float]:
+def _iteration_type(matrix: Tensor) -> torch.dtype | None:
+    """What the matrix's GPU should iterate in, or None where a solver is the quicker."""
+    if not matrix.is_cuda:
+        return None
+    is_fast = torch.cuda.get_device_capability(matrix.device) in _FAST_FLOAT64
+    return torch.float64 if is_fast else _result_type(matrix)
+
+
+def _stretches(smallest: float, tolerance: float) -> Iterator[float]:
     """For singular values in [smallest, 1], the factors by which each step best stretches them first."""
-    while smallest < 1 - 1e-12:
+    while smallest < 1 - max(tolerance, 1e-12):
         # The very best factor would send the largest value almost to zero, and lose its digits.
         floor = max(smallest, 0.05)
         stretch = math.sqrt(3 / (1 + floor + floor**2))
         yield stretch
         smallest *= stretch * (3 - (stretch * smallest) ** 2) / 2
+
+
+@contextmanager
+def _whole_float32() -> Iterator[None]:
+    """Suspend the caller's leave to round float32 products to TF32 or bfloat16."""
+    libraries: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
+    backends = [library.matmul for library in libraries]
+    lowered = [
+        (each, each.fp32_precision) for each in backends if each.fp32_precision not in ("ieee", "none")
+    ]
+    for backend, _ in lowered:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in lowered:
+            backend.fp32_precision = "none"  # If it only followed torch's general setting, it must again.
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
