@@ -10,6 +10,7 @@ import torch
 
 from nudg.base.errors import UsageError
 from nudg.methods.method import Method
+from nudg.models.featurizers import Compiling
 from nudg.training.settings import RunSettings
 
 # Pixels in a run: a little under the paper's 5,001 steps of 96 images. By estimate, compiling saves such a
@@ -25,7 +26,9 @@ def check_compilable(settings: RunSettings, method: type[Method]) -> None:
         )
 
 
-def should_compile(settings: RunSettings, method: type[Method], domains: int, device: torch.device) -> bool:
+def should_compile(
+    settings: RunSettings, method: type[Method], domains: int, device: torch.device
+) -> Compiling:
     """It goes by the whole run's length, so that a resumed run decides as it did at first."""
     if settings.compile == "on" and not _has_compiler(device):
         raise UsageError(
@@ -33,7 +36,7 @@ def should_compile(settings: RunSettings, method: type[Method], domains: int, de
             "or drop the setting."
         )
     if settings.compile != "auto":
-        return settings.compile == "on"
+        return "or fail" if settings.compile == "on" else False
     pixels = settings.steps * domains * settings.batch_size * settings.image_size**2
     return (
         device.type == "cuda"  # A CPU's time goes to convolutions, which compiling leaves as they are.

@@ -1,0 +1,65 @@
+"""What happens when torch.compile fails, shown with compilers that need no C++."""
+
+import pytest
+import torch
+from samples import TINY, assert_same_weights, flags, refusal
+from torch._dynamo.backends.common import aot_autograd
+
+import nudg
+from nudg.models import featurizers
+from nudg.training import compiling
+
+# A trial pass must disturb neither the random draws nor BatchNorm's statistics.
+SHORT = TINY | {"steps": 3, "dropout": 0.2, "freeze_bn": False}
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """Installs a compiler that fails on the named pass, and gives the passes that it was asked for."""
+
+    def encode(backbone, images, autocasts):
+        return torch.nn.functional.dropout(backbone(images), 0.1, backbone.training)
+
+    def install(failing):
+        asked = []
+
+        def for_pass(name):
+            def compile_graph(graph, inputs):
+                asked.append(name)
+                if name == failing:
+                    raise RuntimeError(f"no {name} kernel")
+                return graph
+
+            return compile_graph
+
+        backend = aot_autograd(fw_compiler=for_pass("forward"), bw_compiler=for_pass("backward"))
+        compiled = torch.compile(encode, backend=backend)
+        monkeypatch.setattr(featurizers, "_compiled_encode", lambda: compiled)
+        return asked
+
+    monkeypatch.setattr(featurizers, "_encode", encode)
+    monkeypatch.setattr(compiling, "_has_compiler", lambda device: True)
+    yield install
+    torch.compiler.reset()
+
+
+@pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd")
+@pytest.mark.parametrize("failing", ["forward", "backward", None])
+def test_auto_gives_the_plain_result_whether_or_not_compiling_fails(
+    photos, compiler, monkeypatch, caplog, failing
+):
+    nudg.train(photos, out="plain", compile="off", **SHORT)
+    asked = compiler(failing)
+    monkeypatch.setattr("nudg.training.assembly.should_compile", lambda *arguments: True)  # As on CUDA.
+    nudg.train(photos, out="auto", **SHORT)
+    assert asked == (["forward"] if failing == "forward" else ["forward", "backward"])
+    assert sum("torch.compile failed" in message for message in caplog.messages) == bool(failing)
+    assert_same_weights("plain", "auto")
+
+
+@pytest.mark.parametrize("failing", ["forward", "backward"])
+def test_on_names_the_cause_and_the_setting(photos, compiler, failing):
+    compiler(failing)
+    message = " ".join(refusal("train", photos, *flags(compile="on")).split())
+    assert f"no {failing} kernel" in message
+    assert "Drop --set compile=on" in message
