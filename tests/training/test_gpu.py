@@ -1,8 +1,10 @@
 """The GPU's paths against the CPU's. The norm's are in tests/core/test_nuclear.py."""
 
+import dataclasses
+
 import pytest
 import torch
-from samples import TINY, assemble, cli, cli_json, flags, needs_cuda, stopped_at
+from samples import TINY, assemble, assert_same_weights, cli, cli_json, flags, needs_cuda, start, stopped_at
 
 import nudg
 from nudg.base.device import Compute
@@ -17,11 +19,26 @@ cuda = pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)
 RESNET = {"backbone": "resnet10t", "pretrained": False, "image_size": 32, "augment": "full"}
 
 
-def loss_and_gradient(photos, **settings):
+def loss_and_gradient(photos, dtype=torch.float32, **settings):
+    """Every device is given the CPU's images, so that only the arithmetic of the step differs."""
     parts = assemble(photos, "erm-nu", **RESNET | settings)
-    loss = parts.method.objective(parts.batch(5))
-    gradients = torch.autograd.grad(loss, parts.method.parameters_of())
+    images = assemble(photos, **RESNET).batch(5).inputs.to(parts.compute.device, dtype)
+    with parts.compute.session():
+        loss = parts.method.to(dtype).objective(dataclasses.replace(parts.batch(5), inputs=images))
+        gradients = torch.autograd.grad(loss, parts.method.parameters_of())
     return loss.item(), torch.cat([gradient.flatten() for gradient in gradients]).cpu()
+
+
+@pytest.fixture(scope="module")
+def errors(photos):
+    """Gives the relative errors of the loss and of the gradient, against float64 on the CPU."""
+    exact_loss, exact = loss_and_gradient(photos, torch.float64)
+
+    def measure(**settings):
+        loss, gradient = loss_and_gradient(photos, **settings)
+        return abs(loss / exact_loss - 1), ((gradient - exact).norm() / exact.norm()).item()
+
+    return measure
 
 
 @either_gpu
@@ -31,14 +48,39 @@ def test_a_batch_is_the_cpus(photos, device):
     assert ours.labels.tolist() == theirs.labels.tolist()
 
 
+@pytest.mark.parametrize(
+    ("device", "compile"),
+    [
+        ("cpu", "off"),
+        pytest.param("cuda", "off", marks=needs_cuda),
+        pytest.param("cuda", "on", marks=needs_cuda),
+        pytest.param("mps", "off", marks=needs_mps),
+    ],
+)
+def test_the_loss_and_gradient_in_float32(errors, device, compile):
+    loss_error, gradient_error = errors(device=device, compile=compile)
+    assert loss_error < 1e-5
+    assert gradient_error < 1e-3  # A CPU errs by 3e-7.
+
+
 @cuda
 @pytest.mark.parametrize("compile", ["off", "on"])
-@pytest.mark.parametrize(("precision", "error"), [("float32", 0.05), ("bfloat16", 0.3)])
-def test_the_loss_and_gradient_are_the_cpus(photos, device, compile, precision, error):
-    expected_loss, expected = loss_and_gradient(photos)
-    loss, gradient = loss_and_gradient(photos, device=device, precision=precision, compile=compile)
-    assert loss == pytest.approx(expected_loss, rel=0.01)
-    assert (gradient - expected).norm() < error * expected.norm()
+def test_bfloat16_errs_about_as_little_as_on_a_cpu(errors, device, compile):
+    loss_error, gradient_error = errors(device=device, precision="bfloat16", compile=compile)
+    assert loss_error < 2**-8  # One rounding to bfloat16.
+    assert gradient_error < 2 * errors(precision="bfloat16")[1]  # Which is 2 or 3%.
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_two_deterministic_runs_are_equal_to_the_bit(photos, device, precision):
+    """Each has a process of its own, since one process would reuse its choice of kernels."""
+    settings = RESNET | {"device": device, "precision": precision, "dropout": 0.1, "deterministic": True}
+    for out in ("first", "second"):
+        with start("train", photos, "--method", "swad-nu", "--out", out, *flags(**settings)) as process:
+            _, messages = process.communicate()
+        assert process.returncode == 0, messages
+    assert_same_weights("first", "second")
 
 
 @cuda
@@ -60,7 +102,7 @@ def test_a_step_never_waits_for_the_device(photos, monkeypatch, device, is_held)
     assert parts.method.penalties[-1] > 0
 
 
-@cuda
+@either_gpu
 @pytest.mark.parametrize(
     "name", [name for name, kind in load_methods().items() if "groups" not in kind.needs]
 )
