@@ -12,6 +12,7 @@ import torch
 import transformers
 from backbones import local_backbone
 from released.transformers.write import IMAGES, MODELS
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from samples import PROJECT, TINY, cli_json, read_json, refusal, weights
 from torch import nn
@@ -20,6 +21,7 @@ import nudg
 from nudg.base.errors import UsageError
 from nudg.models import backbone as backbone_module
 from nudg.models.backbones import fetch_backbone
+from nudg.models.saving import save_model
 
 STORED = PROJECT / "tests/released/transformers"
 
@@ -138,6 +140,14 @@ def test_a_checkpoint_whose_parameters_come_in_another_order_is_refused():
         backbone.load_state_dict(reordered)
 
 
+def test_a_model_keeps_its_levels_for_deep_images(trained):
+    model, grey = nudg.load(trained), np.arange(256, dtype=np.uint8).reshape(16, 16)
+    model.levels = {"16-bit": [0, 2550]}
+    save_model(model, Path("deep"), "", np.empty(0, np.uint64))
+    deep, plain = nudg.load("deep").predict([Image.fromarray(grey * np.uint16(10)), Image.fromarray(grey)])
+    assert deep.confidence == pytest.approx(plain.confidence, abs=1e-6)
+
+
 def test_a_zeroed_stretch_of_the_weights_is_refused(model, photos):
     with (model / "model.safetensors").open("r+b") as file:
         file.seek(-(10**6), 2)
@@ -181,7 +191,11 @@ def test_a_damaged_list_of_seen_images_is_refused(model, photos, damage, has_che
 def test_every_key_of_the_configuration_is_checked(model):
     whole = read_json(model / "config.json")
     places = [[key] for key in whole.keys() - {"format_version", "sha256"}]
-    places += [[part, key] for part in ("backbone", "preprocessing", "network") for key in whole[part]]
+    places += [
+        [part, key]
+        for part in ("backbone", "preprocessing", "network")
+        for key in whole[part].keys() - {"levels"}
+    ]
     for *parents, key in places:
         for wrong in ({}, {key: [[]]}):
             config = copy.deepcopy(whole)
@@ -198,6 +212,7 @@ def test_every_key_of_the_configuration_is_checked(model):
     [
         (lambda config: config.update(temperature=0), "temperature"),
         (lambda config: config.update(classes="abc"), "classes"),
+        (lambda config: config["preprocessing"].update(levels={"float": [1, 1]}), "levels"),
         (lambda config: config["classes"].pop(), "head"),
         (lambda config: config["network"].update(kind="other"), "other"),
         (lambda config: config["backbone"]["arguments"].clear(), "model_name"),

@@ -42,16 +42,21 @@ def weights_version(name: str, *, pretrained: bool = True) -> str:
     return hashlib.sha256("\n".join(facts).encode()).hexdigest()
 
 
-def fetch_backbone(name: str, image_size: int, *, pretrained: bool = True, blocks: int = 1) -> Backbone:
-    """Build a backbone from its canonical name, downloading its weights if need be."""
+def fetch_backbone(
+    name: str, image_size: int, *, pretrained: bool = True, blocks: int = 1, as_format_1: bool = False
+) -> Backbone:
+    """Build a backbone from its canonical name, downloading its weights if need be.
+
+    A run of format 1 resumes with `as_format_1`, to keep the normalisation and features that it began with.
+    """
     with _explained(name):
         folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
         if name in small.SMALL_NETWORKS:
             backbone = small.build(name)
-        elif folder and not repository.is_timm_folder(folder):
+        elif folder and (not repository.is_timm_folder(folder) or (as_format_1 and name.startswith("hf:"))):
             from nudg.models import from_transformers
 
-            backbone = from_transformers.fetch(name, folder, blocks, pretrained)
+            backbone = from_transformers.fetch(name, folder, blocks, pretrained, as_format_1)
         else:
             from nudg.models import from_timm
 

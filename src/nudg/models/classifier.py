@@ -16,6 +16,7 @@ from nudg.averaging.weights import evaluating
 from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
 from nudg.data.decoding import Encoded, Pixels, UnreadableImageError, plain_view
+from nudg.data.levels import Levels
 from nudg.data.sources.folder import is_image, walk
 from nudg.models.backbone import Backbone, Blueprint, Normalise, unit_images
 from nudg.models.networks import Network
@@ -60,6 +61,7 @@ class Classifier(nn.Module):
     Attributes:
         classes: The class names, in the order of the logits.
         image_size: The side s.
+        levels: The values that are black and white in images of more than 8 bits.
     """
 
     def __init__(
@@ -71,12 +73,14 @@ class Classifier(nn.Module):
         frozen: Backbone | None = None,
         center_crop: float = 1.0,
         temperature: float = 1.0,
+        levels: Levels = None,
     ) -> None:
         super().__init__()
         self.classes = list(classes)
         self.image_size = image_size
         self.center_crop = center_crop
         self.temperature = temperature
+        self.levels = levels
         self.frozen = frozen
         self.network = network
         self.normalise = Normalise(self.blueprint)
@@ -118,7 +122,7 @@ class Classifier(nn.Module):
 
     def _view(self, source: Encoded) -> Pixels | str:
         try:
-            return plain_view(source, self.image_size, self.center_crop)
+            return plain_view(source, self.image_size, self.center_crop, self.levels)
         except UnreadableImageError as error:
             return str(error)
 

@@ -84,9 +84,11 @@ def _metadata(model: Classifier, card: str) -> dict[str, str]:
     return {
         "classes": json.dumps(model.classes),
         "image_size": str(size),
+        "levels": json.dumps(model.levels or {}),
         "preprocessing": (
-            "Turn the image upright, and make it 8-bit sRGB: scale deeper values, and lay any transparency "
-            f"over white. Resize it to {side}×{side} (bilinear, antialiased){crop}, and divide by 255. "
+            "Turn the image upright, and make it 8-bit sRGB: scale deeper values (from black to white, "
+            "where `levels` gives those for their depth), and lay any transparency over white. "
+            f"Resize it to {side}×{side} (bilinear, antialiased){crop}, and divide by 255. "
             f"Give float32 of shape batch×3×{size}×{size}. "
             "The softmax of the logits gives calibrated confidences."
         ),

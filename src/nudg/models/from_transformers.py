@@ -14,7 +14,7 @@ from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.models import weight_names
 from nudg.models.backbone import Backbone, Blueprint, mismatched_weights
-from nudg.models.normalisation import find_normalisation
+from nudg.models.normalisation import find_normalisation, normalisation_in_format_1
 from nudg.models.repository import licence
 
 # The types whose first token sums up the image, with the name of their last normalising layer.
@@ -80,21 +80,26 @@ class TransformersBackbone(Backbone):
         return self.body(pixel_values=images, **options)
 
 
-def fetch(name: str, folder: Path, blocks: int, pretrained: bool) -> Backbone:
+def fetch(name: str, folder: Path, blocks: int, pretrained: bool, as_format_1: bool) -> Backbone:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if config.model_type == "vit_mae":
+    if config.model_type == "vit_mae" and not as_format_1:
         config.mask_ratio = 0.0
     model, missing = _load(name, folder, config) if pretrained else (_untrained(config), [])
-    normalisation = find_normalisation(name, folder, config.model_type, pretrained)
     arguments = {
         "config": model.config.to_dict() | {"_name_or_path": name.removeprefix("hf:")},
         "blocks": blocks,
-        "class_token": _vision_tower(name, model).config.model_type in _WITH_CLASS_TOKEN,
-        "pooler": not any(key.startswith("pooler.") for key in missing),
-        "bgr": normalisation.is_bgr,
     }
+    if as_format_1:
+        normalisation = normalisation_in_format_1(folder)
+    else:
+        normalisation = find_normalisation(name, folder, config.model_type, pretrained)
+        arguments |= {
+            "class_token": _vision_tower(name, model).config.model_type in _WITH_CLASS_TOKEN,
+            "pooler": not any(key.startswith("pooler.") for key in missing),
+            "bgr": normalisation.is_bgr,
+        }
     blueprint = Blueprint(
         name, "transformers", arguments, normalisation.mean, normalisation.std, licence(folder)
     )

@@ -3,13 +3,19 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from nudg.base.errors import UsageError
 from nudg.base.files import read_document
 
 _Count = Annotated[int, Field(gt=0)]
 _Positive = Annotated[float, Field(gt=0)]
+
+
+def _black_then_white(levels: list[float]) -> list[float]:
+    if len(levels) != 2 or levels[0] >= levels[1]:
+        raise ValueError("it should be a black level and a higher white one")
+    return levels
 
 
 class _Part(BaseModel):
@@ -28,6 +34,7 @@ class _Backbone(_Part):
 class _Preprocessing(_Part):
     image_size: _Count
     center_crop: float = Field(gt=0, le=1)
+    levels: dict[str, Annotated[list[float], AfterValidator(_black_then_white)]] | None = None
 
 
 class _Network(_Part):

@@ -59,6 +59,18 @@ def find_normalisation(name: str, folder: Path, model_type: str, pretrained: boo
     return usual
 
 
+def normalisation_in_format_1(folder: Path) -> Normalisation:
+    """The stated mean and standard deviation, whatever else the processor does, or else ImageNet's."""
+    stated = (
+        transformers.ImageProcessingMixin.get_image_processor_dict(folder)[0]
+        if _has_processor(folder)
+        else {}
+    )
+    return Normalisation(
+        tuple(stated.get("image_mean", IMAGENET_MEAN)), tuple(stated.get("image_std", IMAGENET_STD))
+    )
+
+
 def _has_processor(folder: Path) -> bool:
     own, shared = (folder / name for name in PROCESSORS)
     return own.is_file() or (shared.is_file() and "image_processor" in json.loads(shared.read_bytes()))

@@ -36,7 +36,11 @@ def save_model(model: Classifier, folder: Path, card: str, seen: Keys) -> None:
     config = {
         "backbone": dataclasses.asdict(model.blueprint),
         "classes": model.classes,
-        "preprocessing": {"image_size": model.image_size, "center_crop": model.center_crop},
+        "preprocessing": {
+            "image_size": model.image_size,
+            "center_crop": model.center_crop,
+            "levels": model.levels,
+        },
         "network": {
             "kind": model.network.kind,
             "adapter_width": None if model.frozen is None else model.network.featurizer.width,
