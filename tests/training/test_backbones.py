@@ -173,10 +173,15 @@ def test_unknown_preprocessing_is_refused():
 def test_a_hub_repository_in_timms_format(publish):
     model = timm.create_model("test_resnet", pretrained_cfg_overlay={"mean": (0.1,) * 3, "std": (0.9,) * 3})
     timm.models.save_for_hf(model, "backbone", safe_serialization=True)
+    change_json("backbone/config.json", model_args={})
     expected = model.eval().forward_head(model.forward_features((UNIT - 0.1) / 0.9), pre_logits=True)
     torch.testing.assert_close(features(publish("lab/net")), expected)
     earlier = fetch_backbone("hf:lab/net", 16, as_format_1=True).blueprint
     assert (earlier.library, earlier.mean) == ("transformers", IMAGENET_MEAN)
+    transformers.AutoModel.from_pretrained(repository.local_folder("hf:lab/net", True)).save_pretrained(
+        "wrapped"
+    )
+    torch.testing.assert_close(features(str(Path("wrapped").resolve())), expected)
 
 
 def test_a_run_of_format_1_gets_the_features_that_it_began_with():

@@ -11,8 +11,8 @@ import pytest
 import torch
 import transformers
 from backbones import local_backbone
-from released.transformers.write import IMAGES, MODELS
 from PIL import Image
+from released.transformers.write import IMAGES, MODELS
 from safetensors.torch import load_file, save_file
 from samples import PROJECT, TINY, cli_json, read_json, refusal, weights
 from torch import nn
