@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from nudg.base.errors import UsageError
+from nudg.base.errors import DamagedError
 from nudg.base.files import read_document
 
 _Count = Annotated[int, Field(gt=0)]
@@ -62,5 +62,5 @@ def read_config(path: Path) -> ModelConfig:
         raise damaged(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from error
 
 
-def damaged(path: Path, cause: str) -> UsageError:
-    return UsageError(f"{path} is damaged ({cause.rstrip('.')}). Restore it from a copy, or train again.")
+def damaged(path: Path, cause: str) -> DamagedError:
+    return DamagedError(f"{path} is damaged ({cause.rstrip('.')}). Restore it from a copy, or train again.")
