@@ -63,7 +63,7 @@ def _convert(model: Classifier) -> Any:
                 (example,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
-                dynamic_shapes=({0: torch.export.Dim("batch", min=1)},),
+                dynamic_shapes=({0: "batch"},),
                 opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
