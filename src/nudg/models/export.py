@@ -71,10 +71,9 @@ def _convert(model: Classifier) -> Any:
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
         raise RunError(f"{model.blueprint.name} cannot be exported to ONNX: {cause}") from error
-    graph = program.model_proto
-    for node in graph.graph.node:  # The exporter's notes hold stack traces, with this machine's paths.
-        del node.metadata_props[:]
-    return graph
+    for node in program.model.graph.all_nodes():  # Their notes hold stack traces, with this machine's paths.
+        node.metadata_props.clear()
+    return program.model_proto
 
 
 def _metadata(model: Classifier, card: str) -> dict[str, str]:
