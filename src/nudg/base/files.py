@@ -1,6 +1,7 @@
 """Files that are whole or absent, folders with one writer, and the text files that users save."""
 
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from nudg.base.progress import log
 
 FORMAT_VERSION = 2
 LOCK_FILE = ".lock"
+# The strictest first, since nearly any bytes pass for Windows-1252.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 
 def cache_folder() -> Path:
@@ -70,14 +73,16 @@ def read_user_text(path: Path) -> str:
     """The text of a file in one of the encodings that editors and spreadsheets save."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
-    import bs4  # Slow to import, and most commands read no such file.
+    import charset_normalizer  # Slow to import, and most commands read no such file.
 
-    decoded = bs4.UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-    if not (decoded.original_encoding or "utf-8").startswith("utf"):
-        log.warning(
-            "%s was read as %s. If names look wrong, save it as UTF-8.", path, decoded.original_encoding
-        )
-    return decoded.unicode_markup or ""
+    # No threshold: the library would take a short table's few accents or signs for noise.
+    matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
+    if match.encoding == "cp1252":
+        log.warning("%s was read as Windows-1252. If names look wrong, save it as UTF-8.", path)
+    return str(match)
 
 
 @contextmanager
