@@ -20,7 +20,7 @@ from nudg.methods.registry import load_methods
 
 class WeighedStepper(Stepper):
     def peak_bytes(self):
-        method = self.parts.method
+        method = self.trainer.method
         moments = [
             value
             for own in method.optimizers.values()

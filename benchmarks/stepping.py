@@ -1,6 +1,5 @@
 """nudg's training steps, input included, without the run around them."""
 
-import itertools
 import json
 import sys
 
@@ -11,8 +10,8 @@ from nudg import SWAD, NuclearNormPenalty
 from nudg.base.device import choose_compute
 from nudg.base.machine import keep_freed_memory
 from nudg.data.loading import DataSpec, inspect_data
-from nudg.training.assembly import Assembly, split_for
-from nudg.training.planning import plan_run
+from nudg.planning.planner import plan_run
+from nudg.training.trainer import Trainer
 
 LATE_STEP = 2000  # Past every delay and schedule.
 
@@ -24,37 +23,35 @@ class Stepper:
         settings |= {"protocol": "swad"}
         plan = plan_run(spec, catalog.outline, method, settings, targets=catalog.outline.domains[:1])
         compute = choose_compute(plan.settings.device, plan.settings.precision)
-        self.parts = Assembly(plan, catalog, split_for(plan, catalog), compute)
-        self.steps = itertools.count(LATE_STEP)
-        self.takes_turns = "d_steps_per_g_step" in plan.own
+        self.trainer = Trainer(plan, catalog, plan.split(catalog), compute)
+        # DANN's cheap discriminator steps are skipped, so that its figure is that of its full pass.
+        self.batches = self.trainer.batches(range(LATE_STEP, 10**6, 2))
 
     def __call__(self):
-        # DANN's cheap discriminator steps are skipped, so that its figure is that of its full pass.
-        step = next(step for step in self.steps if not self.takes_turns or step % 2 == 0)
-        self.parts.method.step(self.parts.batch(step))
-        self.parts.method.penalties.clear()
+        self.trainer.method.step(next(self.batches))
+        self.trainer.method.penalties.clear()
 
 
 def throughput(setup, steps, warm_up):
     stepper = Stepper(method="erm-nu", **setup)
-    with stepper.parts.compute.session():
+    with stepper.trainer.compute.session():
         seconds = seconds_a_step(stepper, steps, warm_up, setup["device"])
-    return {"seconds": seconds, "compiled": stepper.parts.network.featurizer.compiles}
+    return {"seconds": seconds, "compiled": stepper.trainer.network.featurizer.compiles}
 
 
 def overhead(setup, steps, warm_up):
     """What NU and SWAD add is timed by itself, since on a CPU it is less than a step's own noise."""
     stepper = Stepper(method="erm", **setup)
-    parts, device = stepper.parts, setup["device"]
-    swad = SWAD(parts.network)
+    trainer, device = stepper.trainer, setup["device"]
+    swad = SWAD(trainer.network)
     with torch.no_grad():
-        features = parts.network.features(parts.batch(0).inputs).requires_grad_()
+        features = trainer.network.features(next(stepper.batches).inputs).requires_grad_()
 
     def added():
         torch.autograd.grad(NuclearNormPenalty()(features), features)
         swad.update()
 
-    with parts.compute.session():
+    with trainer.compute.session():
         step = seconds_a_step(stepper, steps, warm_up, device)
         return {"step": step, "added": seconds_a_step(added, 50, 3, device)}
 

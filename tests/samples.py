@@ -20,8 +20,8 @@ from nudg.base.device import choose_compute
 from nudg.base.errors import Interrupted
 from nudg.cli.app import app
 from nudg.data.loading import DataSpec, inspect_data
-from nudg.training.assembly import Assembly, split_for
-from nudg.training.planning import plan_run
+from nudg.planning.planner import plan_run
+from nudg.training.trainer import Trainer
 
 PROJECT = Path(__file__).parents[1]
 DOMAINS, CLASSES = ("lab", "shop", "yard"), ("cup", "mug", "pot")
@@ -92,14 +92,20 @@ def catalog_of(data, **options):
     return inspect_data(DataSpec.of(data, **options))
 
 
+class SteppedTrainer(Trainer):
+    """One whose steps a test makes itself, in any order."""
+
+    def batch(self, step):
+        return next(self.batches(range(step, step + 1)))
+
+
 def assemble(data, method="erm", targets=(), sources=(), **settings):
     catalog = catalog_of(data)
     plan = plan_run(
         DataSpec.of(data), catalog.outline, method, TINY | settings, targets=targets, sources=sources
     )
-    return Assembly(
-        plan, catalog, split_for(plan, catalog), choose_compute(plan.settings.device, plan.settings.precision)
-    )
+    compute = choose_compute(plan.settings.device, plan.settings.precision)
+    return SteppedTrainer(plan, catalog, plan.split(catalog), compute)
 
 
 def cli(*arguments, status=0):
@@ -131,14 +137,14 @@ def wait_until(condition, process):
 @contextmanager
 def stopped_at(step, number=signal.SIGTERM):
     """Expect a run in this process, and send it a signal during that step."""
-    original = Assembly.batch
+    original = Trainer._update
 
-    def batch(self, index):
-        if index == step:
+    def update(self, batch):
+        if batch.step == step:
             signal.raise_signal(number)
-        return original(self, index)
+        original(self, batch)
 
-    with mock.patch.object(Assembly, "batch", batch), pytest.raises(Interrupted):
+    with mock.patch.object(Trainer, "_update", update), pytest.raises(Interrupted):
         yield
 
 

@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nudg.api.compare import compare
-    from nudg.api.fit import fit
-    from nudg.api.train import train
+    from nudg.api.comparing import compare
+    from nudg.api.fitting import fit
+    from nudg.api.training import train
     from nudg.averaging.swad import SWAD
-    from nudg.base.settings import setting
+    from nudg.base.schema import setting
     from nudg.methods.method import Method
     from nudg.models.saving import load
     from nudg.nuclear import NuclearNormPenalty, effective_rank, nuclear_norm, stable_rank
@@ -35,14 +35,14 @@ _HOMES = {
     "SWAD": "averaging.swad",
     "Method": "methods.method",
     "NuclearNormPenalty": "nuclear",
-    "compare": "api.compare",
+    "compare": "api.comparing",
     "effective_rank": "nuclear",
-    "fit": "api.fit",
+    "fit": "api.fitting",
     "load": "models.saving",
     "nuclear_norm": "nuclear",
-    "setting": "base.settings",
+    "setting": "base.schema",
     "stable_rank": "nuclear",
-    "train": "api.train",
+    "train": "api.training",
 }
 
 

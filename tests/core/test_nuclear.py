@@ -149,11 +149,11 @@ def test_very_large_and_very_small_input(value_and_gradient, scale, dtype):
 
 @pytest.mark.parametrize("weight", [0.01, 1.0])
 def test_agrees_on_features_trained_under_the_penalty(value_and_gradient, weight):
-    parts = assemble("digits", "erm-nu", nu=weight, batch_size=12, augment="none")
+    trainer = assemble("digits", "erm-nu", nu=weight, batch_size=12, augment="none")
     for step in range(150):
-        parts.method.step(parts.batch(step))
+        trainer.method.step(trainer.batch(step))
     assert_matches_svd(
-        value_and_gradient, parts.network.features(parts.batch(150).inputs).detach().unique(dim=0)
+        value_and_gradient, trainer.network.features(trainer.batch(150).inputs).detach().unique(dim=0)
     )
 
 

@@ -10,7 +10,7 @@ from samples import PROJECT
 import nudg
 from nudg.base import escaping
 from nudg.methods.registry import load_methods
-from nudg.training.settings import RunSettings
+from nudg.settings import RunSettings
 
 
 def test_help_imports_no_torch():
@@ -64,3 +64,16 @@ def test_links_in_the_manual_lead_somewhere():
 )
 def test_names_stay_text(escape, text, expected):
     assert escape(text) == expected
+
+
+def test_the_norm_and_the_averages_need_torch_alone():
+    script = """
+import sys, torch
+before = set(sys.modules)
+import nudg
+nudg.SWAD(torch.nn.Linear(1, 1)).update()
+print(nudg.nuclear_norm(torch.eye(3)).item())
+print(*{name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names - {"torch"})
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["3.0", "nudg"]

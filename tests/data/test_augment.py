@@ -10,10 +10,9 @@ from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms import functional as plain
 
 from nudg.base.device import Compute
-from nudg.data.augment import augment
-from nudg.data.draws import draw
-from nudg.data.views import CropView
-from nudg.report.sheet import augmented_alone
+from nudg.data.images.augment import augment
+from nudg.data.images.draws import draw
+from nudg.data.images.views import CropView
 
 CPU = Compute(torch.device("cpu"))
 CHANGES = [plain.adjust_brightness, plain.adjust_contrast, plain.adjust_saturation, plain.adjust_hue]
@@ -81,13 +80,3 @@ def test_the_other_draws_are_made_for_each_image():
     _, counts = np.unique(draws["order"], axis=0, return_counts=True)
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 0.001
-
-
-def test_the_contact_sheet_shows_what_training_does():
-    images = [picture(seed, seed % 3, size=(60, 45)) for seed in range(30)]
-    batch, draws = in_a_batch(images, 32)
-    for row, image in enumerate(images):
-        assert (
-            np.abs(augmented_alone(image, draws, row, 32) - 255 * batch[row].permute(1, 2, 0).numpy()).mean()
-            < 3
-        )

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 from samples import catalog_of, cli_json, draw_photos, flags, picture, refusal, save
 
-from nudg.data.benchmarks import BENCHMARKS
+from nudg.data.benchmarks.known import BENCHMARKS
 from nudg.data.sources.waterbirds import GROUPS, read_waterbirds
-from nudg.training.scores import weighted_accuracy
+from nudg.evaluation.outputs import weighted_accuracy
 
 
 @pytest.mark.parametrize("name", ["pacs", "vlcs", "office-home", "terra-incognita", "domainnet"])

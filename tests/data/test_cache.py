@@ -18,12 +18,13 @@ import nudg
 from nudg.base import machine
 from nudg.base.errors import RunError, UsageError
 from nudg.base.files import write_text
-from nudg.data import decoding, survey
-from nudg.data.cache import keep_by_product, store_folder
+from nudg.data.cache.location import keep_by_product, store_folder
+from nudg.data.cache.store import RowStore
 from nudg.data.catalog import build_catalog
+from nudg.data.checks import survey
+from nudg.data.images import decoding
+from nudg.data.images.views import PlainView, cached_pixels
 from nudg.data.sources.hub import read_hub
-from nudg.data.store import RowStore
-from nudg.data.views import PlainView, cached_pixels
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
 
@@ -201,11 +202,11 @@ def unwritable(request, cold_cache, monkeypatch):
 
 @pytest.mark.usefixtures("unwritable")
 def test_a_cache_that_cannot_be_written_stops_only_features(photos):
-    inspected = cli("inspect", photos, "--out", "sheet.png")
+    inspected = cli("inspect", photos)
     assert "108 usable images" in inspected.stdout
     assert "NUDG_CACHE" in inspected.stderr
     nudg.train(photos, out="run", **TINY | {"steps": 4})
-    assert cli_json("evaluate", "run", photos, "--out", "page.html")["images"] == 108
+    assert cli_json("evaluate", "run", photos)["images"] == 108
     with pytest.raises(UsageError, match="NUDG_CACHE"):
         nudg.train(photos, out="adapter", **TINY | {"tune": "adapter"})
 

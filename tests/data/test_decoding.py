@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms
 from samples import picture
 
-from nudg.data.decoding import UnreadableImageError, decode, plain_view
+from nudg.data.images.decoding import UnreadableImageError, decode, plain_view
 
 
 def encoded(image, kind="PNG", **options):

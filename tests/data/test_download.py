@@ -13,8 +13,8 @@ import pytest
 from samples import catalog_of, cli, picture, refusal
 from torchvision.datasets import MNIST
 
-from nudg.data import download
-from nudg.data.benchmarks import BENCHMARKS
+from nudg.data.benchmarks import downloading
+from nudg.data.benchmarks.known import BENCHMARKS
 
 
 def jpeg(seed):
@@ -81,9 +81,9 @@ def serve(monkeypatch):
 
     def point(name, *responses):
         answers.extend((200, item, len(item)) if isinstance(item, bytes) else item for item in responses)
-        origin = download.ORIGINS[name]
+        origin = downloading.ORIGINS[name]
         urls = [f"http://127.0.0.1:{server.server_port}/{url.rpartition('/')[2]}" for url in origin.archives]
-        monkeypatch.setitem(download.ORIGINS, name, dataclasses.replace(origin, archives=urls))
+        monkeypatch.setitem(downloading.ORIGINS, name, dataclasses.replace(origin, archives=urls))
 
     yield point
     server.shutdown()
@@ -101,7 +101,7 @@ def serve(monkeypatch):
 def test_a_download_survives_an_error_and_a_cut_connection(serve, name, top, pack):
     archive = pack(tree(top, BENCHMARKS[name].domains))
     serve(name, (503, b"", 0), (200, archive[:100], len(archive)), archive)
-    assert download.ORIGINS[name].terms in cli("download", name, "--data-dir", "data").stderr
+    assert downloading.ORIGINS[name].terms in cli("download", name, "--data-dir", "data").stderr
     assert counts(name) == one_of_each(name)
     assert [path.name for path in Path("data").iterdir()] == [BENCHMARKS[name].folder]
     assert "there already" in cli("download", name, "--data-dir", "data").stderr
@@ -165,8 +165,8 @@ def test_terra_incognita_keeps_four_locations_and_ten_classes(serve):
 @pytest.fixture
 def small_mnist(monkeypatch):
     """Makes b"1" to b"4" the four files of MNIST."""
-    for number, name in enumerate(download.CHECKSUMS, 1):
-        monkeypatch.setitem(download.CHECKSUMS, name, f"md5:{hashlib.md5(b'%d' % number).hexdigest()}")
+    for number, name in enumerate(downloading.CHECKSUMS, 1):
+        monkeypatch.setitem(downloading.CHECKSUMS, name, f"md5:{hashlib.md5(b'%d' % number).hexdigest()}")
 
 
 @pytest.mark.usefixtures("small_mnist")
@@ -183,8 +183,8 @@ def test_a_file_without_its_published_checksum_is_not_kept(serve):
 
 
 def test_the_checksums_are_torchvisions_and_every_address_is_https():
-    assert {name: f"md5:{checksum}" for name, checksum in MNIST.resources} == download.CHECKSUMS
-    assert {url[:8] for origin in download.ORIGINS.values() for url in origin.archives} == {"https://"}
+    assert {name: f"md5:{checksum}" for name, checksum in MNIST.resources} == downloading.CHECKSUMS
+    assert {url[:8] for origin in downloading.ORIGINS.values() for url in origin.archives} == {"https://"}
 
 
 @pytest.mark.parametrize("page", [b"<!DOCTYPE html>", b"\xef\xbb\xbf\n<HTML>", b"<!-- a proxy --><head>"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nudg.base.errors import RunError
-from nudg.data.fetching import fetch
+from nudg.data.benchmarks.transfer import fetch
 
 PIECE = 2**17
 OLD, NEW = (b"PK" + np.random.default_rng(seed).bytes(6 * PIECE - 2) for seed in (0, 1))

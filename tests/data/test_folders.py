@@ -13,7 +13,7 @@ from PIL import Image
 from samples import CLASSES, DOMAINS, catalog_of, cli, cli_json, draw_photos, picture, refusal, save
 
 from nudg.data import listing
-from nudg.data.decoding import plain_view
+from nudg.data.images.decoding import plain_view
 
 
 def folder_of(*paths):

@@ -7,11 +7,11 @@ from PIL import Image, ImageDraw
 from samples import TINY, assemble, catalog_of, draw_photos, picture, save
 
 from nudg.base.device import choose_compute
-from nudg.data.cache import store_folder
-from nudg.data.decoding import decode
-from nudg.data.views import CropView, PlainView, cached_pixels
+from nudg.data.cache.location import store_folder
+from nudg.data.images.decoding import decode
+from nudg.data.images.views import CropView, PlainView, cached_pixels
+from nudg.inputs.feature_inputs import cached_features
 from nudg.report.sheet import write_contact_sheet
-from nudg.training.features import cached_features
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
 
@@ -127,7 +127,7 @@ def test_features_of_12_bit_images_are_those_of_their_8_bit_copies(photos):
     write([values.round() for values in scenes(0, 255)], np.uint8)
     write([values.round() * 4095 / 255 for values in scenes(0, 255)], np.uint16, "shop")
     catalog, rows = catalog_of("data"), np.arange(12)
-    settings = assemble(photos, tune="adapter").plan.settings
+    settings = assemble(photos, tune="adapter").settings
     compute = choose_compute(TINY["device"], TINY["precision"])
     dark = cached_features(catalog, rows, settings, compute)(rows)
     fitted = cached_features(catalog, rows, settings, compute, catalog.levels(rows))(rows)

@@ -26,7 +26,7 @@ from samples import (
 
 import nudg
 from nudg.methods.registry import load_methods
-from nudg.training import finish, outcomes
+from nudg.training import finish, model_selection
 
 BASES = list(load_methods())
 PLUGIN = PROJECT / "examples/spectral_decoupling.py"
@@ -48,7 +48,7 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize("form", ["{}", "{}-nu", "swad-{}"])
 @pytest.mark.parametrize("base", [*BASES, "sd"])
 def test_it_learns_resumes_exactly_and_saves_what_it_learned(data, base, form, monkeypatch):
-    monkeypatch.setattr(outcomes, "_STATISTICS_BATCHES", 10)
+    monkeypatch.setattr(model_selection, "_STATISTICS_BATCHES", 10)
     arguments = (
         TINY
         | {"method": form.format(base), "target": "yard", "dropout": 0.1, "plugin": PLUGIN}
@@ -68,13 +68,13 @@ def test_it_learns_resumes_exactly_and_saves_what_it_learned(data, base, form, m
 
 
 def after_steps(data, method, **settings):
-    parts = assemble(data, method, **settings)
-    before = copy.deepcopy(dict(parts.method.named_parameters()))
+    trainer = assemble(data, method, **settings)
+    before = copy.deepcopy(dict(trainer.method.named_parameters()))
     for step in range(8):
-        parts.compute.seed(step)
-        parts.method.step(parts.batch(step))
+        trainer.compute.seed(step)
+        trainer.method.step(trainer.batch(step))
     return before, {
-        name: parameter for name, parameter in parts.method.named_parameters() if parameter.requires_grad
+        name: parameter for name, parameter in trainer.method.named_parameters() if parameter.requires_grad
     }
 
 

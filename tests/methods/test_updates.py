@@ -20,10 +20,10 @@ SGD = {"optimizer": "sgd", "lr": 0.05}
 
 
 def trained(photos, method, steps=3, alter=lambda batch: batch, **settings):
-    parts = assemble(photos, method, **SGD | settings)
+    trainer = assemble(photos, method, **SGD | settings)
     for step in range(steps):
-        parts.method.step(alter(parts.batch(step)))
-    return parts.network.state_dict()
+        trainer.method.step(alter(trainer.batch(step)))
+    return trainer.network.state_dict()
 
 
 def moved(module, action):
@@ -33,9 +33,9 @@ def moved(module, action):
 
 
 def test_a_zero_head_gives_the_log_of_the_class_count(photos):
-    parts = assemble(photos)
-    torch.nn.init.zeros_(parts.network.head.weight), torch.nn.init.zeros_(parts.network.head.bias)
-    assert parts.method.step(parts.batch(0)).item() == pytest.approx(math.log(3))
+    trainer = assemble(photos)
+    torch.nn.init.zeros_(trainer.network.head.weight), torch.nn.init.zeros_(trainer.network.head.bias)
+    assert trainer.method.step(trainer.batch(0)).item() == pytest.approx(math.log(3))
 
 
 @pytest.mark.parametrize(
@@ -98,16 +98,16 @@ def test_mixup_with_a_share_of_one_equals_erm(photos):
 
 
 def test_mixup_equals_its_literal_form(photos):
-    parts = assemble(photos, "mixup", mixup_alpha=2)
-    batch, random = parts.batch(0), parts.batch(0).random
+    trainer = assemble(photos, "mixup", mixup_alpha=2)
+    batch, random = trainer.batch(0), trainer.batch(0).random
     inputs, labels = batch.by_domain(batch.inputs), batch.by_domain(batch.labels)
     losses = []
     for (first, second), share in zip(sorted(ring_pairs(3, random)), random.beta(2, 2, 3), strict=True):
-        logits = parts.network(share * inputs[first] + (1 - share) * inputs[second])
+        logits = trainer.network(share * inputs[first] + (1 - share) * inputs[second])
         losses.append(
             share * cross_entropy(logits, labels[first]) + (1 - share) * cross_entropy(logits, labels[second])
         )
-    torch.testing.assert_close(parts.method.objective(batch), sum(losses) / 3)
+    torch.testing.assert_close(trainer.method.objective(batch), sum(losses) / 3)
 
 
 def test_swad_nu_at_zero_equals_swad(photos):
@@ -126,30 +126,30 @@ def test_fish(photos):
 
 
 def test_mldg_equals_its_literal_form(photos):
-    parts = assemble(photos, "mldg", lr=0.01, weight_decay=0.1, mldg_beta=2)
-    batch = parts.batch(0)
+    trainer = assemble(photos, "mldg", lr=0.01, weight_decay=0.1, mldg_beta=2)
+    batch = trainer.batch(0)
     inputs, labels = batch.by_domain(batch.inputs), batch.by_domain(batch.labels)
-    expected = [torch.zeros_like(parameter) for parameter in parts.network.parameters()]
-    for seen, unseen in ring_pairs(3, parts.batch(0).random):
-        inner = copy.deepcopy(parts.network)
+    expected = [torch.zeros_like(parameter) for parameter in trainer.network.parameters()]
+    for seen, unseen in ring_pairs(3, trainer.batch(0).random):
+        inner = copy.deepcopy(trainer.network)
         cross_entropy(inner(inputs[seen]), labels[seen]).backward()
         torch.optim.Adam(inner.parameters(), lr=0.01, weight_decay=0.1).step()
         (2 * cross_entropy(inner(inputs[unseen]), labels[unseen])).backward()
         expected = [
             total + parameter.grad / 3 for total, parameter in zip(expected, inner.parameters(), strict=True)
         ]
-    with mock.patch.object(parts.method, "apply_gradients") as apply:
-        parts.method.step(batch)
+    with mock.patch.object(trainer.method, "apply_gradients") as apply:
+        trainer.method.step(batch)
     torch.testing.assert_close(apply.call_args.args[0], expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["dann", "cdann"])
 def test_the_discriminator_and_the_classifier_take_turns(photos, method):
-    parts = assemble(photos, method, d_steps_per_g_step=2, grad_penalty=0.1)
+    trainer = assemble(photos, method, d_steps_per_g_step=2, grad_penalty=0.1)
     turns = [
         {
             name.partition(".")[0]
-            for name in moved(parts.method, lambda step=step: parts.method.step(parts.batch(step)))
+            for name in moved(trainer.method, lambda step=step: trainer.method.step(trainer.batch(step)))
         }
         for step in range(5)
     ]
@@ -181,24 +181,24 @@ def test_danns_gradient_penalty_is_of_each_examples_loss(photos):
     ],
 )
 def test_adam_is_reset_when_the_penalty_jumps(photos, method, schedule):
-    parts, counts = assemble(photos, method, **{schedule: 3}), []
+    trainer, counts = assemble(photos, method, **{schedule: 3}), []
     for step in range(5):
-        parts.method.step(parts.batch(step))
-        counts.append(parts.method.optimizers["main"].state[parts.network.head.weight]["step"].item())
+        trainer.method.step(trainer.batch(step))
+        counts.append(trainer.method.optimizers["main"].state[trainer.network.head.weight]["step"].item())
     assert counts == [1, 2, 3, 1, 2]
 
 
 def test_mixstyle_leaves_the_network_alone_outside_its_step(photos):
-    parts, plain = assemble(photos, "mixstyle"), assemble(photos)
-    inputs = parts.batch(0).inputs
+    trainer, plain = assemble(photos, "mixstyle"), assemble(photos)
+    inputs = trainer.batch(0).inputs
     for step in range(4):
-        parts.method.objective(parts.batch(step))
-    assert parts.network.eval()(inputs).equal(plain.network.eval()(inputs))
+        trainer.method.objective(trainer.batch(step))
+    assert trainer.network.eval()(inputs).equal(plain.network.eval()(inputs))
 
 
 def test_arm_reads_its_run_of_images_in_any_order(photos):
-    parts = assemble(photos, "arm")
-    network, inputs, order = parts.network.eval(), parts.batch(0).inputs, torch.randperm(6)
+    trainer = assemble(photos, "arm")
+    network, inputs, order = trainer.network.eval(), trainer.batch(0).inputs, torch.randperm(6)
     torch.testing.assert_close(network(inputs[order]), network(inputs)[order])
     assert not torch.allclose(network(inputs[:3]), network(inputs)[:3], atol=1e-7, rtol=0)
     first = network.backbone.body[0][0].weight
@@ -206,35 +206,38 @@ def test_arm_reads_its_run_of_images_in_any_order(photos):
 
 
 def test_mtl_without_memory_uses_the_batch_mean(photos):
-    parts = assemble(photos, "mtl", mtl_ema=1)
-    batch = parts.batch(0)
+    trainer = assemble(photos, "mtl", mtl_ema=1)
+    batch = trainer.batch(0)
     by_domain = zip(batch.by_domain(batch.inputs), batch.by_domain(batch.labels), strict=True)
     torch.testing.assert_close(
-        parts.method.objective(batch),
-        sum(cross_entropy(parts.network(inputs), labels) for inputs, labels in by_domain),
+        trainer.method.objective(batch),
+        sum(cross_entropy(trainer.network(inputs), labels) for inputs, labels in by_domain),
     )
 
 
 def test_miro_starts_at_its_worked_value(photos):
     resnet = {"backbone": "resnet10t", "pretrained": False, "image_size": 32}
-    parts, plain = assemble(photos, "miro", ld=1, **resnet), assemble(photos, **resnet)
+    trainer, plain = assemble(photos, "miro", ld=1, **resnet), assemble(photos, **resnet)
     assert (
-        parts.method.objective(parts.batch(0)) - plain.method.objective(plain.batch(0))
+        trainer.method.objective(trainer.batch(0)) - plain.method.objective(plain.batch(0))
     ).item() == pytest.approx(-5.756463, abs=1e-4)
 
 
 def test_mdsdis_meta_step_leaves_the_invariant_backbone(photos):
-    parts = assemble(photos, "mdsdi")
-    with mock.patch.object(parts.method, "descend"):
-        changed = moved(parts.method, lambda: parts.method.step(parts.batch(0)))
+    trainer = assemble(photos, "mdsdi")
+    with mock.patch.object(trainer.method, "descend"):
+        changed = moved(trainer.method, lambda: trainer.method.step(trainer.batch(0)))
     assert {name.split(".")[1] for name in changed} == {"specific", "head"}
 
 
 def test_the_warm_start_moves_the_head_alone(photos):
-    parts = assemble(photos, "erm-nu", warm_start_steps=10, warm_start_lr=0.25)
-    before = parts.network.head.bias.clone()
-    assert moved(parts.network, lambda: parts.warm_start.step(parts.batch(5))) == {"head.weight", "head.bias"}
-    assert (parts.network.head.bias - before).abs().tolist() == pytest.approx([0.25] * 3, rel=1e-3)
+    trainer = assemble(photos, "erm-nu", warm_start_steps=10, warm_start_lr=0.25)
+    before = trainer.network.head.bias.clone()
+    assert moved(trainer.network, lambda: trainer.warm_start.step(trainer.batch(5))) == {
+        "head.weight",
+        "head.bias",
+    }
+    assert (trainer.network.head.bias - before).abs().tolist() == pytest.approx([0.25] * 3, rel=1e-3)
 
 
 @pytest.mark.parametrize("length", [0, 20])
@@ -248,8 +251,8 @@ def test_the_loop_hands_over_after_the_warm_start(photos, length):
 
 
 def test_dfr_drops_the_shortcut_and_leaves_the_features(photos):
-    parts, random = assemble(photos, "dfr"), np.random.default_rng(0)
-    parts.network.head = torch.nn.Linear(2, 2)
+    trainer, random = assemble(photos, "dfr"), np.random.default_rng(0)
+    trainer.network.head = torch.nn.Linear(2, 2)
 
     def sample(counts):
         groups = np.repeat(range(4), counts)
@@ -259,11 +262,13 @@ def test_dfr_drops_the_shortcut_and_leaves_the_features(photos):
         )
 
     changed = moved(
-        parts.network,
-        lambda: parts.method.refit(parts.network, sample([95, 5, 5, 95]), sample([300, 30, 30, 300]), random),
+        trainer.network,
+        lambda: trainer.method.refit(
+            trainer.network, sample([95, 5, 5, 95]), sample([300, 30, 30, 300]), random
+        ),
     )
     assert changed == {"head.weight", "head.bias"}
     test = sample([0, 500, 500, 0])  # The shortcut is always wrong here, and the best possible is 95.2%.
     assert (
-        parts.network.head(torch.from_numpy(test.features)).argmax(1).numpy() == test.labels
+        trainer.network.head(torch.from_numpy(test.features)).argmax(1).numpy() == test.labels
     ).mean() > 0.92

@@ -10,7 +10,7 @@ import pytest
 
 from nudg.base.errors import Interrupted
 from nudg.base.files import write_document
-from nudg.studies import slurm
+from nudg.launch import slurm
 
 SBATCH = """
 number = 100 + len(list(Path().glob("*.job")))

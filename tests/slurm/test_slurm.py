@@ -80,7 +80,7 @@ def test_a_wrong_option_is_slurms_own_message(photos):
 
 
 def test_arrays_take_turns_and_are_seen_through_the_users_filters(photos, monkeypatch):
-    monkeypatch.setattr("nudg.studies.slurm._ARRAY_SIZE", 2)
+    monkeypatch.setattr("nudg.launch.slurm._ARRAY_SIZE", 2)
     monkeypatch.setenv("SQUEUE_NAMES", "another")
     command = ["compare", photos, "--methods", "erm", "--trials", 1, *flags(tune="adapter")]
     assert cli_json(*command, *SLURM, "--workers", 1)["unfinished"] == []

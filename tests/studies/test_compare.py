@@ -22,7 +22,7 @@ from samples import (
 )
 
 import nudg
-from nudg.data.benchmarks import BENCHMARKS
+from nudg.data.benchmarks.known import BENCHMARKS
 from nudg.report.published import published_rows
 
 HERE = ["--workers", 0]

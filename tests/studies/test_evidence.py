@@ -9,10 +9,10 @@ from PIL import Image
 from samples import TINY, cli, cli_json, draw_photos, refusal
 
 import nudg
-from nudg.studies import probe
+from nudg.inputs.image_inputs import ImageInputs
+from nudg.studies import probing
 from nudg.studies.simulations.plane import population_error
 from nudg.studies.simulations.world import accuracy, draw_signals, spectrum_factor
-from nudg.training.inputs import ImageInputs
 
 
 @pytest.mark.parametrize("slope", [0, 0.4, 1])
@@ -92,17 +92,16 @@ def swapped():
 
 
 def test_the_probe_blames_the_head_and_no_arm_trains_on_what_scores_it(swapped):
-    learned, feed = set(), ImageInputs.__call__
+    learned, augmented = set(), ImageInputs._augmented
 
-    def spy(self, rows, random=None):
-        if random is not None:
-            learned.update(self._catalog.digests[rows])
-        return feed(self, rows, random)
+    def spy(self, rows, *others):
+        learned.update(self._catalog.digests[rows])
+        return augmented(self, rows, *others)
 
     with (
-        mock.patch.object(ImageInputs, "__call__", spy),
-        mock.patch.object(probe, "_new_head_accuracy", wraps=probe._new_head_accuracy) as linear,
-        mock.patch.object(probe, "run_training", wraps=probe.run_training) as training,
+        mock.patch.object(ImageInputs, "_augmented", spy),
+        mock.patch.object(probing, "_new_head_accuracy", wraps=probing._new_head_accuracy) as linear,
+        mock.patch.object(probing, "run_training", wraps=probing.run_training) as training,
     ):
         found = cli_json("probe", "run")
     assert found["erm"] < 0.2 < 0.8 < found["linear"]

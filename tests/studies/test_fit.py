@@ -20,9 +20,9 @@ from samples import (
 )
 
 import nudg
-from nudg.studies import recipes
-from nudg.studies.estimate import choose, estimate, mean_held_out, unflattered
-from nudg.training import protocols
+from nudg.models.tuning.adapter import AdapterTuning
+from nudg.studies.fit import recipes
+from nudg.studies.fit.estimate import choose, estimate, mean_held_out, unflattered
 
 FOLDS = [frozenset(name) for name in "abc"]
 # The learning rate and the steps are given, so only the NU weight is left to choose.
@@ -171,7 +171,7 @@ def test_it_resumes_with_its_stored_recipes_and_refuses_another_fit(photos, monk
     unbroken = nudg.fit(photos, out="unbroken", **settings)
     with stopped_at(6):
         nudg.fit(photos, out="resumed", **settings)
-    monkeypatch.setitem(protocols._NUDG_ADAPTER, "lr", 0.1)
+    monkeypatch.setitem(AdapterTuning.defaults, "lr", 0.1)
     monkeypatch.setattr(recipes, "_STYLES", {"later": {}})
     assert nudg.fit(photos, out="resumed", **settings).estimate == unbroken.estimate
     assert_same_weights("unbroken", "resumed")

@@ -15,15 +15,15 @@ from samples import TINY, catalog_of, wait_until
 
 from nudg.base.errors import UsageError
 from nudg.data.loading import DataSpec
-from nudg.studies import launching, local
-from nudg.training.planning import plan_run
-from nudg.training.settings import RunSettings
+from nudg.launch import launcher, local
+from nudg.planning.planner import plan_run
+from nudg.settings import RunSettings
 
 SCRIPT = """
 import os, pathlib, signal, threading, time, types
-from nudg.studies.local import run_locally
-from nudg.training.settings import RunSettings
-from nudg.training.signals import deferred_stops
+from nudg.launch.local import run_locally
+from nudg.settings import RunSettings
+from nudg.base.signals import deferred_stops
 
 class Job:
     plan = types.SimpleNamespace(settings=RunSettings(device="cpu"))
@@ -191,12 +191,12 @@ def test_a_gpus_features_are_computed_in_another_process(photos, cold_cache, mon
 
     def prepare(**settings):
         plan = plan_run(DataSpec.of(photos), catalog.outline, "erm", TINY | {"tune": "adapter"} | settings)
-        launching.prepare(catalog, [plan], is_local=True)
+        launcher.prepare(catalog, [plan], is_local=True)
         return set(cold_cache.rglob("features-*"))
 
     with monkeypatch.context() as patch:
-        patch.setattr(launching, "device_kind", lambda name: "cuda")
-        patch.setattr(launching, "choose_compute", None)
+        patch.setattr(launcher, "device_kind", lambda name: "cuda")
+        patch.setattr(launcher, "choose_compute", None)
         apart = prepare(precision="bfloat16")
         with pytest.raises(UsageError, match="cuda:99"):
             prepare(device="cuda:99")

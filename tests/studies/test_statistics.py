@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nudg.studies.statistics import Cell, average_cell, holm, paired_differences
+from nudg.analysis.statistics import Cell, average_cell, holm, paired_differences
 
 
 def test_domainbeds_standard_error():

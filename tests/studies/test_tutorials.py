@@ -8,7 +8,8 @@ import pytest
 from samples import PROJECT, cli, draw_photos
 
 import nudg
-from nudg.training import protocols
+from nudg.models.tuning.adapter import AdapterTuning
+from nudg.planning.protocols import protocol
 
 
 def follow(name, capsys):
@@ -36,7 +37,7 @@ def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
         "nu_delay": 2,
         "lr": 1e-2,
     }
-    monkeypatch.setattr(protocols, "_NUDG_ADAPTER", small)
+    monkeypatch.setattr(AdapterTuning, "defaults", small)
     # Strong tints and a new camera within the others' range, so that no processor's rounding matters.
     draw_photos(Path("photos"), ("a", "d", "b", "c"), tint=110, spread=60).joinpath("d").rename("new_camera")
     _, fitted, labelled, evaluated, _, by_onnx = follow("photos.md", capsys)
@@ -52,7 +53,7 @@ def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
 
 
 def test_a_table_with_your_own_method(monkeypatch, capsys):
-    monkeypatch.setitem(protocols.FROM_SCRATCH, "digits", protocols.FROM_SCRATCH["digits"] | {"steps": 11})
+    monkeypatch.setitem(protocol.FROM_SCRATCH, "digits", protocol.FROM_SCRATCH["digits"] | {"steps": 11})
     first, extended, latex, jobs = follow("research.md", capsys)
     assert "over 3 trials" in first
     assert "over 4 trials" in extended

@@ -17,9 +17,9 @@ from safetensors.torch import load_file, save_file
 from samples import read_json
 
 from nudg.base.errors import UsageError
-from nudg.models import normalisation, repository
-from nudg.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Normalise, unit_images
-from nudg.models.backbones import fetch_backbone, weights_version
+from nudg.models.backbones import normalisation, repository
+from nudg.models.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Normalise, unit_images
+from nudg.models.backbones.lookup import fetch_backbone, weights_version
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
 UNIT = unit_images(torch.from_numpy(PIXELS)[None])

@@ -7,7 +7,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 import nudg
 from nudg.models import featurizers
-from nudg.training import compiling
+from nudg.planning import compiling
 
 # A trial pass must disturb neither the random draws nor BatchNorm's statistics.
 SHORT = TINY | {"steps": 3, "dropout": 0.2, "freeze_bn": False}
@@ -50,7 +50,7 @@ def test_auto_gives_the_plain_result_whether_or_not_compiling_fails(
 ):
     nudg.train(photos, out="plain", compile="off", **SHORT)
     asked = compiler(failing)
-    monkeypatch.setattr("nudg.training.assembly.should_compile", lambda *arguments: True)  # As on CUDA.
+    monkeypatch.setattr("nudg.training.trainer.should_compile", lambda *arguments: True)  # As on CUDA.
     nudg.train(photos, out="auto", **SHORT)
     assert asked == (["forward"] if failing == "forward" else ["forward", "backward"])
     assert sum("torch.compile failed" in message for message in caplog.messages) == bool(failing)

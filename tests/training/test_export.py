@@ -10,7 +10,7 @@ from PIL import Image
 from samples import PROJECT, TINY, cli, cli_json, draw_photos, refusal
 
 import nudg
-from nudg.models import export
+from nudg.models import onnx_export
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,8 @@ def test_the_metadata_is_enough_to_label_a_file():
 def test_a_wrong_export_is_not_kept_and_nothing_is_lost(photos, monkeypatch):
     for name, trial in (("run", 0), ("other", 1)):
         nudg.train(photos, out=name, trial=trial, **TINY | {"steps": 5})
-    wrong = export._convert(nudg.load("other"))
-    monkeypatch.setattr(export, "_convert", lambda model: wrong)
+    wrong = onnx_export._convert(nudg.load("other"))
+    monkeypatch.setattr(onnx_export, "_convert", lambda model: wrong)
     Path("net.onnx").write_text("earlier")
     assert "differ" in cli("export", "run", "--out", "net.onnx", status=1).stderr
     assert Path("net.onnx").read_text() == "earlier"

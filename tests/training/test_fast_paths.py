@@ -12,31 +12,32 @@ from torch import nn
 
 import nudg
 from nudg.base.device import Compute
+from nudg.inputs.feed import open_feed
 from nudg.methods.registry import load_methods
-from nudg.training import compiling
-from nudg.training.feed import STEPS_AHEAD, StreamedFeed
-from nudg.training.settings import RunSettings
+from nudg.models.backbones.small_maps import SmallMapConv2d, use_small_map_convolutions
+from nudg.planning import compiling
+from nudg.settings import RunSettings
 
 CPU = torch.device("cpu")
 
 
 def test_a_step_on_a_resnet_equals_plain_pytorch(photos):
     resnet = {"backbone": "resnet10t", "pretrained": False, "image_size": 32}
-    parts = assemble(photos, "erm-nu", **resnet, optimizer="sgd", lr=0.1, nu=0.5)
+    trainer = assemble(photos, "erm-nu", **resnet, optimizer="sgd", lr=0.1, nu=0.5)
     plain, head = timm.create_model("resnet10t", num_classes=0).eval(), nn.Linear(512, 3)
-    plain.load_state_dict(parts.network.backbone.body.state_dict())
-    head.load_state_dict(parts.network.head.state_dict())
+    plain.load_state_dict(trainer.network.backbone.body.state_dict())
+    head.load_state_dict(trainer.network.head.state_dict())
     optimizer = torch.optim.SGD([*plain.parameters(), *head.parameters()], lr=0.1, momentum=0.9)
     for step in (3, 4):
-        batch = parts.batch(step)
-        parts.method.step(batch)
+        batch = trainer.batch(step)
+        trainer.method.step(batch)
         optimizer.zero_grad()
         features = plain(batch.inputs.contiguous())
         values = torch.linalg.svdvals(features.double())
         (nn.functional.cross_entropy(head(features), batch.labels) + 0.5 * values.sum() / 18).backward()
         optimizer.step()
     torch.testing.assert_close(
-        parts.network.backbone.body.state_dict(), plain.state_dict(), rtol=0, atol=1e-4
+        trainer.network.backbone.body.state_dict(), plain.state_dict(), rtol=0, atol=1e-4
     )
 
 
@@ -44,11 +45,11 @@ def test_a_step_on_a_resnet_equals_plain_pytorch(photos):
 def test_a_compiled_run_has_the_plain_gradient_and_resumes_exactly(photos):
     found = []
     for choice in ("off", "on"):
-        parts = assemble(photos, "erm-nu", compile=choice)
-        features = parts.network.features(parts.batch(5).inputs)
+        trainer = assemble(photos, "erm-nu", compile=choice)
+        features = trainer.network.features(trainer.batch(5).inputs)
         assert ("Compiled" in features.grad_fn.name()) is (choice == "on")
         found.append(
-            [features, torch.autograd.grad(features.square().sum(), [*parts.network.backbone.parameters()])]
+            [features, torch.autograd.grad(features.square().sum(), [*trainer.network.backbone.parameters()])]
         )
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
 
@@ -95,11 +96,29 @@ def test_a_streamed_run_equals_a_held_one(photos, monkeypatch, tune):
     assert_same_weights("held", "streamed")
 
 
-def test_streaming_reads_ahead_and_holds_few_batches():
-    feed = StreamedFeed(lambda rows: np.array([*rows, threading.get_ident()]), Compute(CPU))
-    for step in range(100):
-        feed.expect(np.array([step]))
-    found = [feed(np.array([step])).tolist() for step in range(100)]
-    assert [row for row, _ in found] == list(range(100))
-    read_ahead = [row for row, thread in found if thread != threading.get_ident()]
-    assert read_ahead == list(range(99 - STEPS_AHEAD, 100))
+def test_streaming_reads_ahead_and_holds_few_batches(monkeypatch):
+    monkeypatch.setattr(Compute, "room_for_data", 0)
+    feed, drawn = (
+        open_feed(lambda rows: np.array([*rows, threading.get_ident()]), np.arange(100), Compute(CPU)),
+        [],
+    )
+    batches = feed(drawn.append(step) or np.array([step]) for step in range(100))
+    for step, (row, thread) in enumerate(batches):
+        assert (row, thread != threading.get_ident()) == (step, True)
+        assert min(100, step + 2) <= len(drawn) <= step + 8
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "shape"),
+    [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), ((1, 3), 1, (0, 1), (3, 2)), (3, 1, 1, (9, 9))],
+)
+def test_a_convolution_over_small_maps(kernel, stride, padding, shape):
+    plain = nn.Conv2d(256, 257, kernel, stride, padding).double().to(memory_format=torch.channels_last)
+    use_small_map_convolutions(fast := nn.Sequential(plain))
+    assert type(fast[0]) is SmallMapConv2d
+    maps = torch.randn(3, 256, *shape, dtype=torch.float64, requires_grad=True)
+    found = [
+        [output, torch.autograd.grad(output.square().sum(), [maps, *plain.parameters()])]
+        for output in (fast(maps), plain(maps))
+    ]
+    torch.testing.assert_close(*found)

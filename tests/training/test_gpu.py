@@ -9,7 +9,6 @@ from samples import TINY, assemble, assert_same_weights, cli, cli_json, flags, n
 import nudg
 from nudg.base.device import Compute
 from nudg.methods.registry import load_methods
-from nudg.training.feed import HeldFeed
 
 needs_mps = [pytest.mark.gpu, pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")]
 either_gpu = pytest.mark.parametrize(
@@ -21,11 +20,11 @@ RESNET = {"backbone": "resnet10t", "pretrained": False, "image_size": 32, "augme
 
 def loss_and_gradient(photos, dtype=torch.float32, **settings):
     """Every device is given the CPU's images, so that only the arithmetic of the step differs."""
-    parts = assemble(photos, "erm-nu", **RESNET | settings)
-    images = assemble(photos, **RESNET).batch(5).inputs.to(parts.compute.device, dtype)
-    with parts.compute.session():
-        loss = parts.method.to(dtype).objective(dataclasses.replace(parts.batch(5), inputs=images))
-        gradients = torch.autograd.grad(loss, parts.method.parameters_of())
+    trainer = assemble(photos, "erm-nu", **RESNET | settings)
+    images = assemble(photos, **RESNET).batch(5).inputs.to(trainer.compute.device, dtype)
+    with trainer.compute.session():
+        loss = trainer.method.to(dtype).objective(dataclasses.replace(trainer.batch(5), inputs=images))
+        gradients = torch.autograd.grad(loss, trainer.method.parameters_of())
     return loss.item(), torch.cat([gradient.flatten() for gradient in gradients]).cpu()
 
 
@@ -88,18 +87,17 @@ def test_two_deterministic_runs_are_equal_to_the_bit(photos, device, precision):
 def test_a_step_never_waits_for_the_device(photos, monkeypatch, device, is_held):
     if not is_held:
         monkeypatch.setattr(Compute, "room_for_data", 0)
-    parts = assemble(photos, "erm-nu", **RESNET, device=device, precision="auto")
-    assert isinstance(parts.inputs.training_feed, HeldFeed) is is_held
-    swad = nudg.SWAD(parts.network)
-    parts.method.step(parts.batch(4))
+    trainer = assemble(photos, "erm-nu", **RESNET, device=device, precision="auto")
+    swad = nudg.SWAD(trainer.network)
+    trainer.method.step(trainer.batch(4))
     torch.cuda.set_sync_debug_mode("error")
     try:
         for step in (5, 6):
-            parts.method.step(parts.batch(step))
+            trainer.method.step(trainer.batch(step))
             swad.update()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert parts.method.penalties[-1] > 0
+    assert trainer.method.penalties[-1] > 0
 
 
 @either_gpu
@@ -107,10 +105,10 @@ def test_a_step_never_waits_for_the_device(photos, monkeypatch, device, is_held)
     "name", [name for name, kind in load_methods().items() if "groups" not in kind.needs]
 )
 def test_every_method_steps(photos, device, name):
-    parts = assemble(photos, f"{name}-nu", **RESNET, device=device, precision="auto")
-    before = parts.network.head.weight.clone()
-    assert all(parts.method.step(parts.batch(step)).isfinite() for step in (4, 5, 6))
-    assert not parts.network.head.weight.equal(before)
+    trainer = assemble(photos, f"{name}-nu", **RESNET, device=device, precision="auto")
+    before = trainer.network.head.weight.clone()
+    assert all(trainer.method.step(trainer.batch(step)).isfinite() for step in (4, 5, 6))
+    assert not trainer.network.head.weight.equal(before)
 
 
 @either_gpu

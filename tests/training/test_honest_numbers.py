@@ -1,11 +1,15 @@
 """Figures that would look right, and mean something else."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from backbones import local_backbone
+from PIL import Image
+from safetensors.torch import load_file, save_file
 from samples import (
     TINY,
     assemble,
@@ -168,3 +172,33 @@ def test_a_run_that_diverges_blames_the_right_setting(photos, settings, advice):
 )
 def test_absurd_sizes_are_refused(arguments):
     assert str(arguments[-2]).lstrip("-").replace("-", "_") in refusal(*arguments)
+
+
+def test_changed_weights_are_another_run_with_other_features(photos):
+    settings = TINY | {"backbone": local_backbone("dinov2"), "tune": "adapter", "steps": 4, "target": "yard"}
+    first = nudg.train(photos, out="runs/first", **settings)
+    file = Path("backbone/model.safetensors")
+    times, weights = file.stat(), load_file(file)
+    save_file({name: tensor.flip(0) for name, tensor in weights.items()}, file, {"format": "pt"})
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    with pytest.raises(ValueError, match="other weights"):
+        nudg.train(photos, out="runs/first", **settings)
+    assert nudg.train(photos, out="runs/second", **settings).stable_rank != first.stable_rank
+    assert "backbone's digest" in cli_json("report", "runs")["unfinished"][0]["reason"]
+
+
+@pytest.mark.parametrize("tune", ["all", "adapter"])
+@pytest.mark.parametrize(("kind", "white"), [(np.float32, 1.02), (np.uint16, 4095)])
+def test_deep_images_are_trained_on_and_predicted_by_one_white_level(tune, kind, white):
+    random = np.random.default_rng(0)
+    for index in range(72):
+        values = random.uniform(0, 0.2, (16, 16)) + (0.1, 0.6)[index % 2]
+        values[:2] = 1 if index % 3 else 0.9
+        path = Path("deep", "ab"[index // 36], ("dim", "lit")[index % 2], f"{index}.tif")
+        save(Image.fromarray((white * values).astype(kind)), path)
+    result = nudg.train("deep", target="b", **TINY | {"tune": tune, "steps": 41})
+    model = nudg.load(result.model)
+    assert [*model.levels.values()] == [[0, round(white)]]
+    assert result.target_accuracy == {"b": 1}
+    assert [each.label for each in model.predict("deep/b")] == ["dim"] * 18 + ["lit"] * 18
+    assert cli_json("evaluate", result.model, "deep")["accuracy"] == 1

@@ -10,7 +10,7 @@ from samples import TINY, assemble, cli_json, flags, refusal
 from torch import nn
 
 import nudg
-from nudg.models.backbones import fetch_backbone
+from nudg.models.backbones.lookup import fetch_backbone
 
 
 @pytest.mark.parametrize("tune", ["all", "adapter"])
@@ -59,9 +59,9 @@ def test_an_adapter_reads_the_last_four_class_tokens_and_the_mean_patch():
 
 @pytest.mark.parametrize("frozen", [True, False])
 def test_frozen_batch_norm_keeps_its_statistics_but_learns_its_scale(photos, frozen):
-    parts = assemble(photos, backbone="test_resnet", pretrained=False, freeze_bn=frozen)
-    parts.method.step(parts.batch(0))
-    layer = parts.network.backbone.body.bn1
+    trainer = assemble(photos, backbone="test_resnet", pretrained=False, freeze_bn=frozen)
+    trainer.method.step(trainer.batch(0))
+    layer = trainer.network.backbone.body.bn1
     assert bool((layer.running_mean == 0).all()) is frozen
     assert (layer.weight != 1).any()
 

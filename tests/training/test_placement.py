@@ -70,26 +70,26 @@ def on_meta(data, method, norm_in=torch.float32, **settings):
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
     ):
         with FetchingZeros():
-            parts = assemble(data, method, **{"dropout": 0.1, "augment": "none"} | settings)
+            trainer = assemble(data, method, **{"dropout": 0.1, "augment": "none"} | settings)
         with LikeAGpu():
-            yield parts
+            yield trainer
 
 
-def step_and_average(parts, steps):
-    averages = nudg.SWAD(parts.network), MovingAverage(parts.network, start=1)
+def step_and_average(trainer, steps):
+    averages = nudg.SWAD(trainer.network), MovingAverage(trainer.network, start=1)
     for step in steps:
-        assert parts.method.step(parts.batch(step)).is_meta
+        assert trainer.method.step(trainer.batch(step)).is_meta
         for average in averages:
             average.update()
-    assert parts.method.penalties
-    assert all(penalty.is_meta for penalty in parts.method.penalties)
+    assert trainer.method.penalties
+    assert all(penalty.is_meta for penalty in trainer.method.penalties)
 
 
 @pytest.mark.parametrize("name", load_methods())
 def test_every_method_stays_on_the_device(data, name):
     schedule = load_methods()[name].schedule
-    with on_meta(data, f"{name}-nu", **{schedule: 4} if schedule else {}) as parts:
-        step_and_average(parts, (3, 4, 5) if schedule else (3, 4))
+    with on_meta(data, f"{name}-nu", **{schedule: 4} if schedule else {}) as trainer:
+        step_and_average(trainer, (3, 4, 5) if schedule else (3, 4))
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_every_method_stays_on_the_device(data, name):
 @pytest.mark.parametrize("is_held", [True, False])
 def test_every_input_stays_on_the_device(data, monkeypatch, settings, is_held):
     monkeypatch.setattr(Compute, "room_for_data", 2**30 * is_held)
-    with on_meta(data, "erm-nu", **settings) as parts:
-        step_and_average(parts, [3])
+    with on_meta(data, "erm-nu", **settings) as trainer:
+        step_and_average(trainer, [3])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_every_input_stays_on_the_device(data, monkeypatch, settings, is_held):
     ],
 )
 def test_a_planted_fault_is_caught(data, fault, complaint):
-    with on_meta(data, "erm-nu") as parts:
-        parts.method.loss = lambda features, batch: fault(features).sum()
+    with on_meta(data, "erm-nu") as trainer:
+        trainer.method.loss = lambda features, batch: fault(features).sum()
         with pytest.raises(MisplacedError, match=complaint):
-            step_and_average(parts, [3])
+            step_and_average(trainer, [3])

@@ -3,13 +3,13 @@ import pytest
 from samples import TINY, assemble
 
 from nudg.base.errors import UsageError
-from nudg.data.benchmarks import BENCHMARKS
+from nudg.data.benchmarks.known import BENCHMARKS
 from nudg.data.loading import DataSpec
 from nudg.data.outline import Outline
+from nudg.inputs.sampling import Sampler
 from nudg.methods.names import MethodName
-from nudg.training.planning import plan_run
-from nudg.training.sampling import Sampler
-from nudg.training.settings import RunSettings
+from nudg.planning.planner import plan_run
+from nudg.settings import RunSettings
 
 
 def plan(data="pacs", method="erm", trial=0, draw=0, **given):

@@ -25,7 +25,8 @@ import nudg
 from nudg.base.errors import RunError
 from nudg.base.files import sole_writer
 from nudg.methods.erm import ERM
-from nudg.training import checkpoint, protocols
+from nudg.models.tuning.all_weights import AllWeights
+from nudg.runs import checkpoint
 
 
 def evaluations(run):
@@ -120,7 +121,7 @@ def test_a_run_resumes_with_its_stored_settings_when_a_default_has_changed(photo
     with stopped_at(9):
         nudg.train(photos, out="run", **TINY)
     nudg.train(photos, out="unbroken", **TINY)
-    monkeypatch.setitem(protocols._NUDG_ALL, "dropout", 0.5)
+    monkeypatch.setitem(AllWeights.defaults, "dropout", 0.5)
     nudg.train(photos, out="run", **TINY)
     assert_same_weights("run", "unbroken")
 

@@ -19,8 +19,8 @@ from torch import nn
 
 import nudg
 from nudg.base.errors import UsageError
-from nudg.models import backbone as backbone_module
-from nudg.models.backbones import fetch_backbone
+from nudg.models.backbones import backbone as backbone_module
+from nudg.models.backbones.lookup import fetch_backbone
 from nudg.models.saving import save_model
 
 STORED = PROJECT / "tests/released/transformers"

@@ -24,7 +24,7 @@ from samples import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nudg
-from nudg.training.calibration import fit_temperature
+from nudg.evaluation.calibration import fit_temperature
 
 
 @pytest.fixture(scope="module")
@@ -178,8 +178,8 @@ def test_a_healthy_run_is_not(run):
 def test_bfloat16_stays_close_to_float32(photos):
     losses = []
     for precision in ("float32", "bfloat16"):
-        parts = assemble(photos, "erm-nu", precision=precision)
-        losses.append(parts.method.step(parts.batch(5)))
+        trainer = assemble(photos, "erm-nu", precision=precision)
+        losses.append(trainer.method.step(trainer.batch(5)))
     assert losses[1].dtype == torch.float32
     assert 0 < abs(losses[0] - losses[1]) < 0.02
 
@@ -204,3 +204,12 @@ def test_the_temperature_undoes_overconfidence():
     logits = random.normal(0, 2, (5000, 4))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
     assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.05)
+
+
+@pytest.mark.parametrize("command", ["train", "fit", "compare"])
+@pytest.mark.parametrize(
+    "mistake", [["--set", "dropuot=0.1"], ["--lr", -1], ["--tune", "al"], ["--target", "yrd"], ["--nu", "x"]]
+)
+def test_a_mistake_is_refused_before_any_image_is_opened(photos, cold_cache, command, mistake):
+    assert refusal(command, photos, *mistake)
+    assert not cold_cache.exists()

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_swa_multi_avg_fn
 
 
 def snapshot(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -28,6 +29,12 @@ def assign(destinations: Iterable[Tensor], values: Iterable[Tensor]) -> None:
         destination.copy_(value)
 
 
+@torch.no_grad()
+def add_to(destinations: Iterable[Tensor], values: Iterable[Tensor], factor: float = 1) -> None:
+    for destination, value in zip(destinations, values, strict=True):
+        destination.add_(value, alpha=factor)
+
+
 class RunningMean:
     """The mean of lists of tensors, kept in float32 or better."""
 
@@ -42,14 +49,20 @@ class RunningMean:
         if self.count == 1:
             self.mean = snapshot(values)
         else:
-            torch._foreach_lerp_(self.mean, values, 1 / self.count)
+            get_swa_multi_avg_fn()(self.mean, values, self.count - 1)
 
     def copy(self) -> "RunningMean":
         return RunningMean(snapshot(self.mean), self.count)
 
 
-def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
-    return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+def batch_norms(model: nn.Module) -> list[Any]:
+    """They have no public base class. Only they and instance norms can track statistics."""
+    kinds = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
+    return [
+        each
+        for each in model.modules()
+        if hasattr(each, "track_running_stats") and not isinstance(each, kinds)
+    ]
 
 
 @contextmanager

@@ -7,8 +7,6 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 import loky
@@ -26,18 +24,11 @@ def core_count() -> int:
     return min(loky.cpu_count(), int(limit)) if limit.isdigit() and int(limit) else loky.cpu_count()
 
 
-@cache
-def has_slow_blas() -> bool:
-    """MKL, which torch multiplies float32 matrices with, leaves the AVX-512 of AMD's processors unused."""
-    facts = Path("/proc/cpuinfo")
-    return facts.exists() and {"AuthenticAMD", "avx512f"} <= set(facts.read_text().split())
-
-
 def map_ahead(
-    function: Callable[[Item], Output], items: Iterable[Item], *, processes: bool = False
+    function: Callable[[Item], Output], items: Iterable[Item], *, processes: bool = False, workers: int = 0
 ) -> Iterator[Output]:
     """`map` on every core, in order, never more than two items a worker ahead, so memory stays flat."""
-    workers = core_count()
+    workers = workers or core_count()
     if processes and workers > 1:
         # Unlike the standard library's, loky's workers neither fork nor run the caller's script again.
         leave_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}

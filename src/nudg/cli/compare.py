@@ -10,7 +10,7 @@ from nudg.cli.options import DataFlags, Json, TrainingFlags, Workers, call_argum
 from nudg.cli.report import SELECTION_HELP, Format, check_format, say_summary
 
 if TYPE_CHECKING:
-    from nudg.studies.jobs import Job
+    from nudg.launch.jobs import Job
 
 
 def compare(
@@ -38,7 +38,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Hold out each domain in turn, for several methods and trials, and say which differences are real."""
-    from nudg.api.compare import Request
+    from nudg.api.comparing import Request
 
     check_format(kind)
     what = {

@@ -21,11 +21,11 @@ def demo(
     json: Json = False,
 ) -> None:
     """The whole job on built-in digits, offline: a model, a comparison of four methods, and its report."""
-    from nudg.api.compare import compare
-    from nudg.api.train import train
+    from nudg.api.comparing import compare
+    from nudg.api.training import train
     from nudg.cli.train import result_json, say_result
+    from nudg.report.comparison_tables import dataset_tables
     from nudg.report.records import as_json
-    from nudg.report.results import board_tables
     from nudg.report.tables import as_text
 
     if not json:
@@ -44,8 +44,8 @@ def demo(
             }
         )
     else:
-        for board in comparison._summary.boards:
-            tables = board_tables(board, "source")
+        for dataset in comparison._summary.datasets:
+            tables = dataset_tables(dataset, "source")
             say(
                 "".join(
                     f"\n{as_text(tables[name])}\n" for name in ("accuracy", "differences") if name in tables

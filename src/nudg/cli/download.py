@@ -31,8 +31,8 @@ def download(
     json: Json = False,
 ) -> None:
     """Fetch a benchmark, or import one that you fetched by hand."""
-    from nudg.data.benchmarks import data_folder, find_benchmark
-    from nudg.data.download import ORIGINS, download
+    from nudg.data.benchmarks.downloading import ORIGINS, download
+    from nudg.data.benchmarks.known import data_folder, find_benchmark
 
     benchmark = find_benchmark(name)
     if benchmark is None:

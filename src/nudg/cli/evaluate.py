@@ -1,16 +1,17 @@
 """`nudg evaluate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from nudg.base.errors import UsageError, unknown
-from nudg.base.files import cache_folder
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Data, DataFlags, Device, Json, Model
+from nudg.data.cache.location import keep_by_product
 
 
 def evaluate(
@@ -30,12 +31,12 @@ def evaluate(
     """Score a model by domain, class and group, with its calibration and a page of its worst mistakes."""
     import numpy as np
 
-    from nudg.data.loading import DataSpec, open_data, refuse_output_inside
-    from nudg.data.views import PlainView
+    from nudg.data.images.views import PlainView
+    from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside, usable
+    from nudg.evaluation import saved_model
     from nudg.models.saving import load, seen_images
-    from nudg.report.evaluation import evaluation_tables, write_evaluation_page
+    from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
     from nudg.report.tables import as_text
-    from nudg.training import evaluation
 
     classifier, spec = load(model, device), DataSpec.of(data, **data_flags.arguments())
     if out:
@@ -44,7 +45,7 @@ def evaluate(
         refuse_output_inside(spec, out)
         if out.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"--out is for the HTML page, and {out} is not named as one. End it in .html.")
-    catalog = open_data(spec, to_train=False)
+    catalog = usable(inspect_data(spec), to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
         target, split = None, "test"
@@ -61,15 +62,19 @@ def evaluate(
     if split not in (None, "all"):
         chosen &= table["split"] == split
 
-    figures = evaluation.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model))
+    figures = saved_model.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model))
     for warning in figures["warnings"]:
         log.warning("%s", warning)
     scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)
-    page = out or cache_folder() / "evaluations" / f"{scored:08x}.html"
-    write_evaluation_page(figures, catalog, PlainView(classifier.image_size, classifier.center_crop), page)
+    view = PlainView(classifier.image_size, classifier.center_crop, classifier.levels)
+    write = partial(write_evaluation_page, figures, catalog, view)
+    if out:
+        write(out)
+    page = out or keep_by_product(f"evaluations/{scored:08x}.html", write)
     if json:
         say_json({**figures, "report": page})
         return
     for table in evaluation_tables(figures):
         say(f"{as_text(table)}\n")
-    say(f"The worst mistakes: {page}")
+    if page:
+        say(f"The worst mistakes: {page}")

@@ -19,7 +19,7 @@ def export(
 ) -> None:
     """Write a model as one file that runs without nudg, and check that it answers the same."""
     from nudg.models.classifier import BATCH_CAVEAT
-    from nudg.models.export import export_onnx
+    from nudg.models.onnx_export import export_onnx
     from nudg.models.saving import CARD, CONFIG, SEEN, WEIGHTS, find_model, load
 
     if kind.lower() != "onnx":

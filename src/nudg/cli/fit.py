@@ -22,8 +22,8 @@ def fit(
     json: Json = False,
 ) -> None:
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
-    from nudg.api.fit import fit
-    from nudg.training.card import describe_estimate
+    from nudg.api.fitting import fit
+    from nudg.runs.model_card import describe_estimate
 
     result = fit(data, **call_arguments(flags, data_flags, method=method, trial=trial, workers=workers))
     if json:

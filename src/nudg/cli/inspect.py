@@ -1,14 +1,15 @@
 """`nudg inspect`."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from nudg.base.files import cache_folder
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.options import Data, DataFlags, Json
+from nudg.data.cache.location import keep_by_product
 
 if TYPE_CHECKING:
     from nudg.data.catalog import Catalog
@@ -20,7 +21,7 @@ def inspect(
     data: Data,
     data_flags: DataFlags,
     out: Annotated[
-        Path | None, Option(help="A PNG file or a folder for the contact sheet; by default the cache.")
+        Path | None, Option(help="A PNG file or a folder for the contact sheet, with augmented images too.")
     ] = None,
     image_size: Annotated[
         int, Option(min=8, max=4096, help="The network's image size, for the sheet.")
@@ -28,8 +29,8 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Count images by class and domain, list every problem with its fix, and draw a contact sheet."""
+    from nudg.data.checks.problems import raise_errors
     from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside
-    from nudg.data.problems import raise_errors
 
     spec = DataSpec.of(data, **data_flags.arguments())
     if out:
@@ -60,13 +61,13 @@ def inspect(
     raise_errors(catalog.problems)
 
 
-def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Path:
+def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Path | None:
     from nudg.report.sheet import write_contact_sheet
 
-    path = cache_folder() / "sheets" / f"{catalog.fingerprint}.png"
-    if out:
-        path = out if out.suffix.lower() == ".png" else out / "contact-sheet.png"
-    write_contact_sheet(catalog, image_size, path)
+    write = partial(write_contact_sheet, catalog, image_size)
+    if out is None:
+        return keep_by_product(f"sheets/{catalog.fingerprint}.png", write)
+    write(path := out if out.suffix.lower() == ".png" else out / "contact-sheet.png", augmented=True)
     return path
 
 
@@ -99,7 +100,7 @@ def _say_counts(catalog: "Catalog") -> None:
 
 
 def _say_problems(catalog: "Catalog") -> None:
-    from nudg.data.problems import by_kind
+    from nudg.data.checks.problems import by_kind
 
     if not catalog.problems:
         say("\nNo problems found.")

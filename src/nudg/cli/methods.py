@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def methods(plugin: Plugins = None, json: Json = False) -> None:
     """List every method with its paper, settings and needs."""
     from nudg.methods.registry import load_methods
-    from nudg.training.request import plugin_paths
+    from nudg.planning.request import plugin_paths
 
     records = [_record(method) for method in load_methods(plugin_paths(plugin)).values()]
     if json:

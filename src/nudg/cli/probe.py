@@ -21,8 +21,8 @@ def probe(
     """Ask whether the features or the head fail on the target. Uses target labels, and trains again."""
     from nudg.models.saving import find_model
     from nudg.report.evidence import probe_bars
-    from nudg.studies.probe import probe
-    from nudg.training.folder import slug
+    from nudg.runs.run_folder import slug
+    from nudg.studies.probing import probe
 
     out = out or find_model(run).parent / "probe"
     found = probe(run, out, target, data, device)

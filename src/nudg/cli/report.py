@@ -11,7 +11,7 @@ from nudg.cli.console import say, say_json
 from nudg.cli.options import Json
 
 if TYPE_CHECKING:
-    from nudg.studies.summary import Summary
+    from nudg.analysis.summary import Summary
 
 Format = Annotated[str, Option("--format", help="text, markdown, latex or csv.")]
 SELECTION_HELP = "source (the default), leave-one-out, or oracle, which looks at the target."
@@ -26,9 +26,9 @@ def report(
     json: Json = False,
 ) -> None:
     """Make the tables and the HTML page from finished runs, and list the others."""
-    from nudg.report.page import write_page
-    from nudg.studies.runs import COMPARISON
-    from nudg.studies.summary import summarise
+    from nudg.analysis.reading import COMPARISON
+    from nudg.analysis.summary import summarise
+    from nudg.report.comparison_page import write_page
 
     check_format(kind)
     summary = summarise(folder, selection, baseline)
@@ -39,15 +39,15 @@ def report(
 
 
 def check_format(kind: str) -> None:
-    from nudg.report.results import FORMATS
+    from nudg.report.comparison_tables import FORMATS
 
     if kind not in FORMATS:
         raise unknown("format", kind, FORMATS)
 
 
 def say_summary(summary: "Summary", page: Path, kind: str, json: bool, **more: Any) -> None:
+    from nudg.report.comparison_tables import formatted
     from nudg.report.records import as_json
-    from nudg.report.results import formatted
 
     for line in summary.torn_lines:
         log.warning("%s", line)

@@ -8,7 +8,7 @@ from nudg.cli.console import say, say_json, say_table
 from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, call_arguments
 
 if TYPE_CHECKING:
-    from nudg.training.run import Result
+    from nudg.runs.result import Result
 
 
 def train(
@@ -22,7 +22,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train one model, on every domain that --target does not name."""
-    from nudg.api.train import train
+    from nudg.api.training import train
 
     result = train(data, **call_arguments(flags, data_flags, method=method, trial=trial))
     if json:

@@ -7,18 +7,18 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nudg.data.benchmarks import Benchmark
-from nudg.data.checks import check
-from nudg.data.decoding import Encoded
-from nudg.data.duplicates import cluster_copies
-from nudg.data.levels import Levels
+from nudg.data.benchmarks.known import Benchmark
+from nudg.data.cache.store import Keys
+from nudg.data.checks.duplicates import cluster_copies
+from nudg.data.checks.problems import Problem
+from nudg.data.checks.survey import survey
+from nudg.data.checks.tones import blank_images, fit_table, unfitted_depths
+from nudg.data.checks.whole_set import check
+from nudg.data.images.decoding import Encoded
+from nudg.data.images.levels import Levels
 from nudg.data.listing import Listing, Rows, text_column
-from nudg.data.names import join_spellings
 from nudg.data.outline import Outline
-from nudg.data.problems import Problem
-from nudg.data.store import Keys
-from nudg.data.survey import survey
-from nudg.data.tones import blank_images, fit_table, unfitted_depths
+from nudg.data.spelling import join_spellings
 
 
 @dataclass(frozen=True)

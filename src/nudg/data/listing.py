@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError
-from nudg.data.decoding import Encoded
-from nudg.data.problems import Problem
+from nudg.data.checks.problems import Problem
+from nudg.data.images.decoding import Encoded
 
 MAX_IMAGES = 10_000_000
 MAX_CLASSES = 100_000
@@ -85,6 +85,6 @@ def file_listing(name: str, table: pd.DataFrame, root: Path, problems: list[Prob
     def stamp(row: int) -> str:
         path = f"{folder}/{paths[row]}" if not os.path.isabs(paths[row]) else paths[row]  # noqa: PTH117
         status = os.stat(path)  # noqa: PTH116 - pathlib would triple the time of a second start.
-        return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     return Listing(name, table, lambda row: Path(folder, paths[row]), stamp, problems)

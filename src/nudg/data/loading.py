@@ -7,11 +7,11 @@ from pathlib import Path
 
 from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import log
-from nudg.data.benchmarks import BENCHMARKS, Benchmark, data_folder, find_benchmark, recognise
+from nudg.data.benchmarks.known import BENCHMARKS, Benchmark, data_folder, find_benchmark, recognise
 from nudg.data.catalog import Catalog, build_catalog
+from nudg.data.checks.problems import Problem, announce, raise_errors
 from nudg.data.listing import Listing
 from nudg.data.outline import Outline
-from nudg.data.problems import Problem, announce, raise_errors
 from nudg.data.sources.columns import ROLES
 from nudg.data.sources.folder import read_folder
 from nudg.data.sources.hub import holds_images, read_hub, read_parquet_files
@@ -55,21 +55,20 @@ class DataSpec:
 
 def inspect_data(spec: DataSpec) -> Catalog:
     """The catalog with every problem in it, usable or not."""
-    return build_catalog(*_list_data(spec))
+    return build_catalog(*list_data(spec))
 
 
 def outline_data(spec: DataSpec) -> Outline:
     """Enough to plan runs, without opening an image. A benchmark with known domains need not be there."""
     try:
-        return Outline.of(*_list_data(spec))
+        return Outline.of(*list_data(spec))
     except _NotFetchedError as error:
         log.warning("%s", error)
         return Outline.official(BENCHMARKS[spec.location])
 
 
-def open_data(spec: DataSpec, *, to_train: bool = True) -> Catalog:
-    """The catalog of data that can be used. Its lesser problems are logged."""
-    catalog = inspect_data(spec)
+def usable(catalog: Catalog, *, to_train: bool = True) -> Catalog:
+    """Refuse data that cannot be used, and log its lesser problems."""
     harmless = () if to_train else ("one-class", "imbalance", "domain-predicts-class", "duplicate")
     problems = [problem for problem in catalog.problems if problem.kind not in harmless]
     announce(problem for problem in problems if problem.severity != "error")
@@ -91,7 +90,7 @@ class _NotFetchedError(UsageError):
     pass
 
 
-def _list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
+def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     benchmark = BENCHMARKS.get(spec.location)
     listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_location(spec)
     if benchmark is None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nudg.base.errors import UsageError, unknown
-from nudg.data.benchmarks import Benchmark
+from nudg.data.benchmarks.known import Benchmark
 from nudg.data.listing import SOLE_DOMAIN, Listing
 
 TEST_SPLIT = "test"

@@ -51,11 +51,11 @@ def split_catalog(
     trial: int,
     holdout_fraction: float,
     stratified: bool,
-    is_rehearsal: bool = False,
+    is_fold: bool = False,
 ) -> Splits:
     """Split as the nudg protocol does if `stratified`, and otherwise as DomainBed does.
 
-    A rehearsal holds out some of another run's sources. It reads no domain but those named, and no
+    A fold of `fit` holds out some of another run's sources. It reads no domain but those named, and no
     test split, since either could be that run's target.
     """
     table = catalog.table
@@ -72,7 +72,7 @@ def split_catalog(
     train = in_sources & (given[""] | given["train"])
     # A domain that is only in the validation split, as in WILDS, validates without being a source.
     only_validates = ~table["domain"].isin(set(table["domain"][given["train"]])).to_numpy()
-    validation = given["validation"] & ~in_targets & (in_sources | (only_validates & (not is_rehearsal)))
+    validation = given["validation"] & ~in_targets & (in_sources | (only_validates & (not is_fold)))
     if not validation.any():
         validation = held_out(train)
         train = train & ~validation
@@ -86,7 +86,7 @@ def split_catalog(
     target, oracle = {}, {}
     for name in targets:
         rows = in_domain[name] if name in in_domain else given["test"] & ~in_targets
-        if is_rehearsal:
+        if is_fold:
             rows = rows & ~given["test"]
         out = held_out(rows)
         whole = stratified or not given[""].all()

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from nudg.base.settings import Uniform, setting
+from nudg.averaging.weights import add_to
+from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method, gradients
 
 
@@ -36,6 +37,6 @@ class ANDMask(Method):
         each = [gradients(loss, parameters, keep_graph=penalty.requires_grad) for loss in losses]
         update = [agreed_gradient(torch.stack(same), self.settings.tau) for same in zip(*each, strict=True)]
         if penalty.requires_grad:
-            torch._foreach_add_(update, gradients(penalty, parameters))
+            add_to(update, gradients(penalty, parameters))
         self.apply_gradients(update)
         return (torch.stack(losses).mean() + penalty).detach()

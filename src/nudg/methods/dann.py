@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
-from nudg.base.settings import Choice, Like, Uniform, setting
+from nudg.base.schema import Choice, Like, Uniform, setting
 from nudg.methods.erm import ERM
 from nudg.methods.method import Batch, Method
 
@@ -55,7 +55,7 @@ class DANN(ERM):
 
     def setup(self) -> None:
         hidden = [self.settings.mlp_width] * (self.settings.mlp_depth - 1)
-        widths = [self.network.featurizer.width, *hidden, self.context.situation.domains]
+        widths = [self.network.featurizer.width, *hidden, self.context.facts.domains]
         self.adversary = nn.ModuleDict({"discriminator": perceptron(widths, self.settings.mlp_dropout)})
 
     def make_optimizers(self) -> dict[str, Optimizer]:

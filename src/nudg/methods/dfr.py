@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nudg.base.settings import setting
+from nudg.base.schema import setting
 from nudg.methods.erm import ERM
 from nudg.methods.method import Labelled, Method
 from nudg.models.networks import Network

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from nudg.averaging.weights import snapshot, weights_and_statistics
-from nudg.base.settings import Choice, setting
+from nudg.base.schema import Choice, setting
 from nudg.methods.method import Batch, Method
 
 
@@ -31,5 +31,6 @@ class Fish(Method):
             loss = cross_entropy(self.network.classify(features), labels) + self.penalty(features, batch)
             losses.append(self.descend(loss))
         with torch.no_grad():
-            torch._foreach_lerp_(weights, start, 1 - self.settings.meta_lr)
+            for weight, before in zip(weights, start, strict=True):
+                weight.lerp_(before, 1 - self.settings.meta_lr)
         return torch.stack(losses).mean()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
-from nudg.base.settings import Uniform, setting
+from nudg.base.schema import Uniform, setting
 from nudg.methods.annealed import Annealed
 from nudg.methods.method import Batch, Method
 
@@ -44,7 +44,7 @@ class Fishr(Annealed):
 
     def setup(self) -> None:
         classes, width = self.network.head.weight.shape
-        self.register_buffer("variances", torch.zeros(self.context.situation.domains, classes, width + 1))
+        self.register_buffer("variances", torch.zeros(self.context.facts.domains, classes, width + 1))
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         logits = self.network.classify(features)

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from nudg.base.errors import UsageError
-from nudg.base.settings import Uniform, setting
-from nudg.methods.method import Batch, Method, Situation
+from nudg.base.schema import Uniform, setting
+from nudg.methods.method import Batch, Method, RunFacts
 
 
 def group_means(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -40,17 +40,15 @@ class GroupDRO(Method):
         )
 
     @classmethod
-    def check(cls, situation: Situation, settings: Any) -> None:
-        if settings.groupdro_over == "groups" and not situation.has_training_groups:
+    def check(cls, facts: RunFacts, settings: Any) -> None:
+        if settings.groupdro_over == "groups" and not facts.has_training_groups:
             raise UsageError("groupdro_over=groups needs group labels on every training image.")
-        if settings.groupdro_over == "domains" or not situation.has_training_groups:
-            super().check(situation, settings)
+        if settings.groupdro_over == "domains" or not facts.has_training_groups:
+            super().check(facts, settings)
 
     def setup(self) -> None:
-        self.over_groups = (
-            self.context.situation.has_training_groups and self.settings.groupdro_over != "domains"
-        )
-        count = self.context.groups if self.over_groups else self.context.situation.domains
+        self.over_groups = self.context.facts.has_training_groups and self.settings.groupdro_over != "domains"
+        count = self.context.groups if self.over_groups else self.context.facts.domains
         self.register_buffer("log_weights", torch.zeros(count))
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from nudg.base.settings import Uniform, setting
+from nudg.base.schema import Uniform, setting
 from nudg.methods.annealed import Annealed
 from nudg.methods.erm import domain_losses
 from nudg.methods.method import Batch, Method

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
-from nudg.base.settings import setting
+from nudg.base.schema import setting
 from nudg.methods.method import Batch, Method
 
 
@@ -68,7 +68,7 @@ class LogitCorrection(Method):
         self.descend(generalised_cross_entropy(biased_logits, batch.labels, self.settings.lc_q), "biased")
         priors = class_priors(biased_logits.detach(), batch.labels)
 
-        progress = min(1.0, batch.step / (self.settings.lc_ramp * self.context.situation.steps))
+        progress = min(1.0, batch.step / (self.settings.lc_ramp * self.context.facts.steps))
         reach = math.exp(-5 * (1 - progress) ** 2) / 2
         share = batch.random.uniform(1 - 2 * reach, 1 - reach)
         luck = batch.tensor(batch.random.random((len(priors), len(priors))))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from nudg.averaging.weights import assign, snapshot
+from nudg.averaging.weights import add_to, assign, snapshot
 from nudg.methods.method import Context
 
 
@@ -14,8 +14,7 @@ from nudg.methods.method import Context
 def displaced(parameters: list[Tensor], offsets: list[Tensor]) -> Iterator[None]:
     """Move the parameters for a while. They are restored by copy, since subtracting would round."""
     original = snapshot(parameters)
-    with torch.no_grad():
-        torch._foreach_add_(parameters, offsets)
+    add_to(parameters, offsets)
     try:
         yield
     finally:
@@ -25,5 +24,7 @@ def displaced(parameters: list[Tensor], offsets: list[Tensor]) -> Iterator[None]
 @torch.no_grad()
 def first_adam_step(parameters: list[Tensor], slopes: list[Tensor], context: Context) -> list[Tensor]:
     """The move that a fresh Adam would make: nearly −lr · sign g."""
-    decayed = torch._foreach_add(slopes, parameters, alpha=context.weight_decay)
+    decayed = (
+        slope.add(each, alpha=context.weight_decay) for slope, each in zip(slopes, parameters, strict=True)
+    )
     return [slope.div_(slope.abs().add_(1e-8)).mul_(-context.lr) for slope in decayed]

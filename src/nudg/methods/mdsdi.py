@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
+from nudg.averaging.weights import add_to
 from nudg.methods.dann import perceptron
 from nudg.methods.lookahead import displaced, first_adam_step
 from nudg.methods.method import Batch, Method, gradients
@@ -34,7 +35,7 @@ class MDSDI(Method):
     network: TwinNetwork
 
     def setup(self) -> None:
-        width, domains = self.network.featurizer.width, self.context.situation.domains
+        width, domains = self.network.featurizer.width, self.context.facts.domains
         self.discriminator = perceptron([width, width, width, domains])
         self.domain_head = nn.Linear(width, domains)
 
@@ -67,8 +68,8 @@ class MDSDI(Method):
         for domain in range(batch.domains):
             rows = torch.arange(len(invariant), device=invariant.device).roll(-domain * size)
             seen = slopes(rows[size:])
-            torch._foreach_add_(update, seen, alpha=1 / batch.domains)
+            add_to(update, seen, 1 / batch.domains)
             with displaced(parameters, first_adam_step(parameters, seen, self.context)):
-                torch._foreach_add_(update, slopes(rows[:size]), alpha=1 / batch.domains)
+                add_to(update, slopes(rows[:size]), 1 / batch.domains)
         self.apply_gradients(update, "meta")
         return loss

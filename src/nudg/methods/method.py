@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nudg.base import settings as base_settings
+from nudg.base import schema
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
+from nudg.methods.optimizers import load_optimizer, optimizer_state, strided_like
 from nudg.models.networks import Network
 from nudg.nuclear import NuclearNormPenalty
 
@@ -55,7 +56,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Situation:
+class RunFacts:
     """What a run offers a method, known before any image is read."""
 
     domains: int
@@ -78,7 +79,7 @@ class Context:
         make_optimizer: The run's optimizer over some parameters; `lr` and the like can be overridden.
     """
 
-    situation: Situation
+    facts: RunFacts
     groups: int
     lr: float
     weight_decay: float
@@ -123,7 +124,7 @@ class Method(nn.Module):
     # For a plugin, a digest of its code, so that an edited one is not taken for the same method.
     plugin_code: ClassVar[str] = ""
 
-    class Settings(base_settings.Settings):
+    class Settings(schema.Settings):
         """Subclass this, with fields made by `nudg.setting`."""
 
     def __init__(self, network: Network, settings: Any, context: Context) -> None:
@@ -165,19 +166,11 @@ class Method(nn.Module):
     def apply_gradients(self, values: Iterable[Tensor], *optimizers: str) -> None:
         names = optimizers or ("main",)
         parameters = [parameter for name in names for parameter in self.parameters_of(name)]
-        turned = []
-        for parameter, value in list(zip(parameters, values, strict=True)):
-            # On a CPU, fused optimizers copy each gradient that does not look contiguous, at several
-            # times the update's cost. So they are shown channels-last weights in the order of their memory.
-            if parameter.ndim == 4 and not parameter.is_contiguous():
-                turned.append((parameter, parameter.data))
-                parameter.data, value = parameter.data.permute(0, 2, 3, 1), value.permute(0, 2, 3, 1)
-            parameter.grad = _strided_like(parameter, value)
+        for parameter, value in zip(parameters, values, strict=True):
+            parameter.grad = strided_like(parameter, value)
         for name in names:
             self.optimizers[name].step()
             self.optimizers[name].zero_grad()
-        for parameter, data in turned:
-            parameter.data = data
 
     def refit(
         self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator
@@ -198,33 +191,33 @@ class Method(nn.Module):
         ]
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}
+        return {name: optimizer_state(optimizer) for name, optimizer in self.optimizers.items()}
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         for name, optimizer in self.optimizers.items():
-            optimizer.load_state_dict(state[name])
+            load_optimizer(optimizer, state[name])
 
     @classmethod
-    def check(cls, situation: Situation, settings: Any) -> None:
+    def check(cls, facts: RunFacts, settings: Any) -> None:
         """Speak up before a run in which the method could not act, rather than let it become ERM."""
         lacks = {
-            "two domains": situation.domains < 2
+            "two domains": facts.domains < 2
             and "at least two source domains, and there is one. erm, NU and SWAD need only one",
-            "two examples": situation.batch_size < 2 and "two images from each domain. Raise --batch-size",
-            "images": not situation.has_images and "the images, not cached features. Add --tune all",
-            "stages": not situation.has_images and "a backbone's feature maps. Add --tune all",
-            "groups": not situation.has_groups and "group labels. Give a manifest with a group column",
+            "two examples": facts.batch_size < 2 and "two images from each domain. Raise --batch-size",
+            "images": not facts.has_images and "the images, not cached features. Add --tune all",
+            "stages": not facts.has_images and "a backbone's feature maps. Add --tune all",
+            "groups": not facts.has_groups and "group labels. Give a manifest with a group column",
         }
         for need in cls.needs:
             if lacks[need]:
                 raise UsageError(f"{cls.name} needs {lacks[need]}.")
-        if cls.schedule and (start := getattr(settings, cls.schedule)) >= situation.steps:
+        if cls.schedule and (start := getattr(settings, cls.schedule)) >= facts.steps:
             outcome = "it is plain ERM" if cls.idle_until_scheduled else "its penalty never takes full weight"
             log.warning(
                 "%s waits %d steps and the run has %d, so %s. Lower the wait with --set %s=N.",
                 cls.name,
                 start,
-                situation.steps,
+                facts.steps,
                 outcome,
                 cls.schedule,
             )
@@ -233,9 +226,3 @@ class Method(nn.Module):
 def gradients(loss: Tensor, parameters: list[Tensor], *, keep_graph: bool = False) -> list[Tensor]:
     """The gradient for each parameter, zero for one that the loss does not reach."""
     return list(torch.autograd.grad(loss, parameters, retain_graph=keep_graph, materialize_grads=True))
-
-
-def _strided_like(parameter: Tensor, gradient: Tensor) -> Tensor:
-    """Fused optimizers read a gradient in its parameter's memory order, whatever its own."""
-    is_alike = gradient.stride() == parameter.stride()
-    return gradient if is_alike else torch.empty_like(parameter).copy_(gradient)

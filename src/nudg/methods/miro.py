@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 from torch.optim import Optimizer
 
-from nudg.base.settings import setting
+from nudg.base.schema import setting
 from nudg.methods.erm import ERM
 from nudg.methods.method import Batch, Method
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from nudg.base.settings import Uniform, setting
+from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method
 from nudg.methods.ring import ring_pairs
 

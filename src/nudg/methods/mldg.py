@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from nudg.base.settings import Uniform, setting
+from nudg.averaging.weights import add_to
+from nudg.base.schema import Uniform, setting
 from nudg.methods.lookahead import displaced, first_adam_step
 from nudg.methods.method import Batch, Method, gradients
 from nudg.methods.ring import ring_pairs
@@ -34,10 +35,10 @@ class MLDG(Method):
                 features, batch
             )
             slopes = gradients(inner, parameters)
-            torch._foreach_add_(update, slopes, alpha=1 / batch.domains)
+            add_to(update, slopes, 1 / batch.domains)
             with displaced(parameters, first_adam_step(parameters, slopes, self.context)):
                 outer = cross_entropy(self.network(inputs[unseen]), labels[unseen])
-                torch._foreach_add_(update, gradients(outer, parameters), alpha=beta / batch.domains)
+                add_to(update, gradients(outer, parameters), beta / batch.domains)
             losses.append((inner + beta * outer).detach())
         self.apply_gradients(update)
         return torch.stack(losses).mean()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nudg.base.settings import Choice, setting
+from nudg.base.schema import Choice, setting
 from nudg.methods.erm import domain_losses
 from nudg.methods.method import Batch, Method
 from nudg.models.networks import MarginalNetwork
@@ -27,7 +27,7 @@ class MTL(Method):
 
     def setup(self) -> None:
         self.register_buffer(
-            "embeddings", torch.zeros(self.context.situation.domains, self.network.featurizer.width)
+            "embeddings", torch.zeros(self.context.facts.domains, self.network.featurizer.width)
         )
 
     def objective(self, batch: Batch) -> Tensor:

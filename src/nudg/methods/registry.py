@@ -1,8 +1,6 @@
 """Every base method by name: the built-in ones, and those in users' plugin files."""
 
 import ast
-import importlib
-import inspect
 import re
 import sys
 import traceback
@@ -12,15 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import get_args
 
+from nudg.base.discovery import named_beside, named_in_module
 from nudg.base.errors import UsageError, unknown
 from nudg.base.seeds import seed_hash
+from nudg.methods.erm import ERM
 from nudg.methods.method import Method, Need
 from nudg.methods.names import MethodName
-
-_MODULES = (
-    "erm and_mask arm coral dann dfr fish fishr groupdro irm logit_correction mdsdi miro mixstyle mixup "
-    "mldg mmd mtl rsc sagnet sam selfreg vrex"
-)
 
 
 def load_methods(plugins: Sequence[str] = ()) -> dict[str, type[Method]]:
@@ -43,18 +38,10 @@ def find_method(name: MethodName, methods: dict[str, type[Method]]) -> type[Meth
     return methods[name.base]
 
 
-def _defined_in(module: ModuleType) -> list[type[Method]]:
-    return [
-        member
-        for _, member in inspect.getmembers(module, inspect.isclass)
-        if issubclass(member, Method) and member.__module__ == module.__name__ and "name" in vars(member)
-    ]
-
-
 @cache
 def _built_in() -> dict[str, type[Method]]:
-    modules = (importlib.import_module(f"nudg.methods.{name}") for name in _MODULES.split())
-    return {method.name: method for module in modules for method in _defined_in(module)}
+    """Those in any file of this folder, ERM first."""
+    return {"erm": ERM} | named_beside(Method)
 
 
 @cache
@@ -71,7 +58,7 @@ def _plugin_methods(path: str, source: bytes) -> list[type[Method]]:
         ]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UsageError(f"The plugin {where} failed to load: {type(error).__name__}: {error}") from error
-    methods = _defined_in(module)
+    methods = named_in_module(module, Method)
     if not methods:
         raise UsageError(f"{path} defines no method. It needs a subclass of nudg.Method with a `name`.")
     for method in methods:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
-from nudg.base.settings import Uniform, setting
+from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method
 from nudg.methods.mixup import blend
 

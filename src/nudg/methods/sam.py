@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nudg.base.settings import Choice, setting
+from nudg.base.schema import Choice, setting
 from nudg.methods.erm import ERM
 from nudg.methods.lookahead import displaced
 from nudg.methods.method import Batch, Method, gradients

@@ -13,12 +13,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 from nudg.averaging.weights import evaluating
+from nudg.base.device import without_tf32
 from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
-from nudg.data.decoding import Encoded, Pixels, UnreadableImageError, plain_view
-from nudg.data.levels import Levels
+from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, plain_view
+from nudg.data.images.levels import Levels
 from nudg.data.sources.folder import is_image, walk
-from nudg.models.backbone import Backbone, Blueprint, Normalise, unit_images
+from nudg.models.backbones.backbone import Backbone, Blueprint, Normalise, unit_images
 from nudg.models.networks import Network
 
 Source = str | os.PathLike[str] | Image.Image
@@ -47,12 +48,12 @@ class Prediction:
     top: tuple[tuple[str, float], ...] = ()
 
 
-def inference_batch(network: type[Network], image_size: int, device: torch.device) -> int:
+def inference_batch(network: type[Network], example_size: int, device: torch.device) -> int:
     """A CPU is quickest when the activations fit its cache, and a GPU when it is full."""
     if network.predicts_from_batch:
         return CONTEXT_IMAGES
     pixels = 800_000 if device.type == "cpu" else 6_500_000
-    return max(1, min(512, pixels // image_size**2))
+    return max(1, min(512, pixels // example_size))
 
 
 class Classifier(nn.Module):
@@ -111,10 +112,10 @@ class Classifier(nn.Module):
         sources = list(_expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images))
         if self.network.predicts_from_batch:
             log.warning(BATCH_CAVEAT)
-        size = inference_batch(type(self.network), self.image_size, self.device)
+        size = inference_batch(type(self.network), self.image_size**2, self.device)
         decoded = zip(sources, map_ahead(self._view, sources), strict=True)
         predictions: list[Prediction] = []
-        with evaluating(self), task("Predicting", len(sources)) as advance:
+        with evaluating(self), without_tf32(), task("Predicting", len(sources)) as advance:
             while batch := list(itertools.islice(decoded, size)):
                 predictions += self._predict_batch(batch, min(top_k, len(self.classes)))
                 advance(len(batch))

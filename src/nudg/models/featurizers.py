@@ -1,4 +1,4 @@
-"""Φ, the trainable part below the head: a whole backbone, or an adapter on a frozen one's features."""
+"""Φ, the trainable part below the head."""
 
 import copy
 import textwrap
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nudg.averaging.weights import batch_norms
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
-from nudg.models.backbone import Backbone
+from nudg.models.backbones.backbone import Backbone
 
 Compiling = bool | Literal["or fail"]
 
@@ -30,15 +30,21 @@ def _compiled_encode() -> Callable[[Backbone, Tensor, bool], Tensor]:
     return torch.compile(_encode)
 
 
-class TunedBackbone(nn.Module):
-    """Only the backbone runs in bfloat16, so every loss and penalty is computed in float32.
+class Featurizer(nn.Module):
+    """Maps a batch of inputs to n×`width` features.
 
     Attributes:
         compiles: Whether training passes go through torch.compile. Evaluation's batches vary in size.
             If compiling fails, True gives way to the plain pass, and "or fail" is an error.
     """
 
+    width: int
     compiles: Compiling = False
+
+
+class TunedBackbone(Featurizer):
+    """Only the backbone runs in bfloat16, so every loss and penalty is computed in float32."""
+
     _compiled_inputs: frozenset[tuple[object, ...]] = frozenset()
 
     def __init__(
@@ -87,36 +93,3 @@ class TunedBackbone(nn.Module):
             return False
         self._compiled_inputs |= {kind}
         return True
-
-
-class Adapter(nn.Module):
-    """One hidden layer on standardised features, which gives NU something to act on."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, inputs: int, width: int, input_dropout: float = 0.0, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(inputs))
-        self.register_buffer("std", torch.ones(inputs))
-        self.input_dropout = input_dropout
-        self.hidden = nn.Linear(inputs, width)
-        self.dropout = nn.Dropout(dropout)
-        self.width = width
-
-    def standardise_like(self, features: Tensor) -> None:
-        self.mean.copy_(features.mean(0))
-        spread = features.std(0, correction=0)
-        # A feature that is nearly constant in the sources may not be so in a new domain.
-        self.std.copy_(spread.clamp_min(0.1 * spread.mean() + 1e-8))
-
-    def forward(self, features: Tensor) -> Tensor:
-        standardised = (features - self.mean) / self.std
-        if self.training and self.input_dropout:
-            # Several times as fast on a CPU as nn.Dropout, whose draws would take a third of the step.
-            kept = torch.rand_like(standardised) >= self.input_dropout
-            standardised = standardised * kept / (1 - self.input_dropout)
-        return self.dropout(self.hidden(standardised).relu())
-
-
-Featurizer = TunedBackbone | Adapter

@@ -37,8 +37,11 @@ class _Preprocessing(_Part):
     levels: dict[str, Annotated[list[float], AfterValidator(_black_then_white)]] | None = None
 
 
-class _Network(_Part):
+class _Network(_Part, extra="allow"):
+    """A way of tuning adds its own keys. Format 1 names none, but has a width only for an adapter."""
+
     kind: str
+    tune: str | None = None
     adapter_width: _Count | None
     batch_size: _Count
 

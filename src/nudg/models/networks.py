@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nudg.base.device import memory_format
 from nudg.base.errors import UsageError
-from nudg.models.backbone import Backbone
+from nudg.models.backbones.backbone import Backbone
 from nudg.models.featurizers import Featurizer, TunedBackbone
 
 

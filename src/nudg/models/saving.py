@@ -12,19 +12,19 @@ import torch
 from nudg.base.device import choose_compute, memory_format
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, remove_partial_files, write_document, write_text
-from nudg.data.store import Keys
-from nudg.models.backbone import Backbone, Blueprint, first_not_finite
-from nudg.models.backbones import rebuild_backbone
+from nudg.data.cache.store import Keys
+from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite
+from nudg.models.backbones.lookup import rebuild_backbone
+from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
-from nudg.models.featurizers import Adapter, TunedBackbone
 from nudg.models.model_config import ModelConfig, damaged, read_config
 from nudg.models.networks import NETWORKS
-from nudg.models.repository import sha256
+from nudg.models.tuning.tuning import Tuning, find_tuning
 
 WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "seen.npy"
 
 
-def save_model(model: Classifier, folder: Path, card: str, seen: Keys) -> None:
+def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen: Keys) -> None:
     """`seen` are the digests of the images that trained or chose the model."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in _lasting_state(model).items()}
     remove_partial_files(folder)
@@ -43,8 +43,10 @@ def save_model(model: Classifier, folder: Path, card: str, seen: Keys) -> None:
         },
         "network": {
             "kind": model.network.kind,
-            "adapter_width": None if model.frozen is None else model.network.featurizer.width,
             "batch_size": model.network.batch_size,
+            "tune": tuning.name,
+            "adapter_width": None,
+            **tuning.shape(model.network.featurizer),
         },
         "temperature": model.temperature,
         "sha256": {name: sha256(folder / name) for name in (WEIGHTS, SEEN)},
@@ -118,10 +120,10 @@ def _lasting_state(model: Classifier) -> dict[str, torch.Tensor]:
 
 def _build(config: ModelConfig) -> Classifier:
     backbone = rebuild_backbone(Blueprint(**dict(config.backbone)), config.preprocessing.image_size)
-    width = config.network.adapter_width
-    featurizer = Adapter(backbone.width, width) if width else TunedBackbone(backbone)
+    tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
+    featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
-    frozen = backbone if width else None
+    frozen = tuning.frozen_part(backbone)
     return Classifier(
         network, config.classes, frozen=frozen, temperature=config.temperature, **dict(config.preprocessing)
     )

@@ -14,7 +14,7 @@ from nudg.studies.simulations.theorem import Theorem
 from nudg.studies.simulations.world import draw_signals
 
 if TYPE_CHECKING:
-    from nudg.studies.probe import Probe
+    from nudg.studies.probing import Probe
 
 _DRAWN_POINTS = 500
 

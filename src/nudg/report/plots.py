@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
+from nudg.analysis.reading import Run, read_lines
+from nudg.analysis.summary import DatasetResults, Row
 from nudg.base.escaping import printable
 from nudg.report.canvas import COLOURS
-from nudg.studies.runs import Run, read_lines
-from nudg.studies.summary import Board, Row
-from nudg.training.layout import METRICS
+from nudg.runs.file_names import METRICS
 
 
 def _axes(title: str, height: float = 2.6) -> tuple[Figure, Axes]:
@@ -33,22 +33,22 @@ def _colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def differences(board: Board) -> Figure | None:
-    found = board.differences()
+def differences(dataset: DatasetResults) -> Figure | None:
+    found = dataset.differences()
     if not found:
         return None
-    figure, axes = _row_axes(f"Against {board.rows[0].label}", [row.label for row, _ in found])
+    figure, axes = _row_axes(f"Against {dataset.rows[0].label}", [row.label for row, _ in found])
     axes.axvline(0, color="black", linewidth=0.8)
     for place, (row, lead) in enumerate(found):
         reach = 0 if lead.high is None else 100 * (lead.high - lead.mean)
-        axes.errorbar(100 * lead.mean, place, xerr=reach, fmt="o", color=_colour(board.rows.index(row)))
+        axes.errorbar(100 * lead.mean, place, xerr=reach, fmt="o", color=_colour(dataset.rows.index(row)))
     axes.set_xlabel("Points, with the 95% interval")
     return figure
 
 
-def accuracies(board: Board, target: str) -> Figure:
-    figure, axes = _row_axes(target, [row.label for row in board.rows])
-    for place, row in enumerate(board.rows):
+def accuracies(dataset: DatasetResults, target: str) -> Figure:
+    figure, axes = _row_axes(target, [row.label for row in dataset.rows])
+    for place, row in enumerate(dataset.rows):
         if cell := row.cell(target, "accuracy"):
             axes.plot(
                 100 * np.array(cell.values), [place] * len(cell.values), "o", color=_colour(place), alpha=0.55
@@ -109,14 +109,14 @@ def spectra(rows: Sequence[Row], target: str) -> Figure | None:
     return _with_legend(figure, axes)
 
 
-def sweep(board: Board, metric: str) -> Figure | None:
+def sweep(dataset: DatasetResults, metric: str) -> Figure | None:
     scale, label = (100, "Held-out accuracy (%)") if metric == "accuracy" else (1, "Stable rank")
     figure, axes = _axes(label)
-    for method, rows in board.sweeps.items():
+    for method, rows in dataset.sweeps.items():
         points = [
             (row.nu, scale * cell.mean, scale * (cell.stderr or 0))
             for row in rows
-            if (cell := board.average(row, metric))
+            if (cell := dataset.average(row, metric))
         ]
         if points:
             weights, means, errors = zip(*points, strict=True)

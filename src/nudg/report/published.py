@@ -4,8 +4,8 @@ import csv
 from functools import cache
 from importlib import resources
 
+from nudg.analysis.summary import DatasetResults
 from nudg.report.tables import Table
-from nudg.studies.summary import Board
 
 
 @cache
@@ -14,10 +14,10 @@ def published_rows() -> dict[str, dict[str, str]]:
     return {row["method"]: row for row in csv.DictReader(text.splitlines())}
 
 
-def published_table(board: Board, ours: dict[str, str]) -> Table | None:
+def published_table(dataset: DatasetResults, ours: dict[str, str]) -> Table | None:
     """Only where our figure is also a mean over every domain of the same benchmark."""
-    example = board.example
-    if set(board.targets) != set(example.domains) or len(example.sources) != len(example.domains) - 1:
+    example = dataset.example
+    if set(dataset.targets) != set(example.domains) or len(example.sources) != len(example.domains) - 1:
         return None
     rows = [
         [
@@ -27,14 +27,14 @@ def published_table(board: Board, ours: dict[str, str]) -> Table | None:
             paper[example.benchmark],
             paper["protocol"],
         ]
-        for row in board.rows
+        for row in dataset.rows
         if (paper := published_rows().get(row.method))
         and example.benchmark is not None
         and example.benchmark in paper
     ]
     if not rows:
         return None
-    tuning = ", adapter" if example.settings.get("tune") == "adapter" else ""
+    tuning = f", --tune {example.settings['tune']}" if "tune" in example.settings else ""
     header = [
         "Method",
         f"Ours ({example.settings['backbone']}{tuning})",
@@ -46,4 +46,4 @@ def published_table(board: Board, ours: dict[str, str]) -> Table | None:
         "Published by Shi et al., CPAL 2024: ImageNet V1 weights, all tuned, at 224 px. The "
         "two columns measure the same thing only where the data, the backbone and the protocol are the same."
     )
-    return Table(f"{board.dataset}: beside the published figures", header, rows, [note], ends_in_text=True)
+    return Table(f"{dataset.name}: beside the published figures", header, rows, [note], ends_in_text=True)

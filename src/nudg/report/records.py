@@ -6,21 +6,23 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from nudg.analysis.summary import DatasetResults, Summary
 from nudg.base import escaping
-from nudg.studies.summary import Board, Summary
 
 
 def as_json(summary: Summary) -> dict[str, Any]:
-    def part(boards: list[Board], metric: str) -> dict[str, Any]:
+    def part(datasets: list[DatasetResults], metric: str) -> dict[str, Any]:
         return {
-            "rows": [record for board in boards for record in _row_records(board, metric)],
-            "differences": [record for board in boards for record in _difference_records(board, metric)],
+            "rows": [record for dataset in datasets for record in _row_records(dataset, metric)],
+            "differences": [
+                record for dataset in datasets for record in _difference_records(dataset, metric)
+            ],
         }
 
-    grouped = [board for board in summary.boards if board.has_groups]
+    grouped = [dataset for dataset in summary.datasets if dataset.has_groups]
     return {
         "selection": summary.selection,
-        **part(summary.boards, "accuracy"),
+        **part(summary.datasets, "accuracy"),
         **({"worst_group": part(grouped, "worst_group")} if grouped else {}),
         "unfinished": [dataclasses.asdict(entry) for entry in summary.left_out],
         "torn_lines": summary.torn_lines,
@@ -48,13 +50,13 @@ def as_csv(summary: Summary) -> str:
             "values",
         ]
     )
-    for board in summary.boards:
+    for dataset in summary.datasets:
         for metric in ("accuracy", "worst_group"):
             differences = {
                 (found["method"], found["nu"], "average"): found
-                for found in _difference_records(board, metric)
+                for found in _difference_records(dataset, metric)
             }
-            for record in _row_records(board, metric):
+            for record in _row_records(dataset, metric):
                 found = differences.get((record["method"], record["nu"], record["target"]), {})
                 cells = [
                     *map(record.get, own),
@@ -71,19 +73,19 @@ def as_csv(summary: Summary) -> str:
     return text.getvalue().rstrip("\n")
 
 
-def _row_records(board: Board, metric: str) -> Iterator[dict[str, Any]]:
-    for row in board.rows:
+def _row_records(dataset: DatasetResults, metric: str) -> Iterator[dict[str, Any]]:
+    for row in dataset.rows:
         cells = [
-            (target, row.cell(target, metric), row.cell(target, "stable_rank")) for target in board.targets
+            (target, row.cell(target, metric), row.cell(target, "stable_rank")) for target in dataset.targets
         ]
         for target, cell, rank in [
             *cells,
-            ("average", board.average(row, metric), board.average(row, "stable_rank")),
+            ("average", dataset.average(row, metric), dataset.average(row, "stable_rank")),
         ]:
             if cell:
-                worst = board.worst_domain(row, metric) if target == "average" else None
+                worst = dataset.worst_domain(row, metric) if target == "average" else None
                 yield {
-                    "dataset": board.dataset,
+                    "dataset": dataset.name,
                     "method": row.method,
                     "nu": row.nu,
                     "target": target,
@@ -96,9 +98,9 @@ def _row_records(board: Board, metric: str) -> Iterator[dict[str, Any]]:
                 }
 
 
-def _difference_records(board: Board, metric: str) -> Iterator[dict[str, Any]]:
-    baseline = board.rows[0]
-    for row, found in board.differences(metric):
-        names = {"dataset": board.dataset, "method": row.method, "nu": row.nu}
+def _difference_records(dataset: DatasetResults, metric: str) -> Iterator[dict[str, Any]]:
+    baseline = dataset.rows[0]
+    for row, found in dataset.differences(metric):
+        names = {"dataset": dataset.name, "method": row.method, "nu": row.nu}
         against = {"baseline": baseline.method, "baseline_nu": baseline.nu}
         yield {**names, **against, **dataclasses.asdict(found), "verdict": found.verdict}

@@ -1,1 +1,1 @@
-"""Many runs as one study: comparisons and their statistics, the probe, and the simulations."""
+"""Many runs as one study: a comparison, a fit, the probe, and the simulations."""

@@ -1,1 +1,1 @@
-"""One run: its settings, the loop, checkpoints, evaluation and the folder that it leaves."""
+"""The trainer, and the run around it."""

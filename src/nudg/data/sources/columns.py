@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 
 from nudg.base.errors import UsageError, unknown
+from nudg.data.checks.problems import Problem
 from nudg.data.listing import SPLIT_NAMES, text_column
-from nudg.data.names import spelling_key
-from nudg.data.problems import Problem
+from nudg.data.spelling import spelling_key
 
 ROLES = ("path", "label", "domain", "group", "split")
 

@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from nudg.base.seeds import digest
-from nudg.data.decoding import Pixels
+from nudg.data.images.decoding import Pixels
 from nudg.data.listing import Listing, Rows
 
 SIDE = 16

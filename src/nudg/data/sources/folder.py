@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from nudg.base.errors import UsageError
-from nudg.data.decoding import IMAGE_SUFFIXES, IMAGEFOLDER_SUFFIXES
+from nudg.data.checks.problems import Problem
+from nudg.data.images.decoding import IMAGE_SUFFIXES, IMAGEFOLDER_SUFFIXES
 from nudg.data.listing import SOLE_DOMAIN, SPLIT_NAMES, Listing, file_listing, refuse_too_many
-from nudg.data.problems import Problem
 from nudg.data.sources.layout import EXPECTED, Parts, read_layout
 
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}

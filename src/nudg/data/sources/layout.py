@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from nudg.base.errors import UsageError
+from nudg.data.checks.problems import Problem
 from nudg.data.listing import SOLE_DOMAIN
-from nudg.data.problems import Problem
 
 Parts = tuple[str, ...]
 

@@ -9,8 +9,8 @@ import pandas as pd
 from PIL import Image
 
 from nudg.base.errors import UsageError
-from nudg.data.benchmarks import Benchmark
-from nudg.data.decoding import Pixels
+from nudg.data.benchmarks.known import Benchmark
+from nudg.data.images.decoding import Pixels
 from nudg.data.listing import Listing
 from nudg.data.sources.digits import generated_listing
 

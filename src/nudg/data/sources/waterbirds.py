@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from nudg.base.errors import UsageError
+from nudg.data.checks.problems import Problem
 from nudg.data.listing import Listing, file_listing
-from nudg.data.problems import Problem
 from nudg.data.sources.columns import match_columns
 from nudg.data.sources.manifest import read_delimited
 

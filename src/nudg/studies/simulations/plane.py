@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nudg.analysis.statistics import Difference, paired_differences
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
-from nudg.base.settings import Settings, setting
+from nudg.base.schema import Settings, setting
 from nudg.studies.simulations.world import accuracy, draw_signals, logistic_loss, spectrum_factor
-from nudg.studies.statistics import Difference, paired_differences
 
 METHODS = ("erm", "erm-nu")
 # The diagonal model is the theorem's, which is about the optimum under weight decay.

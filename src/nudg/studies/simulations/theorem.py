@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
-from nudg.base.settings import Settings, setting
+from nudg.base.schema import Settings, setting
 from nudg.nuclear import nuclear_norm
 from nudg.studies.simulations.world import accuracy, draw_signals, logistic_loss, spectrum_factor
 

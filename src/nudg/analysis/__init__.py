@@ -1,0 +1,1 @@
+"""From finished runs to figures and verdicts. It needs no torch."""

@@ -1,0 +1,113 @@
+"""Keep runs out of a table that would compare unlike things."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from nudg.analysis.reading import LeftOut, Run
+from nudg.planning.protocols.protocol import find_protocol
+
+# A method and its NU weight.
+RowKey = tuple[str, float]
+
+_FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fraction")
+# A mix of devices or precisions stays in the table, with a caution.
+_FREE = {"seed", "init_seed", "track_targets", "device", "precision"}
+
+
+def table_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What every run of a table must share, beside its data."""
+    splits = "nudg's" if find_protocol(settings["protocol"]).is_stratified else "DomainBed's"
+    return {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
+
+
+def comparable_rows(
+    runs: Sequence[Run], left_out: list[LeftOut], planned: Sequence[str] = ()
+) -> dict[RowKey, list[Run]]:
+    """Sort one data set's runs into rows. Where runs disagree, the commonest kind stays.
+
+    The `planned` methods were compared on purpose, so each may have its own number of steps.
+    """
+
+    def keep(
+        kept: Sequence[Run], scope: Callable[[Run], Hashable], facts: Callable[[Run], Mapping[str, Any]]
+    ) -> list[Run]:
+        return _keep_commonest(kept, scope, facts, left_out)
+
+    searched_weight = {
+        run.method: run.settings["nu"] for run in runs if run.draw == 0 and "nu" not in run.given
+    }
+
+    def row(run: Run) -> RowKey:
+        is_drawn = run.draw > 0 and "nu" not in run.given
+        return run.method, searched_weight.get(run.method, 0.0) if is_drawn else run.settings["nu"]
+
+    def drawn(run: Run) -> dict[str, Any]:
+        return {name: value for name, value in run.settings.items() if name not in _FREE}
+
+    def fixed(run: Run) -> dict[str, Any]:
+        names = run.given | {"protocol", "overridden", "plugin_code"}
+        return {name: value for name, value in drawn(run).items() if name in names}
+
+    def same_budget(run: Run) -> Hashable:
+        return run.settings["protocol"], run.method if run.method in planned else None
+
+    runs = keep(runs, lambda run: None, lambda run: {"data": run.fingerprint, **table_facts(run.settings)})
+    # Runs of format 1, and DomainBed's, name no weights.
+    runs = keep(runs, lambda run: bool(run.weights), lambda run: {"the backbone's digest": run.weights[:12]})
+    runs = keep(runs, same_budget, lambda run: {"steps": run.settings["steps"]})
+    runs = keep(runs, lambda run: run.targets, lambda run: {"sources": run.sources})
+    runs = keep(runs, row, fixed)
+    # Every trial has the same defaults, but a search draws anew for each.
+    runs = keep(runs, lambda run: (row(run), run.draw, run.draw and run.trial), drawn)
+
+    rows: dict[RowKey, list[Run]] = defaultdict(list)
+    first: dict[Hashable, Run] = {}
+    for run in runs:
+        twin = first.setdefault((row(run), run.targets, run.trial, run.draw), run)
+        if twin is run:
+            twin = first.setdefault((row(run), run.targets, run.draw, repr(_luck(run))), run)
+        if twin is run:
+            rows[row(run)].append(run)
+        else:
+            cause = ", with the same seeds and split, so it is no new trial" * (twin.trial != run.trial)
+            left_out.append(LeftOut(str(run.folder), f"it repeats {twin.folder}{cause}"))
+    return rows
+
+
+def _luck(run: Run) -> list[Any]:
+    """What sets a run apart from the same one in another trial."""
+    if not run.result:
+        return [run.trial]
+    # Results of format 1 do not name their split. The rank, to its last digit, is as telling.
+    split = run.result.get("split", run.result["stable_rank"])
+    return [
+        split,
+        {name: value for name, value in run.settings.items() if name not in ("device", "precision")},
+    ]
+
+
+def _keep_commonest(
+    runs: Sequence[Run],
+    scope: Callable[[Run], Hashable],
+    facts: Callable[[Run], Mapping[str, Any]],
+    left_out: list[LeftOut],
+) -> list[Run]:
+    """Within each scope, keep the runs whose facts are the commonest."""
+    described = [(run, scope(run), facts(run)) for run in runs]
+    counts = Counter((within, repr(own)) for _, within, own in described)
+    usual: dict[Hashable, Mapping[str, Any]] = {}
+    for _, within, own in sorted(described, key=lambda entry: -counts[entry[1], repr(entry[2])]):
+        usual.setdefault(within, own)
+    kept = []
+    for run, within, own in described:
+        # A setting that one release has and an earlier one lacks is no difference.
+        differing = [name for name, value in own.items() if usual[within].get(name, value) != value]
+        if differing:
+            found = "; ".join(
+                f"{name} is {own[name]}, where the others have {usual[within][name]}" for name in differing
+            )
+            left_out.append(LeftOut(str(run.folder), f"not comparable: {found}"))
+        else:
+            kept.append(run)
+    return kept

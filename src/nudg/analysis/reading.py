@@ -1,0 +1,236 @@
+"""Read run folders, nudg's and DomainBed's, into one form. This needs no torch."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from nudg.base.errors import UsageError
+from nudg.data.benchmarks.known import find_benchmark
+from nudg.methods.names import MethodName
+from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
+from nudg.runs.documents import ResultDocument, SettingsDocument, read_checked
+from nudg.runs.file_names import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, METRICS, RESULT, SETTINGS
+
+COMPARISON, FIT = "comparison.json", "fit.json"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that a selection rule may pick.
+
+    Attributes:
+        step: None for an average, which is its run's only candidate.
+        score: On the sources' validation splits.
+        held_out: For each target, its `accuracy`, the `oracle`'s score, and any `worst_group`.
+    """
+
+    step: int | None
+    score: float
+    held_out: Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        settings: Those of `settings.json`, or what DomainBed's files say of them.
+        given: The settings that the user chose, which no search then varied.
+        result: `result.json`, which DomainBed's runs lack.
+    """
+
+    folder: Path
+    dataset: str
+    benchmark: str | None
+    domains: tuple[str, ...]
+    fingerprint: str
+    method: str
+    targets: tuple[str, ...]
+    sources: tuple[str, ...]
+    trial: int
+    draw: int
+    settings: Mapping[str, Any]
+    candidates: list[Candidate]
+    given: frozenset[str] = frozenset()
+    result: Mapping[str, Any] = field(default_factory=dict)
+    weights: str = ""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    path: str
+    reason: str
+
+
+@dataclass
+class Findings:
+    runs: list[Run] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    torn_lines: list[str] = field(default_factory=list)
+
+
+def read_runs(root: Path) -> Findings:
+    """Every run in or below a folder. A damaged one is listed, and costs no other."""
+    if not root.is_dir():
+        raise UsageError(f"There is no folder {root}.")
+    findings = Findings()
+    for folder, files in _run_folders(root):
+        try:
+            found = (_read_own if SETTINGS in files else _read_domainbed)(folder, files, findings.torn_lines)
+        except (UsageError, OSError) as error:
+            found = str(error)
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+            found = f"its files are damaged ({type(error).__name__}: {error})"
+        if isinstance(found, Run):
+            findings.runs.append(found)
+        else:
+            findings.left_out.append(LeftOut(str(folder), found))
+    if not findings.runs and not findings.left_out:
+        raise UsageError(
+            f"There are no runs in {root}. Give the --out of `nudg compare`, or a DomainBed sweep."
+        )
+    return findings
+
+
+def read_lines(path: Path, torn_lines: list[str]) -> list[dict[str, Any]]:
+    records = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except ValueError:
+            record = None
+        if not isinstance(record, dict):
+            torn_lines.append(f"{path}, line {number}, is torn and was skipped.")
+        elif record:
+            records.append(record)
+    return records
+
+
+def _run_folders(root: Path) -> Iterator[tuple[Path, set[str]]]:
+    visited = set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        is_run = bool({SETTINGS, DOMAINBED_RESULTS} & set(files)) or {"out.txt", "err.txt"} <= set(files)
+        if is_run and real not in visited:
+            yield Path(folder), set(files)
+        is_end = is_run or real in visited or FIT in files  # A fit's folds are no comparison.
+        subfolders[:] = [] if is_end else sorted(name for name in subfolders if name[0] != ".")
+        visited.add(real)
+
+
+def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str:
+    records = read_lines(folder / METRICS, torn_lines) if METRICS in files else []
+    if RESULT not in files:
+        if FAILURE in files:
+            return "failed: " + (folder / FAILURE).read_text(encoding="utf-8").partition("\n")[0]
+        return (
+            f"unfinished: last evaluated at step {records[-1]['step']}"
+            if records
+            else "unfinished: not started"
+        )
+    about, result = (
+        read_checked(folder / SETTINGS, SettingsDocument),
+        read_checked(folder / RESULT, ResultDocument),
+    )
+    settings, data = dict(about["settings"]), about["data"]
+    method, targets, sources, trial, draw = map(
+        settings.pop, ("method", "targets", "sources", "trial", "draw")
+    )
+    if not targets:
+        return "it holds no domain out"
+    if set(targets) & set(sources):
+        return "it is a probe's run, which trains on a part of its target"
+    candidates = [
+        Candidate(entry["step"], entry["score"], entry["held_out"]) for entry in result.pop("candidates")
+    ]
+    return Run(
+        folder=folder,
+        dataset=data["name"],
+        benchmark=data["benchmark"],
+        domains=tuple(data["domains"]),
+        fingerprint=data["fingerprint"],
+        method=method,
+        targets=tuple(targets),
+        sources=tuple(sources),
+        trial=trial,
+        draw=draw,
+        settings=settings,
+        candidates=candidates,
+        given=frozenset(about["given"]),
+        result=result,
+        weights=about.get("weights", ""),
+    )
+
+
+def _read_domainbed(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str:
+    records = read_lines(folder / DOMAINBED_RESULTS, torn_lines) if DOMAINBED_RESULTS in files else []
+    if DOMAINBED_DONE not in files or not records:
+        return "unfinished: it has no results" if not records else "unfinished: it has no `done` file"
+    arguments, hparams = records[-1]["args"], records[-1].get("hparams", {})
+    count = sum(bool(re.fullmatch(r"env\d+_out_acc", key)) for key in records[-1])
+    benchmark = find_benchmark(arguments["dataset"])
+    is_known = benchmark is not None and len(benchmark.domains) == count
+    domains = (
+        tuple(benchmark.domains) if benchmark and is_known else tuple(f"env{index}" for index in range(count))
+    )
+    held_out = sorted(arguments["test_envs"])
+    sources = [index for index in range(count) if index not in held_out]
+
+    # A job that was started again appends its steps anew, and the later ones are the finished run's.
+    by_step = {record["step"]: record for record in records}
+    candidates = [
+        Candidate(
+            step,
+            fmean(record[f"env{index}_out_acc"] for index in sources),
+            {
+                domains[i]: {"accuracy": record[f"env{i}_in_acc"], "oracle": record[f"env{i}_out_acc"]}
+                for i in held_out
+            },
+        )
+        for step, record in sorted(by_step.items())
+    ]
+    # Our own export puts a weight that the user chose after the name.
+    algorithm = re.sub(r"(?<=_NU)_[0-9.e+-]+$", "", arguments["algorithm"])
+    method = MethodName.parse(algorithm.lower().replace("andmask", "and-mask"))
+    ours = {theirs: name for name, theirs in DOMAINBED_NAMES.items()}
+    overrides = arguments.get("hparams") or {}
+    overridden = {*(json.loads(overrides) if isinstance(overrides, str) else overrides)}
+    # A search draws only numbers.
+    fixed = overridden | {name for name, value in hparams.items() if isinstance(value, bool | str)}
+    settings = {
+        **{ours.get(name, name): value for name, value in hparams.items()},
+        "protocol": "domainbed",
+        "backbone": _domainbed_backbone(arguments["dataset"], hparams),
+        "nu": hparams.get("theta", 0.0) if method.nu else 0.0,
+        **{name: arguments.get(name) for name in ("steps", "holdout_fraction", "uda_holdout_fraction")},
+        **({"overridden": sorted(overridden)} if arguments["hparams_seed"] else {}),
+    }
+    return Run(
+        folder=folder,
+        dataset=arguments["dataset"],
+        benchmark=benchmark.name if benchmark else None,
+        domains=domains,
+        fingerprint="DomainBed's own",
+        method=str(method),
+        targets=tuple(domains[index] for index in held_out),
+        sources=tuple(domains[index] for index in sources),
+        trial=arguments["trial_seed"],
+        draw=arguments["hparams_seed"],
+        settings=settings,
+        candidates=candidates,
+        given=frozenset(ours.get(name, name) for name in fixed),
+    )
+
+
+def _domainbed_backbone(dataset: str, hparams: Mapping[str, Any]) -> str:
+    if "MNIST" in dataset:
+        return "mnist-cnn"
+    options = {"vit": "ViT", "resnet50_augmix": "AugMix ResNet-50", "resnet18": "ResNet-18"}
+    return hparams.get("backbone") or next(
+        (name for key, name in options.items() if hparams.get(key)), "ResNet-50"
+    )

@@ -1,0 +1,164 @@
+"""From a folder of runs to the figures of its tables."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nudg.analysis.comparable import RowKey, comparable_rows
+from nudg.analysis.reading import COMPARISON, LeftOut, Run, read_runs
+from nudg.analysis.rules import RULES, Pick, select
+from nudg.analysis.statistics import Cell, Difference, average_cell, paired_differences
+from nudg.base.errors import unknown
+from nudg.methods.names import MethodName
+from nudg.runs.documents import ComparisonDocument, read_checked
+
+
+@dataclass(frozen=True)
+class Row:
+    """A method on one data set.
+
+    Attributes:
+        label: The method, with its NU weight if the table has it at several.
+        picks: The selected model, by target and trial.
+        draws: The size of its search.
+    """
+
+    label: str
+    method: str
+    nu: float
+    picks: Mapping[str, Mapping[int, Pick]]
+    draws: int
+
+    @property
+    def runs(self) -> list[Run]:
+        return [pick.run for by_trial in self.picks.values() for pick in by_trial.values()]
+
+    def cell(self, target: str, metric: str) -> Cell | None:
+        values = {trial: pick.value(metric) for trial, pick in self.picks.get(target, {}).items()}
+        known = {trial: value for trial, value in values.items() if value is not None}
+        return Cell(known) if known else None
+
+
+@dataclass(frozen=True)
+class DatasetResults:
+    """One data set's table. A metric is `accuracy`, `worst_group`, `weighted_accuracy` or `stable_rank`."""
+
+    name: str
+    targets: list[str]
+    rows: list[Row]
+
+    @property
+    def example(self) -> Run:
+        """Any of its runs, for the facts that they all share."""
+        return self.rows[0].runs[0]
+
+    @property
+    def has_groups(self) -> bool:
+        return any(self.rows[0].cell(target, "worst_group") for target in self.targets)
+
+    @property
+    def sweeps(self) -> dict[str, list[Row]]:
+        """The rows of each method that was run at several NU weights."""
+        counts = Counter(row.method for row in self.rows)
+        return {name: [row for row in self.rows if row.method == name] for name in counts if counts[name] > 1}
+
+    def average(self, row: Row, metric: str = "accuracy") -> Cell | None:
+        return average_cell([row.cell(target, metric) for target in self.targets])
+
+    def worst_domain(self, row: Row, metric: str = "accuracy") -> tuple[str, Cell] | None:
+        cells = {target: cell for target in self.targets if (cell := row.cell(target, metric))}
+        return min(cells.items(), key=lambda item: item[1].mean) if len(cells) == len(self.targets) else None
+
+    def differences(self, metric: str = "accuracy") -> list[tuple[Row, Difference]]:
+        """Each row against the first, over the trials that both have in full."""
+        baseline = self.average(self.rows[0], metric)
+        paired = []
+        for row in self.rows[1:]:
+            own = self.average(row, metric)
+            if own and baseline and (trials := sorted(own.by_trial.keys() & baseline.by_trial.keys())):
+                paired.append((row, [own.by_trial[trial] - baseline.by_trial[trial] for trial in trials]))
+        return list(
+            zip([row for row, _ in paired], paired_differences([lead for _, lead in paired]), strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    selection: str
+    datasets: list[DatasetResults]
+    left_out: list[LeftOut]
+    torn_lines: list[str]
+
+
+def summarise(root: Path, selection: str = "source", baseline: str | None = None) -> Summary:
+    """The baseline is the first method that the comparison named, or else ERM."""
+    if selection not in RULES:
+        raise unknown("selection rule", selection, RULES)
+    findings = read_runs(root)
+    stored = (
+        read_checked(root / COMPARISON, ComparisonDocument)
+        if (root / COMPARISON).exists()
+        else {"methods": [], "data": {}}
+    )
+    planned = list(stored["methods"])
+    order = planned or ["erm"]
+    if baseline:
+        order = [str(MethodName.parse(baseline)), *order]
+        if order[0] not in (methods := {run.method for run in findings.runs}):
+            raise unknown("baseline", baseline, sorted(methods))
+
+    by_dataset: dict[str, list[Run]] = {name: [] for name in stored["data"]}
+    for run in findings.runs:
+        by_dataset.setdefault(run.dataset, []).append(run)
+    datasets = [
+        _results(name, comparable_rows(runs, findings.left_out, planned), selection, order, findings.left_out)
+        for name, runs in by_dataset.items()
+    ]
+    return Summary(
+        selection, [dataset for dataset in datasets if dataset.rows], findings.left_out, findings.torn_lines
+    )
+
+
+def _results(
+    name: str,
+    grouped: Mapping[RowKey, Sequence[Run]],
+    selection: str,
+    order: list[str],
+    left_out: list[LeftOut],
+) -> DatasetResults:
+    weights = Counter(method for method, _ in grouped)
+    rows = []
+    for method, nu in sorted(
+        grouped, key=lambda key: (order.index(key[0]) if key[0] in order else len(order), key)
+    ):
+        runs = grouped[method, nu]
+        if picks := _picks(runs, selection, left_out):
+            label = f"{method} (nu {nu:g})" if weights[method] > 1 else method
+            rows.append(Row(label, method, nu, picks, len({run.draw for run in runs})))
+    domains = rows[0].runs[0].domains if rows else ()
+    return DatasetResults(name, [each for each in domains if any(each in row.picks for row in rows)], rows)
+
+
+def _picks(runs: Sequence[Run], selection: str, left_out: list[LeftOut]) -> dict[str, dict[int, Pick]]:
+    searches: dict[tuple[str, int], list[Run]] = defaultdict(list)
+    pairs: dict[int, dict[tuple[frozenset[str], int], Run]] = defaultdict(dict)
+    for run in runs:
+        if len(run.targets) == 1:
+            searches[run.targets[0], run.trial].append(run)
+    for run in runs:
+        if len(run.targets) == 2 and searches:
+            pairs[run.trial][frozenset(run.targets), run.draw] = run
+        elif len(run.targets) > 1:
+            left_out.append(LeftOut(str(run.folder), "it holds out several domains at once"))
+
+    picks: dict[str, dict[int, Pick]] = defaultdict(dict)
+    for (target, trial), draws in sorted(searches.items()):
+        if pick := select(selection, draws, pairs[trial]):
+            picks[target][trial] = pick
+        else:
+            reason = (
+                f"it lacks the scores that the {selection} rule needs; compare with that rule, in a new --out"
+            )
+            left_out += [LeftOut(str(run.folder), reason) for run in draws]
+    return dict(picks)

@@ -1,0 +1,151 @@
+"""`nudg.compare`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nudg.analysis.summary import Summary, summarise
+from nudg.base.errors import UsageError
+from nudg.base.files import sole_writer
+from nudg.data.catalog import build_catalog
+from nudg.data.checks.problems import raise_errors
+from nudg.data.loading import DataSpec, list_data, outline_data, refuse_output_inside, usable
+from nudg.data.outline import Outline
+from nudg.launch.jobs import Job
+from nudg.launch.launcher import Launcher
+from nudg.planning.request import Names, StrPath, as_count, as_names, gather, setting_name
+from nudg.report.comparison_page import write_page
+from nudg.report.comparison_tables import formatted
+from nudg.report.records import as_json
+from nudg.runs.run_folder import default_folder, slug
+from nudg.settings import CIRCUMSTANCES
+from nudg.studies.compare.comparison import check_jobs, require_distinct_names, run_comparison
+from nudg.studies.compare.design import Design
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What a comparison measured. Printing it gives the tables.
+
+    Attributes:
+        rows: As in `nudg compare --json`, like `differences` and `unfinished`.
+        failed: A line for each job that failed.
+        report: The HTML page.
+    """
+
+    rows: list[dict[str, Any]]
+    differences: list[dict[str, Any]]
+    unfinished: list[dict[str, Any]]
+    failed: list[str]
+    report: Path
+    _summary: Summary = field(repr=False)
+
+    def __str__(self) -> str:
+        return formatted(self._summary, "text")
+
+
+def compare(
+    data: StrPath | Iterable[StrPath] | None = None,
+    *,
+    methods: Names = None,
+    target: Names = None,
+    source: Names = None,
+    trials: int | None = None,
+    search: int | None = None,
+    selection: str | None = None,
+    out: StrPath | None = None,
+    launcher: str | None = None,
+    workers: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    keep_models: bool | None = None,
+    config: StrPath | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Hold out each domain in turn, for each method and trial. Repeating the call does only what is missing.
+
+    Args:
+        data: One data set or several, as for `nudg.train`.
+        methods: By default `erm`, `erm-nu`, `swad` and `swad-nu`. The first is the baseline.
+        target: The domains to hold out, one at a time; by default all.
+        source: The domains to train on; by default all the others.
+        trials: 3 by default. Each has its own split and seeds.
+        search: Draws of the settings for each method; the first is the defaults.
+        selection: `source` (the default), `leave-one-out` or `oracle`.
+        out: The comparison's folder; by default a new one under `runs/`.
+        launcher: `local` (the default) or `slurm`.
+        workers: Jobs at a time. With 0 they run in this process.
+        slurm: Options for sbatch, such as `{"partition": "gpu", "gres": "gpu:1"}`.
+        keep_models: Save each run's model too.
+        config: A TOML file of these same arguments, which those given here beat.
+        settings: As for `nudg.train`, with `plugin`, `data_dir` and `columns`. `nu` may be a list.
+
+    Raises:
+        ValueError: For a mistake in the data or the arguments. A job that fails raises nothing.
+    """
+    what = {
+        "data": data,
+        "methods": methods,
+        "target": target,
+        "source": source,
+        "trials": trials,
+        "search": search,
+    }
+    how = {"selection": selection, "out": out, "launcher": launcher, "workers": workers, "slurm": slurm}
+    return Request(config, {**what, **how, "keep_models": keep_models, **settings}).run()
+
+
+class Request:
+    """The arguments of `compare`, sorted by what they are for."""
+
+    def __init__(self, config: StrPath | None, arguments: Mapping[str, Any]) -> None:
+        asked = gather(config, arguments)
+        data_dir, columns = asked.pop("data_dir", None), asked.pop("columns", None)
+        self.specs = [DataSpec.of(name, data_dir, columns) for name in as_names(asked.pop("data", None))]
+        if not self.specs:
+            raise UsageError("Name the data to compare on, as in: nudg compare photos/")
+        workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
+        self.launcher = Launcher(asked.pop("launcher", "local"), workers, asked.pop("slurm", {}))
+        self.keep_models = bool(asked.pop("keep_models", False))
+        out = asked.pop("out", None)
+        from_flags = {setting_name(name) for name, value in arguments.items() if value is not None}
+        self.design = Design.of(asked, from_flags - {"methods", "data"})
+
+        extensible = {*CIRCUMSTANCES, "nu", "search"}
+        lasting = sorted(
+            (name, str(value)) for name, value in self.design.settings.items() if name not in extensible
+        )
+        lasting += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
+        name = f"{slug(Path(self.specs[0].location).stem)}-compare"
+        self.out = (
+            Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, lasting)
+        )
+        for spec in self.specs:
+            refuse_output_inside(spec, self.out)
+
+    def jobs(self, outlines: Sequence[Outline] = ()) -> list[Job]:
+        """What would run. No image is opened, and nothing is written."""
+        outlines = outlines or [outline_data(spec) for spec in self.specs]
+        require_distinct_names([outline.name for outline in outlines])
+        jobs = [
+            job
+            for pair in zip(self.specs, outlines, strict=True)
+            for job in self.design.jobs(*pair, self.out)
+        ]
+        check_jobs(jobs)
+        return jobs
+
+    def run(self) -> Comparison:
+        listed = [list_data(spec) for spec in self.specs]
+        raise_errors(problem for listing, _ in listed for problem in listing.problems)
+        self.jobs([Outline.of(*each) for each in listed])
+        catalogs = [usable(build_catalog(*each)) for each in listed]
+        data = list(zip(self.specs, catalogs, strict=True))
+        with sole_writer(self.out):
+            failed = run_comparison(self.design, data, self.out.absolute(), self.launcher, self.keep_models)
+            summary = summarise(self.out, self.design.selection)
+            page = write_page(summary, self.out / "report.html")
+        records = as_json(summary)
+        return Comparison(
+            records["rows"], records["differences"], records["unfinished"], failed, page, summary
+        )

@@ -1,0 +1,61 @@
+"""`nudg.fit`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nudg.api.training import DEFAULT_METHOD, choose_folder, plan_and_open
+from nudg.launch.launcher import Launcher
+from nudg.planning.planner import checked_choices
+from nudg.planning.request import Names, StrPath, as_count, as_list, gather, plugin_paths
+from nudg.runs.documents import FitResultDocument
+from nudg.runs.result import Result
+from nudg.studies.fit.cross_validation import Fitting
+
+
+@dataclass(frozen=True)
+class Fit(Result):
+    """The final model's result, with what the held-out sources said."""
+
+    shape = FitResultDocument
+
+    @property
+    def estimate(self) -> dict[str, Any] | None:
+        """The accuracy to expect on a new domain: `mean`, `low`, `high`, `worst_domain` and `domains`.
+
+        It is None if no domain could be held out, and `details["notes"]` then says why.
+        """
+        return self.details["estimate"]
+
+
+def fit(
+    data: StrPath,
+    *,
+    method: str | None = None,
+    target: Names = None,
+    source: Names = None,
+    trial: int | None = None,
+    out: StrPath | None = None,
+    workers: int | None = None,
+    config: StrPath | None = None,
+    **settings: Any,
+) -> Fit:
+    """Choose a recipe by holding out each source domain in turn, then train it on all of them.
+
+    The arguments are `nudg.train`'s, and so are the errors. Repeating the call resumes it.
+
+    Args:
+        method: `swad-nu` by default. One that ends in `-nu` is also tried without.
+        target: Domains that only score the final model. They inform neither the choice nor the estimate.
+        workers: Runs at a time, as for `nudg.compare`.
+        settings: One that is given is not varied. `nu` may be a list of the weights to try.
+    """
+    which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
+    asked = gather(config, {**which, "workers": workers, **settings})
+    launcher = Launcher(workers=as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None)
+    name, weights = str(asked.pop("method", DEFAULT_METHOD)), as_list(asked.pop("nu", None))
+    out = asked.pop("out", None)
+    for weight in weights:
+        checked_choices(name, {"nu": weight}, plugin_paths(asked.get("plugin")))
+    default, catalog = plan_and_open(data, name, asked)
+    folder = choose_folder(out, default, catalog, "fit", default.method, weights)
+    return Fit.read(folder, Fitting(default, asked, weights, catalog).run(folder, launcher))

@@ -1,0 +1,97 @@
+"""`nudg.train`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nudg.base.device import device_kind
+from nudg.base.errors import UsageError
+from nudg.base.progress import log
+from nudg.data.catalog import Catalog, build_catalog
+from nudg.data.checks.problems import raise_errors
+from nudg.data.loading import DataSpec, list_data, refuse_output_inside, usable
+from nudg.data.outline import Outline
+from nudg.planning.plan import Plan
+from nudg.planning.planner import checked_choices, plan_run
+from nudg.planning.request import Names, StrPath, as_count, as_names, gather, plugin_paths
+from nudg.runs.file_names import MODEL
+from nudg.runs.result import Result
+from nudg.runs.run_folder import default_folder, slug
+from nudg.training.run import run_training
+
+DEFAULT_METHOD = "swad-nu"
+
+
+def train(
+    data: StrPath,
+    *,
+    method: str | None = None,
+    target: Names = None,
+    source: Names = None,
+    trial: int | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    plugin: StrPath | list[StrPath] | None = None,
+    data_dir: StrPath | None = None,
+    columns: Mapping[str, str] | None = None,
+    **settings: Any,
+) -> Result:
+    """Train one model. Repeating the call resumes it, or gives the finished result again.
+
+    Args:
+        data: A folder, a manifest, `hf:owner/name`, or a built-in name such as `digits`.
+        method: `[swad-|sma-]BASE[-nu]`; `swad-nu` by default.
+        target: Domains to hold out and score.
+        source: Domains to train on; by default all the others.
+        trial: Chooses the split and the seeds; 0 by default.
+        out: The run folder; by default a new one under `runs/`.
+        config: A TOML file of these same arguments, which those given here beat.
+        plugin: Files that define further methods.
+        data_dir: Where named benchmarks are kept.
+        columns: A table's column for any of `path`, `label`, `domain`, `group` and `split`.
+        settings: Any documented setting, such as `backbone`, `tune`, `steps`, `lr` or `nu`.
+
+    Raises:
+        ValueError: For a mistake in the data or the arguments, with its cause and fix.
+        RuntimeError: If the run fails.
+    """
+    which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
+    asked = gather(config, {**which, "plugin": plugin, "data_dir": data_dir, "columns": columns, **settings})
+    name, draw = str(asked.pop("method", DEFAULT_METHOD)), as_count("draw", asked.pop("draw", 0), 0)
+    out = asked.pop("out", None)
+    plan, catalog = plan_and_open(data, name, asked, draw)
+    folder = choose_folder(out, plan, catalog, str(plan.method))
+    log.info("Training %s on %s, in %s.", plan.method, ", ".join(plan.sources), folder)
+    resumed_from = run_training({folder: plan}, catalog)
+    if not (folder / MODEL).is_dir():
+        raise UsageError(f"The finished run in {folder} has no model. Choose another --out to train one.")
+    return Result.read(folder, resumed_from)
+
+
+def plan_and_open(data: StrPath, method: str, asked: dict[str, Any], draw: int = 0) -> tuple[Plan, Catalog]:
+    """Every mistake that can be is refused before an image is opened. Only settings are left in `asked`."""
+    asked.pop("data", None)
+    spec = DataSpec.of(str(data), asked.pop("data_dir", None), asked.pop("columns", None))
+    which: dict[str, Any] = {
+        "targets": as_names(asked.pop("target", None)),
+        "sources": as_names(asked.pop("source", None)),
+        "trial": as_count("trial", asked.pop("trial", 0), 0),
+        "plugins": plugin_paths(asked.pop("plugin", None)),
+    }
+    device_kind(checked_choices(method, asked, which["plugins"]).get("device", "auto"))
+    listed = list_data(spec)
+    raise_errors(listed[0].problems)
+    plan = plan_run(spec, Outline.of(*listed), method, asked, draw=draw, **which)
+    plan.check()
+    return plan, usable(build_catalog(*listed))
+
+
+def choose_folder(
+    out: StrPath | None, plan: Plan, catalog: Catalog, name: str, *distinguishing: object
+) -> Path:
+    chosen = {key: value for key, value in plan.identity.items() if key in {*plan.given, "plugin_code"}}
+    which = catalog.fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, chosen
+    default = default_folder(f"{slug(plan.outline.name)}-{name}", *which, *distinguishing)
+    folder = Path(out).expanduser() if out else default
+    refuse_output_inside(plan.data, folder)
+    return folder

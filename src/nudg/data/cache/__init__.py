@@ -1,0 +1,1 @@
+"""What is kept on disk so as not to be computed twice."""

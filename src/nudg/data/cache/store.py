@@ -1,0 +1,169 @@
+"""Arrays of one shape on disk, found by the content that they were computed from."""
+
+import math
+import shutil
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import filelock
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike, NDArray
+
+from nudg.base.progress import log
+from nudg.data.cache.location import CacheError, store_folder, writing_to_cache
+from nudg.data.listing import Rows
+
+Keys = NDArray[np.uint64]
+Reader = Callable[[Rows], NDArray[Any]]
+# Gets indices into the keys, and yields the row of each in turn, or None for one that it cannot compute.
+Producer = Callable[[Rows], Iterable[NDArray[Any] | None]]
+
+_ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u4")])
+_PLACE = np.dtype([("key", "<u8"), ("checksum", "<u4"), ("slot", "<i8")])
+_COMMIT_SECONDS, _COMMIT_BYTES = 5, 2**24
+_SPARE_BYTES = 2**28
+
+
+class RowStore:
+    """Two files that only grow: the rows, and for each a 64-bit key and a checksum of both.
+
+    Every row is checked as it is read. One that fails is computed and added again, and the last row of
+    a key counts. So readers need no lock, and neither a kill nor damage to either file changes a result.
+    """
+
+    def __init__(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:
+        self._folder = store_folder(name)
+        self._dtype, self._shape = np.dtype(dtype), shape
+        self._row_bytes = self._dtype.itemsize * math.prod(shape)
+        self._has_warned = False
+
+    def gather(self, keys: Keys, produce: Producer) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The rows of these keys, in memory, and which of them exist. It works without a cache too."""
+        rows, found = self._read(self._find(keys))
+
+        def computed() -> Iterator[tuple[int, NDArray[Any]]]:
+            # Another process may have added some while this one waited for the lock.
+            rows[~found], found[~found] = self._read(self._find(keys[~found]))
+            for index, row in _produced(produce, np.flatnonzero(~found)):
+                rows[index], found[index] = row, True
+                yield index, row
+
+        if not found.all():
+            entries = computed()
+            try:
+                self._keep(keys, entries)
+            except CacheError as error:
+                if not self._has_warned:
+                    log.warning("%s", error)
+                self._has_warned = True
+                deque(entries, maxlen=0)
+        return rows, found
+
+    def reader(self, keys: Keys, produce: Producer) -> Reader:
+        """Store what is missing, or raise a `CacheError`. The reader takes indices into `keys`."""
+
+        def missing() -> Rows:
+            return np.flatnonzero((self._find(keys)["slot"] < 0) & ~pd.Index(keys).duplicated())
+
+        def computed() -> Iterator[tuple[int, NDArray[Any]]]:
+            yield from _produced(produce, missing())
+
+        if count := len(missing()):
+            self._require_room(count * self._row_bytes)
+            self._keep(keys, computed())
+        places = self._find(keys)
+
+        def read(wanted: Rows) -> NDArray[Any]:
+            rows, sound = self._read(places[wanted])
+            if len(damaged := wanted[~sound]):
+                rows[~sound], _ = self.gather(keys[damaged], lambda indices: produce(damaged[indices]))
+                places[damaged] = self._find(keys[damaged])
+            return rows
+
+        return read
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            (self._folder / "keys").unlink()
+
+    def _count(self) -> int:
+        keys, rows = ((self._folder / name).stat().st_size for name in ("keys", "rows"))
+        return min(keys // _ENTRY.itemsize, rows // self._row_bytes)
+
+    def _find(self, keys: Keys) -> NDArray[Any]:
+        """The `_PLACE` of each key. The slot of one that is not stored is -1."""
+        try:
+            entries = np.fromfile(self._folder / "keys", _ENTRY, self._count())
+        except OSError:
+            entries = np.empty(0, _ENTRY)
+        latest = np.flatnonzero(~pd.Index(entries["key"].copy()).duplicated(keep="last"))
+        places = np.zeros(len(keys), _PLACE)
+        places["key"] = keys
+        places["slot"] = np.append(latest, -1)[pd.Index(entries["key"][latest]).get_indexer(keys)]
+        places["checksum"] = np.append(entries["checksum"], 0)[places["slot"]]
+        return places
+
+    def _read(self, places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The rows, and which are sound. Not mapped, so that memory does not grow with the data."""
+        buffers, sound = np.zeros((len(places), self._row_bytes), np.uint8), np.zeros(len(places), bool)
+        with suppress(OSError), (self._folder / "rows").open("rb", buffering=0) as file:
+            for index, (key, checksum, slot) in enumerate(places.tolist()):
+                if slot >= 0:
+                    file.seek(slot * self._row_bytes)
+                    file.readinto(buffer := buffers[index].data)
+                    sound[index] = _checksum(key, buffer) == checksum
+        return buffers.view(self._dtype).reshape(len(places), *self._shape), sound
+
+    def _require_room(self, needed: int) -> None:
+        with writing_to_cache():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            free = shutil.disk_usage(self._folder).free
+        if needed + _SPARE_BYTES >= free:
+            raise CacheError.since_it(f"needs {needed / 1e9:.1f} GB more, which does not fit on disk")
+
+    def _keep(self, keys: Keys, entries: Iterator[tuple[int, NDArray[Any]]]) -> None:
+        """Draw the entries under the lock, so that processes which start together compute each once."""
+        lock = filelock.FileLock(self._folder / "lock")
+        with writing_to_cache():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        try:
+            pending: list[tuple[int, bytes]] = []
+            due = time.monotonic() + _COMMIT_SECONDS
+            for index, row in entries:
+                pending.append((int(keys[index]), row.astype(self._dtype, copy=False).tobytes()))
+                if len(pending) * self._row_bytes >= _COMMIT_BYTES or time.monotonic() > due:
+                    self._append(pending)
+                    pending, due = [], time.monotonic() + _COMMIT_SECONDS
+            if pending:
+                self._append(pending)
+        finally:
+            lock.release()
+
+    def _append(self, pending: list[tuple[int, bytes]]) -> None:
+        with writing_to_cache():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with (self._folder / "keys").open("ab") as keys, (self._folder / "rows").open("ab") as rows:
+                count = self._count()
+                keys.truncate(count * _ENTRY.itemsize)
+                rows.truncate(count * self._row_bytes)
+                rows.writelines(row for _, row in pending)
+                rows.flush()
+                keys.write(np.array([(key, _checksum(key, row)) for key, row in pending], _ENTRY).tobytes())
+
+
+def _produced(produce: Producer, indices: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
+    if len(indices):
+        for index, row in zip(indices.tolist(), produce(indices), strict=True):
+            if row is not None:
+                yield index, row
+
+
+def _checksum(key: int, row: bytes | memoryview) -> int:
+    """It covers the key, so that a sound row under another's key fails too."""
+    return zlib.crc32(row, zlib.crc32(key.to_bytes(8, "little")))

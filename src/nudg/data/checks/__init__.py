@@ -1,0 +1,1 @@
+"""Unreadable files, copies, leaks and other problems of a data set."""

@@ -1,0 +1,1 @@
+"""Decoding, the views that are cached, and augmentation."""

@@ -1,0 +1,139 @@
+"""Images decoded once, into the uint8 arrays that validation and augmentation start from."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from nudg.base.errors import RunError
+from nudg.base.machine import map_ahead
+from nudg.base.progress import log, task
+from nudg.base.seeds import digest
+from nudg.data.cache.location import CacheError
+from nudg.data.cache.store import Keys, Producer, Reader, RowStore
+from nudg.data.catalog import Catalog
+from nudg.data.checks.facts import identify
+from nudg.data.checks.survey import changed, forget_surveys
+from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, decode, plain_view
+from nudg.data.images.levels import DEPTHS, Levels
+from nudg.data.listing import Rows
+
+SMALLEST_CROP = 0.7
+
+
+class View(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def side(self) -> int: ...
+
+    @property
+    def levels(self) -> Levels: ...
+
+    def __call__(self, source: Encoded) -> Pixels: ...
+
+
+@dataclass(frozen=True)
+class PlainView:
+    side: int
+    center_crop: float = 1.0
+    levels: Levels = None
+
+    @property
+    def name(self) -> str:
+        return f"plain-{self.side}-{self.center_crop:g}"
+
+    def __call__(self, source: Encoded) -> Pixels:
+        return plain_view(source, self.side, self.center_crop, self.levels)
+
+
+@dataclass(frozen=True)
+class CropView:
+    """What random crops are cut from: an image in the top left corner of a square, never enlarged."""
+
+    side: int
+    levels: Levels = None
+
+    @classmethod
+    def serving(cls, image_size: int, sizes: Rows, levels: Levels = None) -> "CropView":
+        """Large enough that the smallest crop, which spans 70% of each side, loses no resolution."""
+        return cls(min(math.ceil(image_size / SMALLEST_CROP), int(sizes.max())), levels)
+
+    @property
+    def name(self) -> str:
+        return f"crops-{self.side}"
+
+    def placement(self, sizes: Rows) -> tuple[Rows, Rows, Rows]:
+        """For images of these widths and heights: the corner and size of the part kept, and its size here.
+
+        No crop of 70% fits an image over twice as long as wide, so it always gives its centre at 4:3,
+        and only that is kept.
+        """
+        other = sizes[..., ::-1]
+        kept = np.where(sizes > 2 * other, np.round(other * 4 / 3).astype(np.intp), sizes)
+        return (sizes - kept) // 2, kept, np.minimum(kept, self.side)
+
+    def __call__(self, source: Encoded) -> Pixels:
+        image, size = decode(source, at_least=2 * self.side, levels=self.levels)
+        corner, kept, (width, height) = self.placement(np.array(size))
+        (left, top), (right, bottom) = np.stack([corner, corner + kept]) * image.size / size
+        # Lanczos stays sharp, so that the antialiasing of the crop is the only blur that shows.
+        fitted = image.resize((width, height), Image.Resampling.LANCZOS, (left, top, right, bottom))
+        square = np.zeros((self.side, self.side, 3), np.uint8)
+        square[:height, :width] = np.asarray(fitted)
+        return square
+
+
+def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:
+    """Decode these rows, on a bounded pool of threads, from the very bytes that the catalog describes."""
+
+    def one(row: int) -> Pixels:
+        try:
+            content, identity = identify(catalog.fetch(row))
+            if identity == int(catalog.digests[row]):
+                return view(content)
+        except UnreadableImageError as error:
+            raise RunError(
+                f"{catalog.table['path'][row]} has changed since it was checked: {error}."
+            ) from error
+        forget_surveys()  # The file may have changed and kept its stamp, and then every run would stop here.
+        raise changed(catalog.table["path"][row])
+
+    return map_ahead(one, rows.tolist())
+
+
+def cached_pixels(catalog: Catalog, rows: Rows, view: View) -> Reader:
+    """A reader for any of these rows. If the cache cannot take them, it decodes as it goes."""
+
+    def produce(missing: Rows) -> Iterator[Pixels]:
+        with task("Decoding images", len(missing)) as advance:
+            for pixels in render(catalog, missing, view):
+                yield pixels
+                advance(1)
+
+    store = RowStore(view.name, np.uint8, (view.side, view.side, 3))
+    try:
+        return cached_rows(store, catalog, rows, view.levels, produce)
+    except CacheError as error:
+        log.warning("%s Until then, images are decoded at every use, which is slower.", error)
+        return lambda wanted: np.stack(list(render(catalog, wanted, view)))
+
+
+def cached_rows(store: RowStore, catalog: Catalog, rows: Rows, levels: Levels, produce: Producer) -> Reader:
+    """A reader of what `produce` makes of these images. Both take rows of the catalog."""
+    read = store.reader(_keys(catalog, rows, levels), lambda indices: produce(rows[indices]))
+    indices = np.full(len(catalog), len(rows))
+    indices[rows] = np.arange(len(rows))
+    return lambda wanted: read(indices[wanted])
+
+
+def _keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
+    """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
+    salts = np.zeros(len(DEPTHS), np.uint64)
+    if levels is not None:
+        salts[1:] = [digest(repr([*map(float, levels.get(depth, ()))])) for depth in DEPTHS[1:]]
+    return catalog.digests[rows] ^ salts[catalog.table["depth"].to_numpy()[rows]]

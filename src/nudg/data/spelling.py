@@ -1,0 +1,41 @@
+"""One name for a class that domains spell differently."""
+
+import re
+import unicodedata
+
+import pandas as pd
+
+from nudg.data.checks.problems import Problem
+
+
+def spelling_key(name: str) -> str:
+    """Equal for `Desk Lamp`, `desk_lamp` and `desk-lamp`, but not for `1` and `-1`."""
+    folded = unicodedata.normalize("NFC", name).casefold()
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).strip()
+
+
+def join_spellings(table: pd.DataFrame) -> tuple[dict[str, str], list[Problem]]:
+    """Map each label to the spelling that most domains use."""
+    domains_of: dict[str, dict[str, set[str]]] = {}
+    for domain, split, label in table[["domain", "split", "label"]].drop_duplicates().itertuples(index=False):
+        place = f"{domain}, {split}" if split else domain
+        domains_of.setdefault(spelling_key(label), {}).setdefault(label, set()).add(place)
+
+    names, problems = {}, []
+    for spellings in domains_of.values():
+        # A tie goes to the one that sorts last, which is the lower-case one with underscores.
+        chosen = max(spellings, key=lambda label: (len(spellings[label]), label))
+        names.update(dict.fromkeys(spellings, chosen))
+        if len(spellings) == 1:
+            continue
+        quoted = " and ".join(f"'{label}'" for label in sorted(spellings))
+        uses = pd.Series([domain for domains in spellings.values() for domain in domains], dtype=object)
+        if uses.duplicated().any():
+            message = (
+                f"this domain has more than one of the classes {quoted}, which differ only in spelling. "
+                "Merge them if they are one class, or give them different names."
+            )
+            problems.append(Problem("class-spelling", uses[uses.duplicated()].iloc[0], message, "error"))
+        else:
+            problems.append(Problem("class-spelling", "", f"{quoted} are one class, '{chosen}'.", "note"))
+    return names, problems

@@ -1,0 +1,1 @@
+"""Scores of a network or a saved model, and its calibration."""

@@ -1,0 +1,150 @@
+"""Scores a network on the parts of one run's data."""
+
+import itertools
+from collections import Counter
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from nudg.base.progress import log
+from nudg.base.seeds import stream
+from nudg.data.catalog import Catalog
+from nudg.data.listing import Rows
+from nudg.data.splits import Splits
+from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
+from nudg.inputs.inputs import Inputs
+from nudg.models.classifier import inference_batch
+from nudg.models.networks import Network
+from nudg.nuclear import singular_values, stable_rank
+from nudg.planning.plan import Plan
+from nudg.runs.documents import Record
+
+# The features that rank is measured on: few at each evaluation, and more for the result.
+_LOGGED_SAMPLE, FINAL_SAMPLE = 256, 2048
+_SPECTRUM_LENGTH = 64
+
+
+class Evaluator:
+    def __init__(self, plan: Plan, catalog: Catalog, splits: Splits, inputs: Inputs) -> None:
+        self._catalog, self._splits, self._inputs, self._settings = catalog, splits, inputs, plan.settings
+        self._protocol = plan.protocol
+        self.labels = catalog.numbered("label", splits.classes)
+        self.groups = catalog.numbered("group", catalog.groups)
+        for name, rows in splits.target.items():
+            if unseen := self._unseen_classes(rows):
+                found = ", ".join(f"'{label}' ({count})" for label, count in unseen.items())
+                log.warning(
+                    "No source has these classes of '%s', so they are counted apart: %s.", name, found
+                )
+
+    def outputs(
+        self, network: Network, rows: Rows, sample: int = 0, augment_at: int | None = None
+    ) -> Outputs:
+        """`augment_at` is the step whose random stream augments the images, if they are to be."""
+        known, streams = rows[self.labels[rows] >= 0], None
+        if augment_at is None:
+            self._inputs.include(known)
+        else:
+            streams = itertools.repeat(stream(self._settings.seed, augment_at, "validation"))
+        batch = inference_batch(type(network), self._inputs.example_size, network.head.weight.device)
+        feed = partial(self._inputs.batches, streams=streams)
+        return compute_outputs(
+            network.eval(), feed, known, self.labels, self.groups, batch=batch, sample=sample
+        )
+
+    def validation_outputs(
+        self, network: Network, sample: int, augment_at: int | None = None
+    ) -> dict[str, Outputs]:
+        parts = self._splits.validation
+        share = -(-sample // len(parts))
+        return {name: self.outputs(network, rows, share, augment_at) for name, rows in parts.items()}
+
+    def validate(self, network: Network, step: int, by_domain: dict[str, Outputs] | None = None) -> Record:
+        """Figures of the sources' validation splits. Each domain weighs the same."""
+        is_domainbed = self._protocol.logs_like_domainbed
+        by_domain = by_domain or self.validation_outputs(
+            network, _LOGGED_SAMPLE, step if is_domainbed else None
+        )
+        pooled = Outputs.joined(list(by_domain.values()))
+        features = torch.from_numpy(pooled.features)
+        record: Record = {
+            "validation_loss": fmean(float(outputs.losses.mean()) for outputs in by_domain.values()),
+            "validation_accuracy": fmean(outputs.accuracy for outputs in by_domain.values()),
+            "domains": {name: outputs.accuracy for name, outputs in by_domain.items()},
+            "feature_norm": features.norm(dim=1).mean().item(),
+            "stable_rank": stable_rank(features).item(),
+        }
+        if self._catalog.groups:
+            record["validation_worst_group"] = self._worst_group(pooled)
+        if is_domainbed:  # DomainBed logs the whole training split. A sample costs a fifth as much.
+            samples = {
+                name: np.random.default_rng(0).permutation(rows)[: 1 + len(rows) // 4]
+                for name, rows in self._splits.train.items()
+            }
+            record["training"] = {
+                name: self.outputs(network, rows, 0, step).accuracy for name, rows in samples.items()
+            }
+        return record
+
+    def selection_score(self, record: Record) -> float:
+        """The accuracy stands in for the worst group where no validation image has a group."""
+        worst = record.get("validation_worst_group") if self._settings.select_by == "worst-group" else None
+        return record["validation_accuracy"] if worst is None else worst
+
+    def held_out(self, network: Network, *, in_full: bool = False) -> dict[str, Record]:
+        """Figures of each target. Nothing that chooses a model may read them, unless it is an oracle."""
+        return {name: self._target(network, name, in_full) for name in self._splits.target}
+
+    @property
+    def chance(self) -> float:
+        """The validation accuracy of always giving the best single answer."""
+        parts = self._splits.validation.values()
+        shares = [
+            np.bincount(self.labels[rows], minlength=len(self._splits.classes)) / len(rows) for rows in parts
+        ]
+        return float(np.mean(shares, 0).max())
+
+    def _target(self, network: Network, name: str, in_full: bool) -> Record:
+        rows, oracle_rows = self._splits.target[name], self._splits.oracle[name]
+        outputs = self.outputs(network, rows, FINAL_SAMPLE if in_full else 0)
+        for_oracle = outputs.right[np.isin(outputs.rows, oracle_rows)]
+        if not len(for_oracle) and (self.labels[oracle_rows] >= 0).any():
+            for_oracle = self.outputs(network, oracle_rows).right
+        record: Record = {
+            "accuracy": outputs.accuracy,
+            "oracle": float(for_oracle.mean()) if len(for_oracle) else None,
+        }
+        if (worst := self._worst_group(outputs)) is not None:
+            record["worst_group"] = worst
+        return record | self._details(outputs, rows) if in_full else record
+
+    def _details(self, outputs: Outputs, rows: Rows) -> Record:
+        features = torch.from_numpy(outputs.features)
+        record = {
+            "images": len(outputs.rows),
+            "unseen_classes": self._unseen_classes(rows),
+            "balanced_accuracy": outputs.balanced_accuracy,
+            "stable_rank": stable_rank(features).item(),
+            "spectrum": [
+                float(f"{value:.4g}") for value in singular_values(features)[:_SPECTRUM_LENGTH].tolist()
+            ],
+            "confusions": outputs.confusions(self._splits.classes),
+        }
+        if names := self._catalog.groups:
+            by_group = outputs.accuracy_by(outputs.groups, names)
+            trained = Counter(
+                names[group]
+                for part in self._splits.train.values()
+                for group in self.groups[part]
+                if group >= 0
+            )
+            record |= {"groups": by_group, "weighted_accuracy": weighted_accuracy(by_group, trained)}
+        return record
+
+    def _worst_group(self, outputs: Outputs) -> float | None:
+        return min(outputs.accuracy_by(outputs.groups, self._catalog.groups).values(), default=None)
+
+    def _unseen_classes(self, rows: Rows) -> dict[str, int]:
+        return dict(Counter(self._catalog.table["label"].iloc[rows[self.labels[rows] < 0]]))

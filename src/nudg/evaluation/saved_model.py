@@ -1,0 +1,123 @@
+"""Score a saved model on any labelled data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nudg.base.device import without_tf32
+from nudg.base.errors import UsageError
+from nudg.base.progress import task
+from nudg.data.cache.store import Keys
+from nudg.data.catalog import Catalog
+from nudg.data.checks.problems import announce
+from nudg.data.images.views import PlainView, render
+from nudg.data.listing import Rows
+from nudg.data.spelling import spelling_key
+from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
+from nudg.models.backbones.backbone import unit_images
+from nudg.models.classifier import BATCH_CAVEAT, Classifier, inference_batch
+
+_CONFUSIONS_SHOWN, _MISTAKES_SHOWN = 20, 60
+
+
+def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[str, Outputs]:
+    """By domain, for those of these rows whose class the model knows under any spelling."""
+    known = {spelling_key(name): index for index, name in enumerate(model.classes)}
+    places = np.array([known.get(spelling_key(name), -1) for name in catalog.classes])
+    labels, groups = (
+        places[catalog.numbered("label", catalog.classes)],
+        catalog.numbered("group", catalog.groups),
+    )
+    rows = rows[labels[rows] >= 0]
+    if not len(rows):
+        raise UsageError(
+            f"The data has none of the model's classes ({', '.join(model.classes[:8])}); its own are "
+            f"{', '.join(catalog.classes[:8])}. To label images without scoring them, use `nudg predict`."
+        )
+    view = PlainView(model.image_size, model.center_crop, model.levels)
+    batch = inference_batch(type(model.network), model.image_size**2, model.device)
+    domains = catalog.table["domain"].to_numpy()[rows]
+    with without_tf32(), task("Evaluating", len(rows)) as advance:
+
+        def feed(batches: list[Rows]) -> Iterator[Tensor]:
+            for wanted in batches:
+                pixels = torch.from_numpy(np.stack(list(render(catalog, wanted, view))))
+                advance(len(wanted))
+                yield model.network_inputs(unit_images(pixels.to(model.device)))
+
+        return {
+            domain: compute_outputs(
+                model.network,
+                feed,
+                rows[domains == domain],
+                labels,
+                groups,
+                batch=batch,
+                temperature=model.temperature,
+            )
+            for domain in sorted(set(domains))
+        }
+
+
+def _worst_mistakes(outputs: Outputs, catalog: Catalog, classes: list[str]) -> list[dict[str, Any]]:
+    """The wrong answers that the model was surest of. Many turn out to be wrong labels."""
+    wrong = np.flatnonzero(~outputs.right)
+    surest = wrong[np.lexsort((-outputs.losses[wrong], -outputs.confidences[wrong]))][:_MISTAKES_SHOWN]
+    return [
+        {
+            **catalog.table.iloc[outputs.rows[place]][["path", "domain"]].to_dict(),
+            "row": int(outputs.rows[place]),
+            "label": classes[outputs.labels[place]],
+            "predicted": classes[outputs.predictions[place]],
+            "confidence": float(outputs.confidences[place]),
+        }
+        for place in surest
+    ]
+
+
+def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dict[str, Any]:
+    """`seen` are the digests of the images that trained or chose the model."""
+    announce(catalog.problems_under(model.levels, rows))
+    by_domain = _outputs_by_domain(model, catalog, rows)
+    outputs = Outputs.joined(list(by_domain.values()))
+    table = catalog.table
+    unseen = table["label"].iloc[np.setdiff1d(rows, outputs.rows)].value_counts().to_dict()
+    familiar = int(np.isin(catalog.digests[outputs.rows], seen).sum())
+    warnings = [BATCH_CAVEAT] if model.network.predicts_from_batch else []
+    if familiar:
+        warnings.append(
+            f"The model was trained or validated on {familiar} of these {len(outputs.rows)} images, so these "
+            "figures overstate its accuracy on new ones."
+        )
+    if unseen:
+        found = ", ".join(f"'{name}' ({count})" for name, count in unseen.items())
+        warnings.append(f"The model does not know these classes, so they are counted apart: {found}.")
+    mistakes = [entry for entry in outputs.confusions(model.classes) if entry[0] != entry[1]]
+    figures = {
+        "images": len(outputs.rows),
+        "accuracy": outputs.accuracy,
+        "balanced_accuracy": outputs.balanced_accuracy,
+        "domains": {name: part.accuracy for name, part in by_domain.items()},
+        "classes": outputs.accuracy_by(outputs.labels, model.classes),
+        "mean_confidence": float(outputs.confidences.mean()),
+        "calibration_error": outputs.calibration_error,
+        "confusions": [
+            dict(zip(("label", "predicted", "count"), entry, strict=True))
+            for entry in mistakes[:_CONFUSIONS_SHOWN]
+        ],
+        "mistakes": _worst_mistakes(outputs, catalog, model.classes),
+        "unseen_classes": unseen,
+        "trained_on": familiar,
+        "warnings": warnings,
+    }
+    if by_group := outputs.accuracy_by(outputs.groups, catalog.groups):
+        trained = table["group"][table["split"] == "train"].value_counts().to_dict()
+        figures |= {
+            "groups": by_group,
+            "worst_group_accuracy": min(by_group.values()),
+            "weighted_accuracy": weighted_accuracy(by_group, trained),
+        }
+    return figures

@@ -1,0 +1,1 @@
+"""From rows of the catalog to tensors on the device."""

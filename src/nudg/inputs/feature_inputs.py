@@ -1,0 +1,75 @@
+"""The output of a backbone's frozen part, computed once for each image and shared by every run."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nudg.base.device import Compute, memory_format, without_tf32
+from nudg.base.progress import task
+from nudg.base.seeds import digest
+from nudg.data.cache.store import Reader, RowStore
+from nudg.data.catalog import Catalog
+from nudg.data.images.levels import Levels
+from nudg.data.images.views import PlainView, cached_rows, render
+from nudg.data.listing import Rows
+from nudg.inputs.feed import open_feed
+from nudg.inputs.inputs import Inputs, Streams
+from nudg.models.backbones.backbone import Normalise, unit_images
+from nudg.models.backbones.lookup import weights_version
+from nudg.models.classifier import inference_batch
+from nudg.models.featurizers import TunedBackbone
+from nudg.models.networks import Network
+from nudg.models.tuning.tuning import find_tuning
+from nudg.settings import RunSettings
+
+_CHECKED_AT_ONCE = 4096
+
+
+class FeatureInputs(Inputs):
+    """Features have no augmentation, so the random streams go unused."""
+
+    def __init__(self, read: Reader, rows: Rows, compute: Compute, levels: Levels = None) -> None:
+        self._feed, self.levels = open_feed(read, rows, compute), levels
+
+    def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
+        return self._feed(rows)
+
+
+def cached_features(
+    catalog: Catalog, rows: Rows, settings: RunSettings, compute: Compute, levels: Levels
+) -> Reader:
+    """A reader for any of these rows. The backbone is loaded only if some are not yet known."""
+    tuning, view = find_tuning(settings.tune), PlainView(settings.image_size, settings.center_crop, levels)
+    weights = weights_version(settings.backbone, pretrained=settings.pretrained)
+    key = digest(repr((weights, tuning.cache_key(settings), view.name, compute.precision)))
+    frozen: Callable[[], Any] = cache(lambda: tuning.frozen_part(tuning.load_backbone(settings)))
+    widths, _ = RowStore("feature-widths", np.int64).gather(
+        np.array([key], np.uint64), lambda _: [np.array(frozen().width)]
+    )
+
+    def produce(missing: Rows) -> Iterator[NDArray[Any]]:
+        encoder = torch.nn.Sequential(
+            Normalise(frozen().blueprint), TunedBackbone(frozen(), bfloat16=compute.bfloat16)
+        )
+        encoder.to(compute.device, memory_format=memory_format(compute.device)).eval()  # type: ignore[call-overload]
+        size = inference_batch(Network, settings.image_size**2, compute.device)
+        decoded = render(catalog, missing, view)
+        with task("Computing features", len(missing)) as advance:
+            while batch := list(itertools.islice(decoded, size)):
+                with torch.inference_mode(), without_tf32():
+                    features = encoder(unit_images(compute.send(np.stack(batch))))
+                yield from features.cpu().numpy()
+                advance(len(batch))
+
+    store = RowStore(f"features-{key:016x}", np.float32, (int(widths[0]),))
+    read = cached_rows(store, catalog, rows, levels, produce)
+    # Mend any damage now: later it would load the backbone on a thread, beside the training steps.
+    for start in range(0, len(rows), _CHECKED_AT_ONCE):
+        read(rows[start : start + _CHECKED_AT_ONCE])
+    return read

@@ -1,0 +1,67 @@
+"""Normalised images, decoded once and augmented on the device."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from nudg.base.device import Compute
+from nudg.data.catalog import Catalog
+from nudg.data.images.augment import augment
+from nudg.data.images.draws import draw
+from nudg.data.images.levels import Levels
+from nudg.data.images.views import CropView, PlainView, cached_pixels
+from nudg.data.listing import Rows
+from nudg.data.splits import Splits, union
+from nudg.inputs.feed import open_feed
+from nudg.inputs.inputs import Inputs, Streams
+from nudg.models.backbones.backbone import Blueprint, Normalise, unit_images
+from nudg.planning.plan import Plan
+
+
+class ImageInputs(Inputs):
+    def __init__(
+        self,
+        plan: Plan,
+        catalog: Catalog,
+        splits: Splits,
+        compute: Compute,
+        levels: Levels,
+        blueprint: Blueprint,
+    ) -> None:
+        settings = self._settings = plan.settings
+        self._catalog, self._compute, self.levels = catalog, compute, levels
+        self.example_size = settings.image_size**2
+        self._normalise = Normalise(blueprint).to(compute.device)
+        self._plain_rows = np.empty(0, np.intp)
+        if settings.augment == "none":
+            self.include(splits.all_rows)
+            return
+        rows = splits.source_rows if plan.protocol.logs_like_domainbed else union(splits.train)
+        # Sized by the sources alone, so that no target has any say in training.
+        view = CropView.serving(settings.image_size, catalog.sizes[splits.source_rows], levels)
+        self._uncropped = open_feed(cached_pixels(catalog, rows, view), rows, compute)
+        self.include(union(splits.validation, splits.target, splits.oracle))
+
+    def include(self, rows: Rows) -> None:
+        if not np.isin(rows, self._plain_rows).all():
+            rows = self._plain_rows = np.union1d(self._plain_rows, rows)
+            view = PlainView(self._settings.image_size, self._settings.center_crop, self.levels)
+            self._plain = open_feed(cached_pixels(self._catalog, rows, view), rows, self._compute)
+
+    def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
+        if streams is None or self._settings.augment == "none":
+            return (self._normalise(unit_images(pixels)) for pixels in self._plain(rows))
+        rows, ahead = itertools.tee(rows)
+        return map(self._augmented, rows, self._uncropped(ahead), streams)
+
+    def _augmented(self, rows: Rows, pixels: Tensor, random: np.random.Generator) -> Tensor:
+        sizes, size, colours = (
+            self._catalog.sizes[rows],
+            self._settings.image_size,
+            self._settings.augment == "full",
+        )
+        return self._normalise(
+            augment(pixels, sizes, draw(sizes, random), size, self._compute, colours=colours)
+        )

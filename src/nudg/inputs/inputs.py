@@ -1,0 +1,31 @@
+"""All that training and evaluation know of what a network is fed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from nudg.data.images.levels import Levels
+from nudg.data.listing import Rows
+
+Streams = Iterable[np.random.Generator] | None
+
+
+class Inputs(ABC):
+    """Turns rows of the catalog into tensors on the device.
+
+    Attributes:
+        example_size: The pixels of one input, which decide how many are evaluated at once.
+        levels: Black and white of deep images, which the saved model must decode by.
+    """
+
+    example_size: int = 1
+    levels: Levels = None
+
+    @abstractmethod
+    def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
+        """A tensor for each set of rows, augmented if each has a random stream. It may read ahead."""
+
+    def include(self, rows: Rows) -> None:  # noqa: B027
+        """Make ready to give these rows without augmentation, as validation and target rows always are."""

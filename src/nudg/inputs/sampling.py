@@ -1,0 +1,47 @@
+"""Which images each step trains on. A step's rows follow from the seed and the step alone."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from nudg.base.seeds import stream
+from nudg.data.listing import Rows
+from nudg.settings import RunSettings
+
+
+class Sampler:
+    """`batch_size` rows from each domain, one domain after another."""
+
+    def __init__(self, domains: Sequence[Rows], labels: Rows, settings: RunSettings) -> None:
+        self._domains, self._settings = domains, settings
+        self._shuffled = lru_cache(2 * len(domains))(self._shuffle)
+        self._cumulative = [np.cumsum(1 / np.bincount(labels[rows])[labels[rows]]) for rows in domains]
+
+    def __call__(self, step: int) -> Rows:
+        size = self._settings.batch_size
+        if self._settings.sampling == "passes":
+            places = np.arange(step * size, (step + 1) * size)
+            return np.concatenate([self._in_passes(domain, places) for domain in range(len(self._domains))])
+        luck = stream(self._settings.seed, step, "batches").random((len(self._domains), size))
+        if self._settings.class_balanced:
+            picks = [
+                np.searchsorted(weights, draws * weights[-1])
+                for weights, draws in zip(self._cumulative, luck, strict=True)
+            ]
+        else:
+            picks = [
+                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self._domains, luck, strict=True)
+            ]
+        return np.concatenate([rows[chosen] for rows, chosen in zip(self._domains, picks, strict=True)])
+
+    def _in_passes(self, domain: int, places: Rows) -> Rows:
+        passes, offsets = np.divmod(places, len(self._domains[domain]))
+        return np.concatenate(
+            [self._shuffled(domain, int(lap))[offsets[passes == lap]] for lap in np.unique(passes)]
+        )
+
+    def _shuffle(self, domain: int, lap: int) -> Rows:
+        return stream(self._settings.seed, lap, f"pass over domain {domain}").permutation(
+            self._domains[domain]
+        )

@@ -1,0 +1,105 @@
+"""One training of a comparison, as a launcher hands it to another process."""
+
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from nudg.base import progress
+from nudg.base.errors import RunError, UsageError, first_line
+from nudg.data.catalog import Catalog
+from nudg.data.loading import inspect_data
+from nudg.planning.plan import Plan
+from nudg.runs.file_names import FAILURE
+from nudg.runs.run_folder import is_finished
+from nudg.training.run import run_training
+
+# A worker does many jobs on the same data.
+_catalogs: dict[str, Catalog] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    """Runs that differ only in their averaging, by folder.
+
+    Attributes:
+        fingerprint: Of the data when the comparison began.
+    """
+
+    runs: dict[Path, Plan]
+    keep_models: bool = False
+    fingerprint: str = ""
+
+    @property
+    def plan(self) -> Plan:
+        return next(iter(self.runs.values()))
+
+    @property
+    def methods(self) -> str:
+        return ", ".join(str(plan.method) for plan in self.runs.values())
+
+    @property
+    def is_finished(self) -> bool:
+        return all(map(is_finished, self.runs))
+
+    def __str__(self) -> str:
+        plan = self.plan
+        weight = f", nu {plan.settings.nu:g}" if "nu" in plan.given else ""
+        draw = f", draw {plan.draw}" if plan.draw else ""
+        return (
+            f"{self.methods}{weight} on {plan.outline.name} without {' and '.join(plan.targets)}, "
+            f"trial {plan.trial}{draw}"
+        )
+
+    def __call__(self) -> None:
+        """A failure is written into the run folders, not raised, so that other jobs go on."""
+        for folder in self.runs:
+            (folder / FAILURE).unlink(missing_ok=True)
+        try:
+            with _logging_to(next(iter(self.runs)) / "log.txt"):
+                run_training(self.runs, self._catalog(), keep_model=self.keep_models)
+        except (UsageError, RunError) as error:
+            self.record_failure(str(error))
+        except Exception as error:
+            self.record_failure(f"{type(error).__name__}: {first_line(error)}\n\n{traceback.format_exc()}")
+
+    def record_failure(self, message: str) -> None:
+        for folder in self.runs:
+            if not is_finished(folder):
+                (folder / FAILURE).write_text(message + "\n", encoding="utf-8", errors="backslashreplace")
+
+    def failure(self) -> str | None:
+        files = [folder / FAILURE for folder in self.runs if (folder / FAILURE).exists()]
+        return files[0].read_text(encoding="utf-8").partition("\n")[0] if files else None
+
+    def _catalog(self) -> Catalog:
+        key = f"{self.plan.data} {self.fingerprint}"
+        if key not in _catalogs:
+            catalog = inspect_data(self.plan.data)
+            if catalog.fingerprint != self.fingerprint:
+                raise RunError(
+                    f"The data in {self.plan.data.location} has changed since the comparison began."
+                )
+            _catalogs.clear()
+            _catalogs[key] = catalog
+        return _catalogs[key]
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """Many jobs share one terminal, so each keeps its notes in a file."""
+    log = progress.log
+    earlier = log.handlers, log.level, log.propagate
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    token = progress.display.set(progress.silent)
+    try:
+        yield
+    finally:
+        progress.display.reset(token)
+        handler.close()
+        log.handlers, level, log.propagate = earlier
+        log.setLevel(level)

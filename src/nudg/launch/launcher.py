@@ -1,0 +1,124 @@
+"""Prepare many trainings, and finish those that are missing."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nudg.base.device import choose_compute, device_kind
+from nudg.base.errors import RunError, import_extra, unknown
+from nudg.base.progress import log, task
+from nudg.data.catalog import Catalog
+from nudg.data.images.levels import Levels
+from nudg.data.listing import Rows
+from nudg.inputs.feature_inputs import cached_features
+from nudg.inputs.opening import levels_for
+from nudg.launch.jobs import Job
+from nudg.launch.local import run_locally
+from nudg.launch.slurm import run_on_slurm
+from nudg.launch.worker import Worker, explained
+from nudg.planning.plan import Plan
+from nudg.runs.file_names import MODEL
+from nudg.runs.run_folder import is_finished
+from nudg.settings import RunSettings
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """
+    Attributes:
+        workers: Jobs at a time; by default what the machine suits, or all that Slurm will run.
+        slurm: Options for sbatch.
+    """
+
+    kind: str = "local"
+    workers: int | None = None
+    slurm: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("local", "slurm"):
+            raise unknown("launcher", self.kind, ("local", "slurm"))
+
+    def launch(self, jobs: Sequence[Job], out: Path) -> Iterator[Job]:
+        if self.kind == "slurm":
+            return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
+        return run_locally(jobs, self.workers)
+
+
+def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
+    """Meet the faults of the splits and backbones here, once, and fill the caches that every job needs.
+
+    This also fetches the weights for cluster nodes without a network, but computes nothing for them.
+    """
+    if any(plan.settings.tensorboard for plan in plans):
+        import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
+    holdouts = {(plan.targets, plan.sources, plan.protocol): plan for plan in plans}
+    splits = {key: plan.split(catalog) for key, plan in holdouts.items()}
+    levels = {key: levels_for(plan, catalog, splits[key]) for key, plan in holdouts.items()}
+    alike: dict[str, list[Plan]] = defaultdict(list)
+    for plan in plans:
+        own = plan.settings
+        key = (
+            own.backbone,
+            own.image_size,
+            own.center_crop,
+            plan.tuning.sees_images or plan.tuning.cache_key(own),
+        )
+        alike[repr(key)].append(plan)
+    for first, *others in alike.values():
+        if is_local and not first.tuning.sees_images:
+            rows = np.unique(np.concatenate([split.all_rows for split in splits.values()]))
+            fill = _fill_features_apart if device_kind(first.settings.device) == "cuda" else _fill_features
+            for each in {repr(each): each for each in levels.values()}.values():
+                fill(catalog, rows, first.settings, each)
+        else:
+            backbone = first.tuning.load_backbone(first.settings)
+            for plan in {plan.method.base: plan for plan in (first, *others)}.values():
+                plan.checked_backbone(backbone)
+
+
+def _fill_features(catalog: Catalog, rows: Rows, settings: RunSettings, levels: Levels) -> None:
+    cached_features(catalog, rows, settings, choose_compute(settings.device, settings.precision), levels)
+
+
+def _fill_features_apart(catalog: Catalog, rows: Rows, settings: RunSettings, levels: Levels) -> None:
+    """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
+    log.info("Preparing the features of %d images on the GPU.", len(rows))
+    worker = Worker({})
+    future = worker.submit(_fill_features, catalog, rows, settings, levels)
+    try:
+        while not future.done():  # On Windows, Ctrl-C cannot end a wait that has no limit.
+            wait([future], timeout=0.1)
+        future.result()
+    except BrokenExecutor as error:
+        raise RunError(f"The features could not be computed. {explained(error)}") from error
+    finally:
+        if not future.done():
+            worker.stop()
+        worker.close()
+
+
+def finish_jobs(jobs: Sequence[Job], out: Path, launcher: Launcher) -> list[str]:
+    """Returns a line for each job that failed."""
+    pending = [job for job in jobs if not job.is_finished]
+    log.info("%d of %d trainings are to do, in %s.", len(pending), len(jobs), out)
+    folders = (folder for job in jobs if job.keep_models for folder in job.runs)
+    if without := sum(is_finished(folder) and not (folder / MODEL).exists() for folder in folders):
+        log.warning(
+            "%d runs were finished without --keep-models. To get their models, choose a new --out.", without
+        )
+    failures = []
+    with task("Comparing", len(jobs), len(jobs) - len(pending)) as advance:
+        for job in launcher.launch(pending, out) if pending else ():
+            if job.is_finished:
+                log.info("Finished %s.", job)
+            else:
+                failures.append(f"{job}: {job.failure()}")
+                log.warning("Failed: %s", failures[-1])
+            advance(1)
+    return failures

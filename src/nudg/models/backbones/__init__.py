@@ -1,0 +1,1 @@
+"""Backbones from each library, behind one class."""

@@ -1,0 +1,113 @@
+"""Find a backbone by name. Each library takes seconds to import, so only the one in use is."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from nudg.base.errors import UsageError, first_line
+from nudg.models.backbones import repository, small
+from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite
+
+
+def canonical_name(name: str) -> str:
+    """One spelling for each backbone: a timm name, `hf:owner/name`, or an absolute folder."""
+    folder = Path(name).expanduser()
+    if (folder / "config.json").is_file():
+        return str(folder.resolve())
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and folder.exists()):
+        raise UsageError(f"There is no backbone in {name}: the folder needs a config.json and its weights.")
+    on_hub = name.removeprefix("hf:")
+    if on_hub.startswith("timm/"):
+        return on_hub.removeprefix("timm/")
+    return f"hf:{on_hub}" if "/" in on_hub else name
+
+
+def weights_version(name: str, *, pretrained: bool = True) -> str:
+    """A digest of a backbone's configuration, preprocessing and weights, wherever they lie.
+
+    It downloads what `fetch_backbone` would, and both then keep to the same revision.
+    """
+    with _explained(name):
+        if name in small.SMALL_NETWORKS:
+            facts = [name]
+        elif repository.is_repository(name):
+            folder = repository.local_folder(name, pretrained)
+            weights = repository.weight_files(folder) if pretrained else []
+            facts = [*map(repository.content_digest, [*repository.description_files(folder), *weights])]
+        else:
+            from nudg.models.backbones import from_timm
+
+            facts = from_timm.identity(name, pretrained)
+    return hashlib.sha256("\n".join(facts).encode()).hexdigest()
+
+
+def fetch_backbone(
+    name: str,
+    image_size: int,
+    *,
+    pretrained: bool = True,
+    blocks: int = 1,
+    seed: int = 0,
+    as_format_1: bool = False,
+) -> Backbone:
+    """Build a backbone from its canonical name, downloading its weights or else drawing them from `seed`.
+
+    A run of format 1 resumes with `as_format_1`, to keep the normalisation and features that it began with.
+    """
+    with _explained(name), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
+        if name in small.SMALL_NETWORKS:
+            backbone = small.build(name)
+        elif folder and (not repository.is_timm_folder(folder) or (as_format_1 and name.startswith("hf:"))):
+            from nudg.models.backbones import from_transformers
+
+            backbone = from_transformers.fetch(name, folder, blocks, pretrained, as_format_1)
+        else:
+            from nudg.models.backbones import from_timm
+
+            backbone = from_timm.fetch(name, folder, image_size, pretrained)
+    if broken := first_not_finite(backbone.body.state_dict()):
+        raise UsageError(f"The weights of {name} are damaged: {broken} is not finite. Fetch them again.")
+    try:
+        backbone.measure(image_size)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        message = f"{name} cannot take images of {image_size} px ({first_line(error)}). Change --image-size."
+        raise UsageError(message) from error
+    except (TypeError, AttributeError, IndexError) as error:
+        raise UsageError(
+            f"{name} makes no features of images alone ({first_line(error)}). Choose another --backbone."
+        ) from error
+    return backbone
+
+
+def rebuild_backbone(blueprint: Blueprint, image_size: int) -> Backbone:
+    """The architecture alone, offline."""
+    if blueprint.library == "transformers":
+        from nudg.models.backbones import from_transformers
+
+        backbone = from_transformers.rebuild(blueprint)
+    elif blueprint.library == "timm":
+        from nudg.models.backbones import from_timm
+
+        backbone = from_timm.rebuild(blueprint)
+    else:
+        backbone = small.build(blueprint.name)
+    backbone.measure(image_size)
+    return backbone
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:  # Hub clients raise their HTTP library's own errors.
+        raise UsageError(
+            f"Cannot load the backbone '{name}': {first_line(error)} "
+            "Check the name and the connection, or give --backbone another name or a local folder."
+        ) from error

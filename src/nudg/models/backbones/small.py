@@ -1,0 +1,23 @@
+"""Two small convolutional networks for tiny images. They train from scratch."""
+
+from torch import nn
+
+from nudg.models.backbones.backbone import Backbone, Blueprint
+
+# The channels and stride of each convolution. `mnist-cnn` is DomainBed's MNIST network.
+SMALL_NETWORKS = {
+    "small-cnn": [(16, 2), (32, 1), (32, 2), (64, 2)],
+    "mnist-cnn": [(64, 1), (128, 2), (128, 1), (128, 1)],
+}
+
+
+def build(name: str) -> Backbone:
+    blocks, channels = [], 3
+    for width, stride in SMALL_NETWORKS[name]:
+        blocks.append(
+            nn.Sequential(nn.Conv2d(channels, width, 3, stride, 1), nn.ReLU(), nn.GroupNorm(8, width))
+        )
+        channels = width
+    body = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    blueprint = Blueprint(name, "nudg", mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0), licence="MIT")
+    return Backbone(blueprint, body, [str(index) for index in range(len(blocks))])

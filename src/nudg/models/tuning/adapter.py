@@ -1,0 +1,69 @@
+"""`--tune adapter`: the backbone is frozen, and one hidden layer is trained on its cached features."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from nudg.models.backbones.backbone import Backbone
+from nudg.models.featurizers import Featurizer
+from nudg.models.tuning.tuning import Tuning
+from nudg.settings import RunSettings
+
+
+class Adapter(Featurizer):
+    """One hidden layer on standardised features, which gives NU something to act on."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, inputs: int, width: int, input_dropout: float = 0.0, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("std", torch.ones(inputs))
+        self.input_dropout = input_dropout
+        self.hidden = nn.Linear(inputs, width)
+        self.dropout = nn.Dropout(dropout)
+        self.width = width
+
+    def standardise_like(self, features: Tensor) -> None:
+        self.mean.copy_(features.mean(0))
+        spread = features.std(0, correction=0)
+        # A feature that is nearly constant in the sources may not be so in a new domain.
+        self.std.copy_(spread.clamp_min(0.1 * spread.mean() + 1e-8))
+
+    def forward(self, features: Tensor) -> Tensor:
+        standardised = (features - self.mean) / self.std
+        if self.training and self.input_dropout:
+            # Several times as fast on a CPU as nn.Dropout, whose draws would take a third of the step.
+            kept = torch.rand_like(standardised) >= self.input_dropout
+            standardised = standardised * kept / (1 - self.input_dropout)
+        return self.dropout(self.hidden(standardised).relu())
+
+
+class AdapterTuning(Tuning):
+    name = "adapter"
+    description = "an adapter on its frozen features"
+    defaults: ClassVar = {"backbone": "hf:facebook/dinov2-small", "steps": 401, "eval_every": 25, "lr": 6e-4}
+    sees_images = False
+    is_light = True
+
+    def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
+        return {"blocks": settings.adapter_blocks}
+
+    def featurizer(
+        self, settings: RunSettings, backbone: Callable[[], Backbone], sample: Callable[[], Tensor]
+    ) -> Featurizer:
+        features = sample().cpu()
+        adapter = Adapter(
+            features.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout
+        )
+        adapter.standardise_like(features)
+        return adapter
+
+    def shape(self, featurizer: Featurizer) -> dict[str, Any]:
+        return {"adapter_width": featurizer.width}
+
+    def rebuild(self, backbone: Backbone, shape: Mapping[str, Any]) -> Featurizer:
+        return Adapter(backbone.width, shape["adapter_width"])

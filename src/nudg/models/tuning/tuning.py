@@ -1,0 +1,74 @@
+"""What a way of tuning decides: which part of a backbone is frozen and cached, and what is trained."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from nudg.base.discovery import named_beside
+from nudg.base.errors import unknown
+from nudg.models.backbones.backbone import Backbone
+from nudg.models.backbones.lookup import fetch_backbone
+from nudg.models.featurizers import Featurizer
+from nudg.settings import RunSettings
+
+
+class Tuning(ABC):
+    """A subclass with a `name`, in any file of this folder, is a choice for `--tune`.
+
+    Attributes:
+        description: For the model card.
+        defaults: Its settings under the nudg protocol.
+        sees_images: Whether the featurizer takes augmented images. If not, it takes the cached output of
+            `frozen_part`, and cannot serve methods that need images or feature maps.
+        is_light: Whether a step is so small that it trains on one thread, and many jobs share a device.
+    """
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    defaults: ClassVar[Mapping[str, Any]]
+    sees_images: ClassVar[bool]
+    is_light: ClassVar[bool] = False
+
+    def load_backbone(self, settings: RunSettings) -> Backbone:
+        options: dict[str, Any] = {
+            "pretrained": settings.pretrained,
+            "as_format_1": settings.preprocessing == 1,
+        }
+        return fetch_backbone(
+            settings.backbone, settings.image_size, **options, **self.backbone_options(settings)
+        )
+
+    def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
+        """For `fetch_backbone`. Without a `seed`, a backbone that is not pretrained is the same in every run."""
+        return {}
+
+    def frozen_part(self, backbone: Backbone) -> Backbone | None:
+        return None if self.sees_images else backbone
+
+    def cache_key(self, settings: RunSettings) -> object:
+        """Whatever changes the frozen part's output, beside the weights, the images and the precision."""
+        return self.name, self.backbone_options(settings), settings.pretrained, settings.preprocessing
+
+    @abstractmethod
+    def featurizer(
+        self, settings: RunSettings, backbone: Callable[[], Backbone], sample: Callable[[], Tensor]
+    ) -> Featurizer:
+        """The part to train. `sample` gives some training inputs. Each takes seconds, and may be left."""
+
+    def shape(self, featurizer: Featurizer) -> dict[str, Any]:
+        """What a saved model must hold for `rebuild`."""
+        return {}
+
+    @abstractmethod
+    def rebuild(self, backbone: Backbone, shape: Mapping[str, Any]) -> Featurizer:
+        """The featurizer of a saved model, whose weights are yet to be loaded."""
+
+
+@cache
+def find_tuning(name: str) -> Tuning:
+    if name not in (tunings := named_beside(Tuning)):
+        raise unknown("way of tuning", name, tunings)
+    return tunings[name]()

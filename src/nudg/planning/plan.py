@@ -1,0 +1,151 @@
+"""One run, fully decided, and whether it can run as asked."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nudg.base.errors import UsageError
+from nudg.base.progress import log
+from nudg.data.catalog import Catalog
+from nudg.data.loading import DataSpec
+from nudg.data.outline import Outline
+from nudg.data.splits import Splits, split_catalog
+from nudg.methods.method import Method, RunFacts
+from nudg.methods.names import MethodName
+from nudg.methods.registry import find_method, load_methods
+from nudg.models.backbones.backbone import Backbone
+from nudg.models.backbones.lookup import weights_version
+from nudg.models.tuning.tuning import Tuning, find_tuning
+from nudg.planning.compiling import check_compilable
+from nudg.planning.protocols.protocol import Protocol, find_protocol
+from nudg.settings import CIRCUMSTANCES, RunSettings
+
+_FEWEST_STAGES = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `plan_run` makes of a request. Workers are handed these.
+
+    Attributes:
+        draw: Which draw of a search; 0 is the defaults.
+        own: The method's own settings.
+        given: The names of the settings that the user chose.
+        departures: How it differs from a paper's protocol, in words.
+        is_fold: Whether its targets are sources of the model that `fit` will train.
+        findings: What `fit` learnt before this run, for its result and its model card.
+    """
+
+    data: DataSpec
+    outline: Outline
+    method: MethodName
+    targets: tuple[str, ...]
+    sources: tuple[str, ...]
+    trial: int
+    draw: int
+    settings: RunSettings
+    own: Mapping[str, Any]
+    given: frozenset[str]
+    departures: tuple[str, ...]
+    plugins: tuple[str, ...] = ()
+    is_fold: bool = False
+    findings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def method_type(self) -> type[Method]:
+        return find_method(self.method, load_methods(self.plugins))
+
+    @property
+    def protocol(self) -> Protocol:
+        return find_protocol(self.settings.protocol)
+
+    @property
+    def tuning(self) -> Tuning:
+        return find_tuning(self.settings.tune)
+
+    @property
+    def weights(self) -> str:
+        """A digest of the backbone's files, which may have to be downloaded."""
+        return weights_version(self.settings.backbone, pretrained=self.settings.pretrained)
+
+    @property
+    def facts(self) -> RunFacts:
+        settings = self.settings
+        return RunFacts(
+            domains=len(self.sources),
+            has_groups=self.outline.has_groups,
+            has_training_groups=self.outline.has_groups and not self.outline.trains_without_groups,
+            has_images=self.tuning.sees_images,
+            batch_size=settings.batch_size,
+            steps=settings.steps,
+        )
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything but the data that makes this run what it is."""
+        lasting = {
+            name: value for name, value in self.settings.as_dict().items() if name not in CIRCUMSTANCES
+        }
+        which = {
+            "targets": list(self.targets),
+            "sources": list(self.sources),
+            "trial": self.trial,
+            "draw": self.draw,
+        }
+        plugin = {"plugin_code": code} if self.plugins and (code := self.method_type.plugin_code) else {}
+        return {"method": str(self.method), **which, **lasting, **self.own, **plugin}
+
+    @property
+    def training_key(self) -> str:
+        """Equal for runs whose updates are the same, which one training can therefore serve."""
+        return repr((self.data, {**self.identity, "method": self.method.base}))
+
+    def with_values(self, values: Mapping[str, Any]) -> "Plan":
+        general = {name: value for name, value in values.items() if name in RunSettings.fields()}
+        own = {name: values.get(name, value) for name, value in self.own.items()}
+        return dataclasses.replace(
+            self, settings=RunSettings.checked(self.settings.as_dict() | general), own=own
+        )
+
+    def split(self, catalog: Catalog) -> Splits:
+        return split_catalog(
+            catalog,
+            self.targets,
+            self.sources,
+            trial=self.trial,
+            holdout_fraction=self.settings.holdout_fraction,
+            stratified=self.protocol.is_stratified,
+            is_fold=self.is_fold,
+        )
+
+    def checked_backbone(self, backbone: Backbone) -> Backbone:
+        if "stages" in self.method_type.needs and len(backbone.stages) < _FEWEST_STAGES:
+            raise UsageError(
+                f"{self.method.base} needs a backbone with convolutional stages, and "
+                f"{self.settings.backbone} has none. Use a ResNet, such as --backbone resnet50.a1_in1k."
+            )
+        return backbone
+
+    def check(self) -> None:
+        """Refuse what cannot run as asked, and warn of what would have no effect."""
+        settings, method = self.settings, self.method_type
+        method.check(self.facts, method.Settings.checked(self.own))
+        check_compilable(settings, method)
+        if settings.select_by == "worst-group" and not self.outline.has_groups:
+            raise UsageError("select_by=worst-group needs group labels. Give a manifest with a group column.")
+        if not settings.freeze_bn and settings.batch_size < 2:
+            raise UsageError("Live BatchNorm needs several images in a batch. Raise --batch-size.")
+        if settings.warm_start_steps >= settings.steps:
+            raise UsageError("warm_start_steps takes up the whole run. Lower it, or raise --steps.")
+        if settings.class_balanced and settings.sampling == "passes":
+            raise UsageError("class_balanced draws with replacement. Add --set sampling=replacement.")
+        if settings.nu and settings.nu_delay >= settings.steps - 1:
+            log.warning(
+                "NU never acts: its delay is %d steps and the run has %d. Raise --steps, "
+                "or --set nu_delay=N.",
+                settings.nu_delay,
+                settings.steps,
+            )
+        if self.method.averaging == "sma" and settings.warm_start_steps + settings.sma_start > settings.steps:
+            log.warning("The moving average never begins. Raise --steps, or lower it with --set sma_start=N.")

@@ -1,0 +1,106 @@
+"""From what the user asked for to every setting of one run."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nudg.base.errors import UsageError, unknown
+from nudg.base.schema import Like, Search, draw_setting
+from nudg.data.loading import DataSpec
+from nudg.data.outline import Outline
+from nudg.methods.names import MethodName
+from nudg.methods.registry import find_method, load_methods
+from nudg.models.backbones.lookup import canonical_name
+from nudg.models.tuning.tuning import find_tuning
+from nudg.planning.plan import Plan
+from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
+from nudg.planning.protocols.protocol import Values, find_protocol
+from nudg.settings import CIRCUMSTANCES, RunSettings
+
+
+def plan_run(
+    data: DataSpec,
+    outline: Outline,
+    method: str,
+    given: Mapping[str, Any],
+    *,
+    targets: Sequence[str] = (),
+    sources: Sequence[str] = (),
+    trial: int = 0,
+    draw: int = 0,
+    plugins: Sequence[str] = (),
+) -> Plan:
+    """The user's settings beat a search's draws, which beat the protocol's defaults."""
+    name, chosen = MethodName.parse(method), checked_choices(method, given, plugins)
+    method_type = find_method(name, load_methods(plugins))
+    targets, sources = outline.choose(targets, sources)
+    protocol, benchmark = find_protocol(chosen.get("protocol", "nudg")), outline.benchmark_name
+
+    expected = RunSettings().as_dict() | method_type.Settings().as_dict()
+    expected |= {"protocol": protocol.name, "tune": protocol.default_tuning(benchmark)}
+    expected |= protocol.defaults(benchmark, name, find_tuning(chosen.get("tune", expected["tune"])))
+    expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
+    if not name.nu:
+        expected["nu"] = 0.0
+    if outline.has_groups and benchmark != "digits":  # Its twenty groups are too small to select on.
+        expected["select_by"] = "worst-group"
+    if draw:
+        ranges = protocol.ranges(benchmark, name, dict(expected))
+        free = {key: search for key, search in ranges.items() if key not in chosen}
+        expected |= _drawn(free, method_type.Settings.searched(), draw, trial) | protocol.grid_point(draw)
+    values = expected | chosen
+    values |= protocol.adjusted(values, expected, chosen, method_type.schedule)
+
+    departures = [
+        f"{key} {value}, not {expected[key]}"
+        for key, value in values.items()
+        if protocol.is_published and value != expected[key] and key not in {*CIRCUMSTANCES, "track_targets"}
+    ]
+    return Plan(
+        data=data,
+        outline=outline,
+        method=name,
+        targets=tuple(targets),
+        sources=tuple(sources),
+        trial=trial,
+        draw=draw,
+        settings=RunSettings.checked({key: values[key] for key in RunSettings.fields()}),
+        own=method_type.Settings.checked(
+            {key: values[key] for key in method_type.Settings.fields()}
+        ).as_dict(),
+        given=frozenset(given),
+        departures=(*departures, *protocol.own_departures(draw)),
+        plugins=tuple(plugins),
+    )
+
+
+def checked_choices(method: str, given: Mapping[str, Any], plugins: Sequence[str]) -> Values:
+    """The user's settings in their proper types, since flags give text. This needs no data."""
+    name = MethodName.parse(method)
+    method_type = find_method(name, load_methods(plugins))
+    general, own = RunSettings.fields().keys(), method_type.Settings.fields().keys()
+    if clash := own & {*general, "method", "targets", "sources", "trial", "draw"}:
+        raise UsageError(f"The method {name.base} cannot have a setting '{min(clash)}': every run has one.")
+    for key in given.keys() - general - own:
+        raise unknown("setting", key, [*general, *own])
+    chosen: Values = {}
+    for kind, keys in ((RunSettings, given.keys() & general), (method_type.Settings, given.keys() & own)):
+        typed = kind.checked({key: given[key] for key in keys}).as_dict()
+        chosen |= {key: typed[key] for key in keys}
+    find_protocol(chosen.get("protocol", "nudg"))
+    find_tuning(chosen.get("tune", "all"))
+    if "backbone" in chosen:
+        chosen["backbone"] = canonical_name(chosen["backbone"])
+    if chosen.get("nu") and not name.nu:
+        raise UsageError(f"--nu has no effect on {name}. Use --method {dataclasses.replace(name, nu=True)}.")
+    return chosen
+
+
+def _drawn(ranges: Mapping[str, Search], own: Mapping[str, Search | Like], draw: int, trial: int) -> Values:
+    """Values for the protocol's `ranges` and the method's `own`."""
+    searches = {name: ranges.get(each.name) if isinstance(each, Like) else each for name, each in own.items()}
+    return {
+        name: draw_setting(search, DOMAINBED_NAMES.get(name, name), draw, trial)
+        for name, search in {**ranges, **searches}.items()
+        if search
+    }

@@ -1,0 +1,1 @@
+"""The protocols: the contract in `protocol.py`, then one a file."""

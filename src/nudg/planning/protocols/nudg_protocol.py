@@ -1,0 +1,39 @@
+"""The default protocol: whatever serves a user's own data best. It may improve between releases."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from nudg.base.schema import Search
+from nudg.methods.names import MethodName
+from nudg.planning.protocols.domainbed_protocol import NU_RANGE, REGULARISING_RANGES
+from nudg.planning.protocols.protocol import FROM_SCRATCH, PAPER_STEPS, Protocol, Values
+
+if TYPE_CHECKING:
+    from nudg.models.tuning.tuning import Tuning
+
+
+class Nudg(Protocol):
+    name = "nudg"
+    is_stratified = True
+    is_published = False
+
+    def default_tuning(self, benchmark: str) -> str:
+        return "all" if benchmark in FROM_SCRATCH else "adapter"
+
+    def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
+        from_scratch = FROM_SCRATCH.get(benchmark) if tuning.sees_images else None
+        return {"select_after_nu": True, **(from_scratch or tuning.defaults)}
+
+    def ranges(self, benchmark: str, method: MethodName, defaults: Values) -> dict[str, Search]:
+        return {
+            **(NU_RANGE if method.nu else {}),
+            **REGULARISING_RANGES,
+            "lr": lambda random: defaults["lr"] * 10 ** random.uniform(-0.5, 0.5),
+        }
+
+    def adjusted(self, values: Values, expected: Values, chosen: Mapping[str, Any], schedule: str) -> Values:
+        """A run of any length keeps its number of evaluations, and a method's wait its share of the run."""
+        scaled = {"eval_every": max(1, round(values["eval_every"] * values["steps"] / expected["steps"]))}
+        if schedule:
+            scaled[schedule] = values[schedule] * values["steps"] // PAPER_STEPS
+        return {name: value for name, value in scaled.items() if name not in chosen}

@@ -1,0 +1,195 @@
+"""A summary as tables of text."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import fmean
+
+from nudg.analysis.rules import RULES
+from nudg.analysis.statistics import MOST_TRIALS, Cell, Difference
+from nudg.analysis.summary import DatasetResults, Summary
+from nudg.planning.protocols.protocol import find_protocol
+from nudg.report.published import published_table
+from nudg.report.records import as_csv
+from nudg.report.tables import Table, as_latex, as_markdown, as_text
+
+_WRITERS = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
+FORMATS = (*_WRITERS, "csv")
+METRICS = {
+    "accuracy": "accuracy",
+    "worst_group": "worst-group accuracy",
+    "weighted_accuracy": "accuracy with groups weighted as in training",
+}
+_LISTED = 20
+
+
+def percent(cell: Cell | None) -> str:
+    if cell is None:
+        return "X"
+    return f"{100 * cell.mean:.1f}" + ("" if cell.stderr is None else f" ± {100 * cell.stderr:.1f}")
+
+
+def describe_setting(dataset: DatasetResults) -> str:
+    settings = dataset.example.settings
+    protocols = " and ".join(dict.fromkeys(row.runs[0].settings["protocol"] for row in dataset.rows))
+    tuning = f", --tune {settings['tune']}" if "tune" in settings else ""
+    size = f", {settings['image_size']} px" if "image_size" in settings else ""
+    return f"{settings['backbone']}{tuning}{size}; {protocols} protocol"
+
+
+def dataset_tables(dataset: DatasetResults, selection: str) -> dict[str, Table]:
+    """By name, in reading order."""
+    tables: dict[str, Table | None] = {
+        "accuracy": _scores(dataset, "accuracy", selection),
+        "differences": _differences(dataset, "accuracy"),
+    }
+    if dataset.has_groups:
+        tables["worst_group"] = _scores(dataset, "worst_group", selection)
+        tables["worst_group_differences"] = _differences(dataset, "worst_group")
+    if dataset.example.benchmark == "waterbirds":
+        tables["weighted_accuracy"] = _scores(dataset, "weighted_accuracy", selection)
+    tables["sweep"] = _sweep(dataset)
+    if selection == "source":
+        tables["published"] = published_table(
+            dataset, {row.label: percent(dataset.average(row)) for row in dataset.rows}
+        )
+    return {name: table for name, table in tables.items() if table}
+
+
+def overall_table(summary: Summary) -> Table | None:
+    if len(summary.datasets) < 2:
+        return None
+    averages = [{row.label: dataset.average(row) for row in dataset.rows} for dataset in summary.datasets]
+    rows = []
+    for label in dict.fromkeys(label for by_label in averages for label in by_label):
+        cells = [by_label.get(label) for by_label in averages]
+        mean = f"{100 * fmean(cell.mean for cell in cells if cell):.1f}" if all(cells) else "X"
+        rows.append([label, *map(percent, cells), mean])
+    title = f"All data sets: held-out accuracy (%), selected by {RULES[summary.selection]}"
+    return Table(title, ["Method", *(dataset.name for dataset in summary.datasets), "Average"], rows)
+
+
+def left_out_table(summary: Summary, most: int = _LISTED) -> Table | None:
+    rows = [[entry.path, entry.reason] for entry in summary.left_out]
+    more = [f"...and {len(rows) - most:,} more; --json lists them all."] if len(rows) > most else []
+    return (
+        Table("Runs that are in no table", ["Run", "Why"], rows[:most], more, text_columns=2)
+        if rows
+        else None
+    )
+
+
+def formatted(summary: Summary, kind: str) -> str:
+    if kind == "csv":
+        return as_csv(summary)
+    tables = [
+        table for dataset in summary.datasets for table in dataset_tables(dataset, summary.selection).values()
+    ]
+    extras = [overall_table(summary), left_out_table(summary) if kind == "text" else None]
+    return "\n\n".join(_WRITERS[kind](table) for table in [*tables, *extras] if table)
+
+
+def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
+    several = len(dataset.targets) > 1
+    rows, counts = [], set()
+    for row in dataset.rows:
+        cells = [row.cell(target, metric) for target in dataset.targets]
+        counts |= {len(cell.by_trial) for cell in cells if cell}
+        worst = dataset.worst_domain(row, metric)
+        closing = [percent(dataset.average(row, metric)), f"{100 * worst[1].mean:.1f}" if worst else "X"]
+        rows.append([row.label, *map(percent, cells), *(closing if several else [])])
+    trials = "-".join(map(str, sorted({min(counts, default=0), max(counts, default=0)})))
+    spread = (
+        "One trial, so no standard error" if trials == "1" else f"Mean ± standard error over {trials} trials"
+    )
+    notes = [f"{spread}. {describe_setting(dataset)}."]
+    if any("X" in row[1:] for row in rows) or len(counts) > 1:
+        notes.append(
+            "Some runs are missing: X has none, and an average uses only trials that have every target."
+        )
+    if metric == "accuracy":
+        notes += _cautions(dataset)
+    title = f"{dataset.name}: held-out {METRICS[metric]} (%), selected by {RULES[selection]}"
+    return Table(title, ["Method", *dataset.targets, *(["Average", "Worst"] if several else [])], rows, notes)
+
+
+def _cautions(dataset: DatasetResults) -> Iterator[str]:
+    budgets = {row.label: row.runs[0].settings["steps"] for row in dataset.rows}
+    if len(set(budgets.values()) - {None}) > 1:
+        listed = ", ".join(f"{label} {steps}" for label, steps in budgets.items())
+        yield f"The methods had different numbers of steps: {listed}."
+    computed_on = Counter(run.result.get("computed_on") for row in dataset.rows for run in row.runs)
+    if len(computed_on) > 1:
+        listed = "; ".join(f"{count} on {kind}" for kind, count in computed_on.items())
+        yield f"The runs mix devices or precisions, which round differently: {listed}."
+    departing: dict[str, list[str]] = {}
+    for row in dataset.rows:
+        if early := sum(pick.precedes_nu for by_trial in row.picks.values() for pick in by_trial.values()):
+            yield f"{row.label} kept weights from before NU began in {early} of {len(row.runs)} runs."
+        if collapsed := sum(run.result.get("collapsed", False) for run in row.runs):
+            yield f"{row.label} collapsed in {collapsed} of {len(row.runs)} runs. Lower --nu."
+        # A searched setting departs from another value in each draw, so only ours is given.
+        found = (
+            departure.rpartition(", not ")[0]
+            for run in row.runs
+            for departure in run.result.get("departures", ())
+        )
+        if departures := "; ".join(dict.fromkeys(found)):
+            departing.setdefault(departures, []).append(row.label)
+    for departures, labels in departing.items():
+        who = "" if len(labels) == len(dataset.rows) else f" for {', '.join(labels)}"
+        yield f"Departures from the protocol{who}: {departures}."
+
+
+def _differences(dataset: DatasetResults, metric: str) -> Table | None:
+    differences = dataset.differences(metric)
+    if not differences:
+        return None
+    rows = [
+        [row.label, f"{100 * found.mean:+.1f}", _interval(found), _verdict(found, len(differences))]
+        for row, found in differences
+    ]
+    notes = [
+        "Paired by trial. The interval ranges over seeds and splits, not over new domains.",
+        *["Each interval stands alone; a verdict allows for all the rows, by Holm's correction."]
+        * (len(rows) > 1),
+    ]
+    protocols = {row.runs[0].settings["protocol"] for row in dataset.rows}
+    if len(protocols) > 1 or not all(find_protocol(name).is_paired for name in protocols):
+        notes.append("Each method is seeded differently here, so a pair shares its split but not its seed.")
+    title = f"{dataset.name}: {METRICS[metric]} against {dataset.rows[0].label}, in points"
+    return Table(title, ["Method", "Difference", "95% interval", "Verdict"], rows, notes, ends_in_text=True)
+
+
+def _interval(found: Difference) -> str:
+    return (
+        "none"
+        if found.low is None or found.high is None
+        else f"{100 * found.low:+.1f} to {100 * found.high:+.1f}"
+    )
+
+
+def _verdict(found: Difference, rows: int) -> str:
+    if found.verdict != "cannot tell":
+        return found.verdict
+    if rows > 1 and (found.low or 0) * (found.high or 0) > 0:
+        return f"cannot tell: among {rows} intervals, one can miss zero by luck"
+    if found.trials == 1:
+        return "cannot tell from one trial"
+    if found.more_trials is None:
+        return f"cannot tell; even {MOST_TRIALS:,} trials might not"
+    return f"cannot tell; about {found.more_trials} more trial{'s' * (found.more_trials > 1)} might"
+
+
+def _sweep(dataset: DatasetResults) -> Table | None:
+    rows = [
+        [name, f"{row.nu:g}", percent(dataset.average(row)), f"{rank.mean:.2f}" if rank else "X"]
+        for name, sweep in dataset.sweeps.items()
+        for row in sweep
+        for rank in [dataset.average(row, "stable_rank")]
+    ]
+    note = (
+        "Taking the best weight from this table would be selecting on the target; --search "
+        "selects on the sources."
+    )
+    header = ["Method", "NU weight", "Accuracy (%)", "Stable rank"]
+    return Table(f"{dataset.name}: by NU weight", header, rows, [note]) if rows else None

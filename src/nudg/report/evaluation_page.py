@@ -1,0 +1,62 @@
+"""An evaluation's figures as tables, and as a page that shows the worst mistakes."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from nudg.data.catalog import Catalog
+from nudg.data.images.decoding import Pixels
+from nudg.data.images.views import PlainView, render
+from nudg.report.html import write_html
+from nudg.report.tables import Table
+
+_HEADLINE = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "worst_group_accuracy": "Worst-group accuracy",
+    "weighted_accuracy": "Groups weighted as in training",
+    "mean_confidence": "Mean confidence",
+    "calibration_error": "Calibration error",
+}
+_CONFUSIONS_SHOWN, _THUMBNAIL = 10, 224
+
+
+def evaluation_tables(figures: Mapping[str, Any]) -> Iterator[Table]:
+    rows = [
+        (title, f"{figures[key]:.1%}") for key, title in _HEADLINE.items() if figures.get(key) is not None
+    ]
+    yield Table("", [f"{figures['images']} images", ""], rows)
+    for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
+        if key in figures:
+            yield Table(
+                "", [title, "Accuracy"], [(name, f"{value:.1%}") for name, value in figures[key].items()]
+            )
+    if confusions := figures["confusions"][:_CONFUSIONS_SHOWN]:
+        cells = [[*map(str, entry.values())] for entry in confusions]
+        yield Table("", ["Class", "Mistaken for", "Images"], cells, text_columns=2)
+
+
+def write_evaluation_page(figures: Mapping[str, Any], catalog: Catalog, view: PlainView, path: Path) -> None:
+    rows = np.array([mistake["row"] for mistake in figures["mistakes"]], np.intp)
+    pictures = map(_data_address, render(catalog, rows, view))
+    write_html(
+        path,
+        "evaluation.html",
+        data=catalog.name,
+        warnings=figures["warnings"],
+        tables=list(evaluation_tables(figures)),
+        mistakes=list(zip(figures["mistakes"], pictures, strict=True)),
+        wrong=round(figures["images"] * (1 - figures["accuracy"])),
+    )
+
+
+def _data_address(pixels: Pixels) -> str:
+    image, content = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(content, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,107 @@
+"""The state of an unfinished run, written so that a kill or a full disk leaves the earlier one whole."""
+
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nudg.base.errors import DamagedError, RunError, UsageError, first_line
+from nudg.base.files import FORMAT_VERSION, atomic_write
+from nudg.runs.file_names import CHECKPOINT
+
+_REFERENCE = "lasting part"
+
+
+@dataclass(frozen=True)
+class Lasting:
+    """A part of the state that never changes under its name, and so is written only once."""
+
+    name: str
+    content: Any
+
+
+class Checkpoint:
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / CHECKPOINT
+        self._main = self.folder / "state.pt"
+        # Parts that the checkpoint on disk refers to. Any other file is left from a kill, and not trusted.
+        self._on_disk: set[str] = set()
+
+    def exists(self) -> bool:
+        return self._main.exists()
+
+    def save(self, state: Mapping[str, Any]) -> None:
+        names = set()
+
+        def set_aside(value: Any) -> Any:
+            if not isinstance(value, Lasting):
+                return value
+            if value.name not in self._on_disk:
+                _write(self.folder / f"{value.name}.pt", value.content)
+            names.add(value.name)
+            return (_REFERENCE, value.name)
+
+        _write(self._main, {"format_version": FORMAT_VERSION, **_mapped(set_aside, state)})
+        self._on_disk = names
+        for file in self.folder.iterdir():
+            if file != self._main and file.stem not in names:
+                file.unlink()
+
+    def damaged(self) -> DamagedError:
+        return _damaged(self._main)
+
+    def load(self) -> dict[str, Any]:
+        def bring_in(value: Any) -> Any:
+            if not (isinstance(value, tuple) and value[:1] == (_REFERENCE,)):
+                return value
+            self._on_disk.add(value[1])
+            return _read(self.folder / f"{value[1]}.pt")
+
+        state = _read(self._main)
+        if not isinstance(state, dict) or not {"format_version", "outcomes"} <= state.keys():
+            raise self.damaged()
+        if state.pop("format_version") > FORMAT_VERSION:
+            raise UsageError(f"{self._main} was written by a newer nudg. Upgrade nudg to resume it.")
+        return _mapped(bring_in, state)
+
+    def remove(self) -> None:
+        self._main.unlink(missing_ok=True)  # First, so that a kill cannot leave it without its parts.
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._on_disk = set()
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `change` through plain dictionaries. A module's state is an OrderedDict, and stays as it is."""
+    return (
+        {key: _mapped(change, item) for key, item in value.items()} if type(value) is dict else change(value)
+    )
+
+
+def _write(path: Path, content: Any) -> None:
+    try:
+        with atomic_write(path) as file:
+            torch.save(content, file)
+    except (OSError, RuntimeError) as error:  # torch.save hides a full disk behind a RuntimeError.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise RunError(
+            f"Cannot write {path}: {getattr(cause, 'strerror', None) or first_line(cause)}. "
+            "Any earlier checkpoint is whole: make room, then repeat the command."
+        ) from error
+
+
+def _read(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch writes a checksum for each tensor, but reads none.
+            if archive.testzip() is None:
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # Unpickling raises whatever the bytes lead it to.
+        raise _damaged(path) from error
+    raise _damaged(path)
+
+
+def _damaged(path: Path) -> DamagedError:
+    return DamagedError(f"{path} is damaged. Delete {path.parent} to start this run again.")

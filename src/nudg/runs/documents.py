@@ -1,0 +1,111 @@
+"""What the JSON documents of a run, a comparison and a fit must hold. They may hold more."""
+
+from pathlib import Path
+from typing import Any
+
+import pydantic
+from pydantic import BaseModel, FiniteFloat
+
+from nudg.base.errors import DamagedError
+from nudg.base.files import read_document
+
+# A line of metrics.jsonl, or a part of a result.
+Record = dict[str, Any]
+
+
+class _Data(BaseModel):
+    name: str
+    benchmark: str | None
+    location: str
+    data_dir: str | None
+    columns: dict[str, str]
+    fingerprint: str
+    images: int
+    domains: list[str]
+
+
+class _Identity(BaseModel):
+    method: str
+    targets: list[str]
+    sources: list[str]
+    trial: int
+    draw: int
+    protocol: str
+    backbone: str
+    steps: int
+    nu: float
+
+
+class _Request(BaseModel):
+    settings: _Identity
+    given: list[str]
+    data: _Data
+
+
+class SettingsDocument(_Request):
+    plugins: list[str]
+
+
+class ComparisonDocument(BaseModel):
+    methods: list[str]
+    data: dict[str, _Request]
+
+
+class _Recipe(BaseModel, extra="forbid"):
+    style: str
+    method: str
+    settings: dict[str, Any]
+
+
+class FitDocument(_Request):
+    weights: list[float]
+    recipes: list[_Recipe] = pydantic.Field(min_length=1)
+
+
+class _Scores(BaseModel):
+    accuracy: FiniteFloat
+    oracle: FiniteFloat | None
+
+
+class _Target(_Scores):
+    images: int
+    unseen_classes: dict[str, int]
+    stable_rank: float
+    spectrum: list[float]
+
+
+class _Candidate(BaseModel):
+    step: int | None
+    score: FiniteFloat
+    held_out: dict[str, _Scores]
+
+
+class ResultDocument(BaseModel):
+    method: str
+    validation_accuracy: FiniteFloat
+    target_accuracy: dict[str, FiniteFloat]
+    stable_rank: float
+    steps_trained: int
+    chosen_step: int | None
+    averaged_steps: tuple[int, int] | None
+    warnings: list[str]
+    departures: list[str]
+    targets: dict[str, _Target]
+    candidates: list[_Candidate] = pydantic.Field(min_length=1)
+
+
+class FitResultDocument(ResultDocument):
+    estimate: dict[str, Any] | None
+    recipes: list[dict[str, Any]]
+    notes: list[str]
+
+
+def read_checked(path: Path, shape: type[BaseModel]) -> dict[str, Any]:
+    content = read_document(path)
+    try:
+        shape.model_validate(content)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        reason = "is missing" if fault["type"] == "missing" else "has a wrong value"
+        raise DamagedError(f"{path} is damaged: '{'.'.join(map(str, fault['loc']))}' {reason}.") from None
+    return content

@@ -1,0 +1,70 @@
+"""The model card."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from nudg.base.escaping import markdown
+from nudg.models.classifier import BATCH_CAVEAT, Classifier
+from nudg.planning.plan import Plan
+
+_CLASSES_SHOWN = 100
+
+
+def describe_estimate(estimate: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+    worst, domains = estimate["worst_domain"], estimate["domains"]
+    return (
+        f"{estimate['mean']:.1%}, likely between {estimate['low']:.1%} and {estimate['high']:.1%}; the worst "
+        f"of {len(domains)} held-out domains was {escape(worst)}, at {domains[worst]:.1%}"
+    )
+
+
+def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
+    settings, blueprint = plan.settings, model.blueprint
+
+    def names(items: Any) -> str:
+        return ", ".join(map(markdown, items))
+
+    backbone = Path(blueprint.name).name if Path(blueprint.name).is_absolute() else blueprint.name
+    more = len(model.classes) - _CLASSES_SHOWN
+    facts = {
+        "Data": f"{markdown(plan.outline.name)}: {images:,} images from {names(plan.sources)}",
+        "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
+        "Backbone": f"{markdown(backbone)}, {plan.tuning.description}",
+        "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
+        "Recipe": (
+            f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at "
+            f"rate {settings.lr:g}, {settings.batch_size} images a domain, NU weight {settings.nu:g}"
+        ),
+        "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}",
+        "Validation accuracy": f"{result['validation_accuracy']:.1%}, on the domains that it trained on",
+        **{
+            f"Accuracy on {markdown(name)}": f"{value:.1%}, held out"
+            for name, value in result["target_accuracy"].items()
+        },
+    }
+    facts["Expected on a new domain"] = (
+        describe_estimate(result["estimate"], markdown)
+        if result.get("estimate")
+        else "not estimated" + "; `nudg fit` estimates it" * ("estimate" not in result)
+    )
+    if plan.departures:
+        facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
+    limits = [
+        "Validation accuracy overstates what a new domain will give.",
+        "Every image gets one of the classes above, even one that shows none of them.",
+        *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
+        *map(markdown, [*result["warnings"], *result.get("notes", ())]),
+    ]
+    return "\n".join(
+        [
+            f"# Classifier for {markdown(plan.outline.name)}\n",
+            "Trained with nudg. Label images with `nudg predict THIS_FOLDER IMAGES`, or",
+            "`nudg.load(folder).predict(paths)` in Python.\n",
+            "| | |\n|---|---|",
+            *(f"| {name} | {value} |" for name, value in facts.items()),
+            "\n## Limits\n",
+            *(f"- {limit}" for limit in limits),
+            "",
+        ]
+    )

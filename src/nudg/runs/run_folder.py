@@ -1,0 +1,141 @@
+"""A run folder: whose it is, and the files in it."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nudg.base.device import Compute
+from nudg.base.errors import DamagedError, UsageError
+from nudg.base.files import require_unused, write_document, write_text
+from nudg.base.progress import log
+from nudg.base.seeds import seed_hash
+from nudg.data.catalog import Catalog
+from nudg.planning.plan import Plan
+from nudg.runs.documents import Record, ResultDocument, SettingsDocument, read_checked
+from nudg.runs.file_names import CHECKPOINT, METRICS, RESULT, SETTINGS
+from nudg.settings import FORMAT_1_VALUES
+
+
+def slug(text: str) -> str:
+    """A name as part of a folder's. Where characters are lost, a hash keeps different names apart."""
+    safe = re.sub(r"[^A-Za-z0-9_.+-]+", "-", text).strip("-.")[:40]
+    return safe if safe == text else f"{safe}-{seed_hash(text):08x}"[: len(safe) + 7].lstrip("-")
+
+
+def default_folder(name: str, *distinguishing: object) -> Path:
+    """The same folder for the same command, and another for another."""
+    return Path("runs", f"{name}-{seed_hash(*distinguishing) % 16**6:06x}")
+
+
+def has_progress(folder: Path) -> bool:
+    """A run that never got as far as its first evaluation has nothing to protect."""
+    return any((folder / name).exists() for name in (METRICS, CHECKPOINT, RESULT))
+
+
+def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
+    """Refuse a folder that holds another run. For this one, give the plan with its stored settings."""
+    if not (folder / SETTINGS).exists():
+        require_unused(folder)
+        return plan
+    if not has_progress(folder):
+        return plan
+    stored = read_checked(folder / SETTINGS, SettingsDocument)
+    inherited = stored_defaults(folder, stored, plan)
+    refuse_other_data(folder, stored["data"], catalog)
+    plan = plan.with_values(inherited) if inherited else plan
+    if "weights" in stored and stored["weights"] != plan.weights:  # Runs of format 1 name none.
+        raise UsageError(
+            f"{folder} holds a run from other weights: those of {plan.settings.backbone} have changed since "
+            "it began. Choose another --out."
+        )
+    return plan
+
+
+def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    """The stored values of defaults that have changed between releases. Any other difference is refused."""
+    before, now = FORMAT_1_VALUES | stored["settings"], plan.identity
+    changed = [name for name in now if name in before and before[name] != now[name]]
+    defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
+    if now["precision"] == "auto":  # A run stores what that came to, and keeps to it.
+        defaults.add("precision")
+    if refused := [name for name in changed if name not in defaults]:
+        found = "; ".join(f"{name} was {before[name]}, and is now {now[name]}" for name in refused)
+        if "track_targets" in refused:
+            found += " (--selection leave-one-out sets it)"
+        raise UsageError(
+            f"{folder} holds other settings: {found}. Choose another --out, or use the same ones."
+        )
+    return {name: before[name] for name in changed}
+
+
+def refuse_other_data(folder: Path, stored: Mapping[str, Any], catalog: Catalog) -> None:
+    if stored["fingerprint"] != catalog.fingerprint:
+        raise UsageError(
+            f"{folder} holds a run on other data: {stored['images']} images from {stored['location']}. The "
+            f"{len(catalog)} given now differ in content, labels or order. Choose another --out."
+        )
+
+
+def describe_data(plan: Plan, catalog: Catalog) -> dict[str, Any]:
+    return {
+        "name": catalog.name,
+        "benchmark": catalog.benchmark.name if catalog.benchmark else None,
+        **dataclasses.asdict(plan.data),
+        "fingerprint": catalog.fingerprint,
+        "images": len(catalog),
+        "domains": list(plan.outline.possible_targets),
+    }
+
+
+def claim(plan: Plan, catalog: Catalog, folder: Path, compute: Compute | None = None) -> None:
+    """Only the process that trains knows its `compute`: a cluster's login node has other devices."""
+    content: dict[str, Any] = {
+        "settings": plan.identity,
+        "given": sorted(plan.given),
+        "departures": plan.departures,
+        "plugins": plan.plugins,
+        "data": describe_data(plan, catalog),
+        "versions": _versions(),
+    }
+    if has_progress(folder):
+        content = read_checked(folder / SETTINGS, SettingsDocument)
+    else:
+        content["weights"] = plan.weights
+    if compute:
+        content["settings"] |= {"device": compute.device.type, "precision": compute.precision}
+    if compute or not has_progress(folder):
+        write_document(folder / SETTINGS, content)
+
+
+def set_aside_damaged_result(folder: Path) -> None:
+    """So that the run is done again."""
+    try:
+        if is_finished(folder):
+            read_checked(folder / RESULT, ResultDocument)
+    except DamagedError as error:
+        log.warning("%s That run is done again.", error)
+        (folder / RESULT).replace(folder / f"{RESULT}.damaged")
+
+
+def write_lines(path: Path, records: Iterable[Record]) -> None:
+    """The whole file at once, so that a kill can neither tear a line nor repeat one on resume."""
+    write_text(path, "".join(json.dumps(record, sort_keys=True) + "\n" for record in records))
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / RESULT).exists()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("nudg", "torch", "timm", "transformers", "numpy", "pillow")
+    return {
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in libraries},
+    }

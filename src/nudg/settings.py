@@ -1,0 +1,80 @@
+"""Every setting of a run. The defaults here are the paper's; a protocol says where others differ."""
+
+from typing import Literal
+
+from nudg.base.schema import Settings, setting
+from nudg.base.seeds import seed_hash
+
+
+class RunSettings(Settings):
+    protocol: str = setting("nudg", "Splits, defaults and selection")
+    seed: int = setting(0, "Seeds batches, augmentation and dropout; follows from the trial", ge=0, lt=2**63)
+    init_seed: int | None = setting(None, "Seeds the initial weights, if not seed", ge=0, lt=2**63)
+
+    backbone: str = setting("resnet50.tv_in1k", "A timm name, hf:owner/name, or a local folder")
+    pretrained: bool = setting(True, "Start from the backbone's published weights")
+    tune: str = setting("all", "Train every weight, or an adapter on frozen features")
+    freeze_bn: bool = setting(True, "Keep the backbone's BatchNorm statistics fixed")
+    dropout: float = setting(0.0, "Dropout on the features", ge=0, lt=1)
+    adapter_width: int = setting(256, "The adapter's hidden width", ge=2, le=10**6)
+    adapter_dropout: float = setting(0.3, "Dropout on the adapter's input", ge=0, lt=1)
+    adapter_blocks: int = setting(4, "Last blocks of a Hugging Face transformer that the adapter reads", ge=1)
+
+    image_size: int = setting(224, "Side of the square that the network sees", ge=8, le=4096)
+    center_crop: float = setting(1.0, "Share of each side that an unaugmented image keeps", ge=0.25, le=1)
+    augment: Literal["full", "crop", "none"] = setting(
+        "full", "Crop, flip and colour; crop and flip; or none"
+    )
+    preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
+    holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
+    batch_size: int = setting(32, "Images from each source domain in a step", ge=1, le=10**6)
+    sampling: Literal["replacement", "passes"] = setting(
+        "replacement", "Independent draws, or shuffled passes"
+    )
+    class_balanced: bool = setting(False, "Draw the classes of each domain equally often")
+
+    steps: int = setting(5001, "Updates, numbered from 0", ge=1, le=10**9)
+    optimizer: Literal["adam", "sgd"] = setting("adam", "Adam, or SGD with momentum 0.9")
+    lr: float = setting(5e-5, "Learning rate", gt=0)
+    weight_decay: float = setting(0.0, "Coupled L2 decay", ge=0)
+    warm_start_steps: int = setting(0, "First steps that move the head alone", ge=0)
+    warm_start_lr: float | None = setting(None, "Their learning rate, if not lr", gt=0)
+
+    nu: float = setting(0.01, "Weight of the nuclear norm, in methods that end in -nu", ge=0)
+    nu_delay: int = setting(100, "NU acts after this step", ge=0)
+    nu_form: Literal["paper"] = setting("paper", "The penalty: the paper's is weight · ‖Z‖_* / n")
+
+    eval_every: int = setting(300, "Steps between evaluations", ge=1, le=10**18)
+    select_by: Literal["accuracy", "worst-group"] = setting("accuracy", "What picks a checkpoint or a draw")
+    select_after_nu: bool = setting(False, "Keep or average only weights from steps at which NU acts")
+    swad_n_converge: int = setting(3, "SWAD starts at a loss that is the best of this many", ge=1)
+    swad_n_tolerance: int = setting(6, "SWAD stops after this many losses above its threshold", ge=1)
+    swad_tolerance_ratio: float = setting(0.3, "The threshold's share above the starting loss", ge=0)
+    sma_start: int = setting(100, "The update, after any warm start, at which sma- begins to average", ge=1)
+    track_targets: bool = setting(False, "Score held-out domains at every evaluation")
+
+    precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "auto is bfloat16 where that is fast")
+    compile: Literal["auto", "on", "off"] = setting("auto", "auto is torch.compile where a run repays it")
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
+    deterministic: bool = setting(False, "Use only GPU kernels that repeat bit for bit, which are slower")
+    checkpoint_every: float = setting(120.0, "Seconds between checkpoints", ge=0)
+    tensorboard: bool = setting(False, "Also log to TensorBoard, in the run folder")
+
+    def weight_seed(self, part: str) -> int:
+        return seed_hash(self.seed if self.init_seed is None else self.init_seed, part)
+
+    @property
+    def first_nu_step(self) -> int | None:
+        """None if NU never acts."""
+        first = max(self.nu_delay + 1, self.warm_start_steps)
+        return first if self.nu and first < self.steps else None
+
+    @property
+    def first_selectable_step(self) -> int:
+        return (self.select_after_nu and self.first_nu_step) or 0
+
+
+# These change where and how a run is carried out, not what it is, so they may differ on resume.
+CIRCUMSTANCES = frozenset({"compile", "device", "deterministic", "checkpoint_every", "tensorboard"})
+# Settings that runs of format 1 lack, with the values at which those behave as they did.
+FORMAT_1_VALUES = {"init_seed": None, "select_after_nu": False, "preprocessing": 1}

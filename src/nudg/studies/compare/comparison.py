@@ -1,0 +1,104 @@
+"""Carry out a comparison in its folder: check it, then finish whatever is missing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nudg.analysis.comparable import table_facts
+from nudg.analysis.reading import COMPARISON
+from nudg.base.errors import UsageError
+from nudg.base.files import require_unused, write_document
+from nudg.data.catalog import Catalog
+from nudg.data.loading import DataSpec
+from nudg.launch.jobs import Job
+from nudg.launch.launcher import Launcher, finish_jobs, prepare
+from nudg.launch.slurm import require_slurm, wait_for_earlier_arrays
+from nudg.planning.plan import Plan
+from nudg.runs.documents import ComparisonDocument, read_checked
+from nudg.runs.run_folder import (
+    claim,
+    describe_data,
+    has_progress,
+    reconcile,
+    refuse_other_data,
+    set_aside_damaged_result,
+    stored_defaults,
+)
+from nudg.studies.compare.design import RUNS_FOLDER, Design
+
+
+def check_jobs(jobs: Sequence[Job]) -> None:
+    """Whatever can be refused without reading an image is refused before any job starts."""
+    plans = [plan for job in jobs for plan in job.runs.values()]
+    kinds = {(plan.outline.name, plan.method, plan.facts, plan.settings.nu > 0): plan for plan in plans}
+    first_facts: dict[str, dict[str, Any]] = {}
+    for plan in kinds.values():
+        plan.check()
+        facts = table_facts(plan.identity)
+        usual = first_facts.setdefault(plan.outline.name, facts)
+        if differing := [name for name in facts if facts[name] != usual[name]]:
+            raise UsageError(
+                f"{plan.method} would differ from the other methods in its {' and '.join(differing)}, "
+                "so they could not share a table. Compare it apart."
+            )
+
+
+def run_comparison(
+    design: Design, data: Sequence[tuple[DataSpec, Catalog]], out: Path, launcher: Launcher, keep_models: bool
+) -> list[str]:
+    """The caller holds the folder. Returns a line for each job that failed."""
+    if launcher.kind == "slurm":
+        require_slurm()
+    wait_for_earlier_arrays(out / "slurm")
+    stored = _stored_comparison(out)
+    names = {catalog.name for _, catalog in data}
+    if (absent := stored["data"].keys() - names) and names - stored["data"].keys():
+        raise UsageError(
+            f"{out} holds a comparison on other data: {', '.join(sorted(absent))}. Choose another --out, "
+            "or name that data too."
+        )
+    work = []
+    for spec, catalog in data:
+        reference, own_design = design.reference(spec, catalog.outline), design
+        if earlier := stored["data"].get(catalog.name):
+            own_design = design.inheriting(stored_defaults(out, earlier, reference))
+            refuse_other_data(out, earlier["data"], catalog)
+        else:
+            about = {"settings": reference.identity, "given": sorted(reference.given)}
+            stored["data"][catalog.name] = about | {"data": describe_data(reference, catalog)}
+        # Runs that were planned alike may have stored different settings, and then train apart.
+        trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
+        for job in own_design.jobs(spec, catalog.outline, out):
+            for folder, planned in job.runs.items():
+                plan = reconcile(planned, catalog, folder)
+                set_aside_damaged_result(folder)
+                trainings[plan.training_key][folder] = plan
+        jobs = [Job(runs, keep_models, catalog.fingerprint) for runs in trainings.values()]
+        check_jobs(jobs)
+        work.append((catalog, jobs))
+
+    for catalog, jobs in work:
+        prepare(catalog, [job.plan for job in jobs if not job.is_finished], is_local=launcher.kind == "local")
+    methods = list(dict.fromkeys([*map(str, design.methods), *stored["methods"]]))
+    write_document(out / COMPARISON, {"methods": methods, "data": stored["data"]})
+    for catalog, jobs in work:
+        for folder, plan in (run for job in jobs for run in job.runs.items()):
+            claim(plan, catalog, folder)
+    return finish_jobs([job for _, jobs in work for job in jobs], out, launcher)
+
+
+def require_distinct_names(names: Sequence[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(
+                f"Two of the data sets are called '{name}'. Rename a folder, or give it only once."
+            )
+
+
+def _stored_comparison(out: Path) -> dict[str, Any]:
+    if not (out / COMPARISON).exists():
+        require_unused(out)
+    elif any(map(has_progress, (out / RUNS_FOLDER).glob("*"))):
+        return read_checked(out / COMPARISON, ComparisonDocument)
+    return {"methods": [], "data": {}}

@@ -1,0 +1,184 @@
+"""Which runs a comparison consists of."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nudg.analysis.rules import RULES
+from nudg.base.errors import UsageError, unknown
+from nudg.data.benchmarks.known import find_benchmark
+from nudg.data.loading import DataSpec
+from nudg.data.outline import TEST_SPLIT, Outline
+from nudg.launch.jobs import Job
+from nudg.methods.names import MethodName
+from nudg.methods.registry import find_method, load_methods
+from nudg.planning.plan import Plan
+from nudg.planning.planner import checked_choices, plan_run
+from nudg.planning.request import as_count, as_list, as_names, plugin_paths
+from nudg.runs.run_folder import slug
+from nudg.settings import RunSettings
+
+DEFAULT_METHODS = "erm,erm-nu,swad,swad-nu"
+RUNS_FOLDER = "runs"
+_MOST_RUNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Design:
+    """
+    Attributes:
+        settings: For every run, with `search` and a list for `nu` among them.
+        overrides: The configuration file's settings for certain `methods` or `data`.
+    """
+
+    methods: tuple[MethodName, ...]
+    targets: tuple[str, ...]
+    sources: tuple[str, ...]
+    trials: int
+    selection: str
+    plugins: tuple[str, ...]
+    settings: Mapping[str, Any]
+    overrides: Sequence[Mapping[str, Any]]
+
+    @classmethod
+    def of(cls, asked: Mapping[str, Any], from_flags: set[str]) -> "Design":
+        """`from_flags` names the settings that beat the file, its overrides included."""
+        settings = dict(asked)
+        overrides = settings.pop("override", [])
+        if not isinstance(overrides, list) or not all(isinstance(entry, dict) for entry in overrides):
+            raise UsageError("Write each override of the configuration under its own [[override]] heading.")
+        design = cls(
+            tuple(dict.fromkeys(map(MethodName.parse, as_list(settings.pop("methods", DEFAULT_METHODS))))),
+            tuple(dict.fromkeys(as_names(settings.pop("target", None)))),
+            tuple(dict.fromkeys(as_names(settings.pop("source", None)))),
+            as_count("trials", settings.pop("trials", 3), 1),
+            str(settings.pop("selection", "source")),
+            tuple(plugin_paths(settings.pop("plugin", None))),
+            settings,
+            [{key: value for key, value in entry.items() if key not in from_flags} for entry in overrides],
+        )
+        design._check()
+        return design
+
+    def reference(self, spec: DataSpec, outline: Outline) -> Plan:
+        """A run with only the settings that all runs share, by which a repeated command is recognised."""
+        shared = {
+            key: value for key, value in self.settings.items() if key in RunSettings.fields() and key != "nu"
+        }
+        return plan_run(spec, outline, "erm", shared, sources=self.sources)
+
+    def inheriting(self, stored: Mapping[str, Any]) -> "Design":
+        return dataclasses.replace(self, settings={**self.settings, **stored})
+
+    def jobs(self, spec: DataSpec, outline: Outline, out: Path) -> list[Job]:
+        """Trial by trial, so that a comparison that is cut short has whole trials."""
+        trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
+        holdouts = list(self._holdouts(outline))
+        variants = sum(draws for method in self.methods for _, draws in self._variants(method, outline))
+        if (count := self.trials * len(holdouts) * variants) > _MOST_RUNS:
+            raise UsageError(
+                f"That is {count:,} runs, and the limit is {_MOST_RUNS:,}. Lower --trials or --search."
+            )
+        cells = itertools.product(range(self.trials), holdouts, self.methods)
+        for trial, (targets, sources), method in cells:
+            plan_for = partial(
+                plan_run, spec, outline, targets=targets, sources=sources, plugins=self.plugins
+            )
+            for given, draws in self._variants(method, outline):
+                search = [plan_for(str(method), given, trial=trial, draw=draw) for draw in range(draws)]
+                for plan in search:
+                    folder = out / RUNS_FOLDER / _folder_name(plan, search[0].settings.nu)
+                    trainings[plan.training_key][folder] = plan
+        return [Job(runs) for runs in trainings.values()]
+
+    def _holdouts(self, outline: Outline) -> Iterator[tuple[list[str], list[str]]]:
+        """The targets and sources of each training."""
+        for target in self.targets or self._default_targets(outline):
+            other_sources = [name for name in self.sources if name != target]
+            _, sources = outline.choose([target], other_sources or self.sources)
+            yield [target], sources
+            if self.selection == "leave-one-out":
+                if len(sources) < 2:
+                    raise UsageError("--selection leave-one-out needs two source domains beside the target.")
+                for other in sources:
+                    yield [target, other], [name for name in sources if name != other]
+
+    def _default_targets(self, outline: Outline) -> Sequence[str]:
+        """Each domain that is not named as a source, or the test split where domains cannot take turns."""
+        others = [name for name in outline.domains if name not in self.sources]
+        can_take_turns = len(outline.domains) > 1 and outline.trainable == outline.domains
+        if outline.has_test_split and not (others and can_take_turns):
+            return [TEST_SPLIT]
+        if len(outline.domains) == 1:
+            raise UsageError(
+                f"{outline.name} has one domain, so none can be held out. Use `nudg train`, or give the data "
+                "domains or a test split."
+            )
+        return others or outline.domains
+
+    def _variants(self, method: MethodName, outline: Outline) -> Iterator[tuple[dict[str, Any], int]]:
+        """A method's settings at each NU weight, and its number of draws."""
+        values = dict(self.settings)
+        for entry in self.overrides:
+            if _applies(entry, method, outline):
+                values |= {key: value for key, value in entry.items() if key not in ("methods", "data")}
+        if self.selection == "leave-one-out":
+            values["track_targets"] = True
+        draws, weights = as_count("search", values.pop("search", 1), 1), as_list(values.pop("nu", None))
+        own = find_method(method, load_methods(self.plugins)).Settings.fields()
+        known = RunSettings.fields().keys() | own.keys()
+        given = {key: value for key, value in values.items() if key in known}
+        if method.nu and weights:
+            yield from ((given | {"nu": weight}, draws) for weight in weights)
+        else:
+            yield given, draws
+
+    def _check(self) -> None:
+        if not self.methods:
+            raise UsageError(f"--methods is empty. Name some, as in --methods {DEFAULT_METHODS}.")
+        if self.selection not in RULES:
+            raise unknown("selection rule", self.selection, RULES)
+        available = load_methods(self.plugins)
+        own = [name for method in self.methods for name in find_method(method, available).Settings.fields()]
+        valid = [*RunSettings.fields(), "search"]
+        for key in self.settings:
+            if key not in [*valid, *own]:
+                raise unknown("setting", key, [*valid, *own, "methods", "trials"])
+        shared = {
+            key: self.settings[key] for key in self.settings.keys() & RunSettings.fields().keys() - {"nu"}
+        }
+        checked_choices("erm", shared, ())
+        anyones = [
+            *valid,
+            "methods",
+            "data",
+            *(name for kind in available.values() for name in kind.Settings.fields()),
+        ]
+        for entry in self.overrides:
+            for key in entry.keys() - set(anyones):
+                raise unknown("setting in an override", key, anyones)
+            for name in as_list(entry.get("methods")):
+                find_method(MethodName.parse(name), available)
+        if "nu" in self.settings and not any(method.nu for method in self.methods):
+            raise UsageError("--nu has no effect, since no method ends in -nu. Add one, such as erm-nu.")
+
+
+def _folder_name(plan: Plan, weight: float) -> str:
+    """`weight` is the row's, which a search may have drawn anew for this run."""
+    method = f"{plan.method}{weight:g}" if plan.method.nu else str(plan.method)
+    words = plan.outline.name, method, "+".join(plan.targets), f"trial{plan.trial}", f"draw{plan.draw}"
+    return ".".join(map(slug, words))
+
+
+def _applies(entry: Mapping[str, Any], method: MethodName, outline: Outline) -> bool:
+    methods, data = as_list(entry.get("methods")), as_names(entry.get("data"))
+    is_named = (
+        name == outline.name or (outline.benchmark and find_benchmark(name) == outline.benchmark)
+        for name in data
+    )
+    return (not methods or method in map(MethodName.parse, methods)) and (not data or any(is_named))

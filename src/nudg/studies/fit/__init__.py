@@ -1,0 +1,1 @@
+"""The runs of `nudg fit`, its choice and its estimate."""

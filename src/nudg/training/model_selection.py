@@ -1,0 +1,177 @@
+"""Ways to get one model out of a training. They only watch it, so several can share one."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, cast
+
+from torch import Tensor
+
+from nudg.averaging.moving import MovingAverage
+from nudg.averaging.swad import SWAD
+from nudg.evaluation.evaluator import Evaluator
+from nudg.methods.method import Batch
+from nudg.models.networks import Network
+from nudg.runs.checkpoint import Lasting
+from nudg.runs.documents import Record
+from nudg.settings import RunSettings
+
+Batches = Callable[[range], Iterable[Batch]]
+
+_STATISTICS_BATCHES = 500
+
+
+class Selector(ABC):
+    """
+    Attributes:
+        records: One for each evaluation.
+    """
+
+    def __init__(self, network: Network, settings: RunSettings) -> None:
+        self.network, self.settings = network, settings
+        self.records: list[Record] = []
+
+    @property
+    def finished(self) -> bool:
+        """Whether further training could change nothing."""
+        return False
+
+    def update(self, step: int) -> None:  # noqa: B027
+        """Take in the live network after a step."""
+
+    @abstractmethod
+    def observe(self, live: Record) -> None:
+        """Take in an evaluation of the live network."""
+
+    @abstractmethod
+    def chosen(self) -> Network: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"records": self.records}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.records = state["records"]
+
+
+def make_selector(
+    averaging: str, network: Network, evaluator: Evaluator, settings: RunSettings, batches: Batches
+) -> Selector:
+    if averaging == "swad":
+        return ValleyAverage(network, settings, batches)
+    return (BestMovingAverage if averaging == "sma" else BestCheckpoint)(network, settings, evaluator)
+
+
+class BestCheckpoint(Selector):
+    """The weights at the evaluation with the best validation score; the earliest, in a tie."""
+
+    def __init__(self, network: Network, settings: RunSettings, evaluator: Evaluator) -> None:
+        super().__init__(network, settings)
+        self._evaluator = evaluator
+        self._best: dict[str, Tensor] = {}
+
+    @property
+    def candidates(self) -> list[Record]:
+        return [record for record in self.records if record["step"] >= self.settings.first_selectable_step]
+
+    @property
+    def best_record(self) -> Record:
+        return max(self.candidates or self.records[-1:], key=self._evaluator.selection_score)
+
+    def latest(self) -> Network:
+        return self.network
+
+    def observe(self, live: Record) -> None:
+        network, record = self.latest(), dict(live)
+        if network is not self.network:
+            record |= self._evaluator.validate(network, live["step"])
+        if self.settings.track_targets:
+            record["held_out"] = self._evaluator.held_out(network)
+        self.records.append(record)
+        if self.best_record is record:
+            self._best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+
+    def chosen(self) -> Network:
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(self._best)
+        return network
+
+    def state_dict(self) -> dict[str, Any]:
+        best = Lasting(f"{type(self).__name__}-{self.best_record['step']}", self._best)
+        return {**super().state_dict(), "best": best}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.records, self._best = state["records"], state["best"]
+
+
+class BestMovingAverage(BestCheckpoint):
+    """The same, but the moving average is what is validated and kept."""
+
+    def __init__(self, network: Network, settings: RunSettings, evaluator: Evaluator) -> None:
+        super().__init__(network, settings, evaluator)
+        self._average = MovingAverage(network, settings.warm_start_steps + settings.sma_start)
+
+    def update(self, step: int) -> None:
+        self._average.update()
+
+    def latest(self) -> Network:
+        return cast(Network, self._average.averaged_model())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "average": self._average.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._average.load_state_dict(state["average"])
+
+
+class ValleyAverage(Selector):
+    """SWAD's average, which is fixed once the valley closes. It ignores a warm start."""
+
+    def __init__(self, network: Network, settings: RunSettings, batches: Batches) -> None:
+        super().__init__(network, settings)
+        self._batches, self._first_step = (
+            batches,
+            max(settings.warm_start_steps, settings.first_selectable_step),
+        )
+        self.swad = SWAD(
+            network, settings.swad_n_converge, settings.swad_n_tolerance, settings.swad_tolerance_ratio
+        )
+
+    @property
+    def finished(self) -> bool:
+        return self.swad.finished
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """The first and the last step in the average."""
+        ends = [record["step"] for record in self.records if record["step"] >= self._first_step]
+        begins = [self._first_step, *(end + 1 for end in ends)]
+        return begins[min(self.swad.segments)], ends[max(self.swad.segments)]
+
+    def update(self, step: int) -> None:
+        if step >= self._first_step:
+            self.swad.update()
+
+    def observe(self, live: Record) -> None:
+        if not self.finished:
+            self.records.append(live)
+            if live["step"] >= self._first_step:
+                self.swad.observe(live["validation_loss"])
+
+    def chosen(self) -> Network:
+        # Its mode tells SWAD which BatchNorm layers are frozen, however long this run has gone on.
+        self.network.train()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The validation loss never")  # The result says so itself.
+            inputs = (batch.inputs for batch in self._batches(range(_STATISTICS_BATCHES)))
+            return cast(Network, self.swad.averaged_model(inputs))
+
+    def state_dict(self) -> dict[str, Any]:
+        state = self.swad.state_dict()
+        segments = {index: Lasting(f"segment-{index}", part) for index, part in state["segments"].items()}
+        return {**super().state_dict(), "swad": state | {"segments": segments}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.swad.load_state_dict(state["swad"])
