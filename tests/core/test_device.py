@@ -28,7 +28,7 @@ def test_float32_is_not_tf32_however_the_caller_has_asked_for_it(style):
         assert switches() == before
         assert torch.backends.cudnn.allow_tf32
     finally:
-        matmul.allow_tf32 = False
+        matmul.allow_tf32, matmul.fp32_precision = False, "none"
 
 
 def test_a_deterministic_session_also_stops_timing_kernels():

@@ -129,7 +129,7 @@ def test_features_of_12_bit_images_are_those_of_their_8_bit_copies(photos):
     catalog, rows = catalog_of("data"), np.arange(12)
     settings = assemble(photos, tune="adapter").settings
     compute = choose_compute(TINY["device"], TINY["precision"])
-    dark = cached_features(catalog, rows, settings, compute)(rows)
+    dark = cached_features(catalog, rows, settings, compute, None)(rows)
     fitted = cached_features(catalog, rows, settings, compute, catalog.levels(rows))(rows)
     assert np.abs(fitted[6:] - fitted[:6]).max() < 0.01 * np.abs(dark[6:] - dark[:6]).max()
     assert len(named(catalog.problems, "leak")) == 6
@@ -137,7 +137,7 @@ def test_features_of_12_bit_images_are_those_of_their_8_bit_copies(photos):
 
 def test_the_contact_sheet_shows_deep_images():
     write(scenes(0, 4095), np.uint16)
-    write_contact_sheet(catalog_of("data"), 32, Path("sheet.png"))
+    write_contact_sheet(catalog_of("data"), 32, Path("sheet.png"), augmented=True)
     plain, augmented = (np.asarray(Image.open("sheet.png"))[top : top + 112, 140:252] for top in (24, 140))
     assert plain.max() > 240
     assert augmented.max() > 100

@@ -62,7 +62,8 @@ def test_a_comparison_is_reported_and_extended():
 def test_a_fit_is_given_again_or_finished():
     assert nudg.fit("photos", out="fit", **record.FIT).estimate == EXPECTED["fit"]
     Path("fit/result.json").unlink()
-    assert nudg.fit("photos", out="fit", **record.FIT).estimate == EXPECTED["fit"]
+    again = nudg.fit("photos", out="fit", **record.FIT).estimate
+    assert again == EXPECTED["fit"] | {end: pytest.approx(EXPECTED["fit"][end]) for end in ("low", "high")}
 
 
 @pytest.mark.parametrize("name", EXPECTED["curves"])

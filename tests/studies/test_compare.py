@@ -291,6 +291,9 @@ def test_the_papers_table_runs_on_stand_ins_beside_the_published_figures():
     output = cli(
         "compare", "--config", "paper", "--data-dir", "data", *options, "--format", "markdown"
     ).stdout
-    assert "| Method | Ours (small-cnn) | Our protocol | Published (ResNet-50) | Its protocol |" in output
+    assert (
+        "| Method | Ours (small-cnn, --tune all) | Our protocol | Published (ResNet-50) | Its protocol |"
+        in output
+    )
     assert "| domainbed | 85.5 ± 0.2 | DomainBed 2020 |" in output
     assert "| Method | VLCS | PACS | OfficeHome | TerraIncognita | DomainNet | Average |" in output

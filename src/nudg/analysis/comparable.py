@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from nudg.analysis.reading import LeftOut, Run
@@ -29,11 +30,7 @@ def comparable_rows(
     The `planned` methods were compared on purpose, so each may have its own number of steps.
     """
 
-    def keep(
-        kept: Sequence[Run], scope: Callable[[Run], Hashable], facts: Callable[[Run], Mapping[str, Any]]
-    ) -> list[Run]:
-        return _keep_commonest(kept, scope, facts, left_out)
-
+    keep = partial(_keep_commonest, left_out=left_out)
     searched_weight = {
         run.method: run.settings["nu"] for run in runs if run.draw == 0 and "nu" not in run.given
     }
@@ -81,10 +78,7 @@ def _luck(run: Run) -> list[Any]:
         return [run.trial]
     # Results of format 1 do not name their split. The rank, to its last digit, is as telling.
     split = run.result.get("split", run.result["stable_rank"])
-    return [
-        split,
-        {name: value for name, value in run.settings.items() if name not in ("device", "precision")},
-    ]
+    return [split, {**run.settings, "device": None, "precision": None}]
 
 
 def _keep_commonest(

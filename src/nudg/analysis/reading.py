@@ -10,10 +10,11 @@ from statistics import fmean
 from typing import Any
 
 from nudg.base.errors import UsageError
+from nudg.base.files import read_document
 from nudg.data.benchmarks.known import find_benchmark
 from nudg.methods.names import MethodName
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
-from nudg.runs.documents import ResultDocument, SettingsDocument, read_checked
+from nudg.runs.documents import ResultDocument, SettingsDocument
 from nudg.runs.file_names import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, METRICS, RESULT, SETTINGS
 
 COMPARISON, FIT = "comparison.json", "fit.json"
@@ -128,15 +129,10 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
     if RESULT not in files:
         if FAILURE in files:
             return "failed: " + (folder / FAILURE).read_text(encoding="utf-8").partition("\n")[0]
-        return (
-            f"unfinished: last evaluated at step {records[-1]['step']}"
-            if records
-            else "unfinished: not started"
-        )
-    about, result = (
-        read_checked(folder / SETTINGS, SettingsDocument),
-        read_checked(folder / RESULT, ResultDocument),
-    )
+        progress = f"last evaluated at step {records[-1]['step']}" if records else "not started"
+        return f"unfinished: {progress}"
+    about = read_document(folder / SETTINGS, SettingsDocument)
+    result = read_document(folder / RESULT, ResultDocument)
     settings, data = dict(about["settings"]), about["data"]
     method, targets, sources, trial, draw = map(
         settings.pop, ("method", "targets", "sources", "trial", "draw")
@@ -183,17 +179,13 @@ def _read_domainbed(folder: Path, files: set[str], torn_lines: list[str]) -> Run
 
     # A job that was started again appends its steps anew, and the later ones are the finished run's.
     by_step = {record["step"]: record for record in records}
-    candidates = [
-        Candidate(
-            step,
-            fmean(record[f"env{index}_out_acc"] for index in sources),
-            {
-                domains[i]: {"accuracy": record[f"env{i}_in_acc"], "oracle": record[f"env{i}_out_acc"]}
-                for i in held_out
-            },
-        )
-        for step, record in sorted(by_step.items())
-    ]
+    candidates = []
+    for step, record in sorted(by_step.items()):
+        scores = {
+            domains[i]: {"accuracy": record[f"env{i}_in_acc"], "oracle": record[f"env{i}_out_acc"]}
+            for i in held_out
+        }
+        candidates.append(Candidate(step, fmean(record[f"env{i}_out_acc"] for i in sources), scores))
     # Our own export puts a weight that the user chose after the name.
     algorithm = re.sub(r"(?<=_NU)_[0-9.e+-]+$", "", arguments["algorithm"])
     method = MethodName.parse(algorithm.lower().replace("andmask", "and-mask"))

@@ -59,6 +59,15 @@ class Difference:
     more_trials: int | None = None
 
     @property
+    def interval(self) -> str | None:
+        """In points."""
+        return (
+            None
+            if self.low is None or self.high is None
+            else f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"
+        )
+
+    @property
     def verdict(self) -> str:
         if self.p_value is None or self.p_value >= ALPHA:
             return "cannot tell"

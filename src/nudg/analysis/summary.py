@@ -10,8 +10,9 @@ from nudg.analysis.reading import COMPARISON, LeftOut, Run, read_runs
 from nudg.analysis.rules import RULES, Pick, select
 from nudg.analysis.statistics import Cell, Difference, average_cell, paired_differences
 from nudg.base.errors import unknown
+from nudg.base.files import read_document
 from nudg.methods.names import MethodName
-from nudg.runs.documents import ComparisonDocument, read_checked
+from nudg.runs.documents import ComparisonDocument
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,8 @@ def summarise(root: Path, selection: str = "source", baseline: str | None = None
     if selection not in RULES:
         raise unknown("selection rule", selection, RULES)
     findings = read_runs(root)
-    stored = (
-        read_checked(root / COMPARISON, ComparisonDocument)
-        if (root / COMPARISON).exists()
-        else {"methods": [], "data": {}}
-    )
+    file = root / COMPARISON
+    stored = read_document(file, ComparisonDocument) if file.exists() else {"methods": [], "data": {}}
     planned = list(stored["methods"])
     order = planned or ["erm"]
     if baseline:

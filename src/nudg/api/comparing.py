@@ -83,16 +83,10 @@ def compare(
     Raises:
         ValueError: For a mistake in the data or the arguments. A job that fails raises nothing.
     """
-    what = {
-        "data": data,
-        "methods": methods,
-        "target": target,
-        "source": source,
-        "trials": trials,
-        "search": search,
-    }
-    how = {"selection": selection, "out": out, "launcher": launcher, "workers": workers, "slurm": slurm}
-    return Request(config, {**what, **how, "keep_models": keep_models, **settings}).run()
+    what = {"data": data, "methods": methods, "target": target, "source": source}
+    how = {"trials": trials, "search": search, "selection": selection, "keep_models": keep_models}
+    where = {"out": out, "launcher": launcher, "workers": workers, "slurm": slurm}
+    return Request(config, {**what, **how, **where, **settings}).run()
 
 
 class Request:
@@ -127,11 +121,8 @@ class Request:
         """What would run. No image is opened, and nothing is written."""
         outlines = outlines or [outline_data(spec) for spec in self.specs]
         require_distinct_names([outline.name for outline in outlines])
-        jobs = [
-            job
-            for pair in zip(self.specs, outlines, strict=True)
-            for job in self.design.jobs(*pair, self.out)
-        ]
+        pairs = zip(self.specs, outlines, strict=True)
+        jobs = [job for spec, outline in pairs for job in self.design.jobs(spec, outline, self.out)]
         check_jobs(jobs)
         return jobs
 

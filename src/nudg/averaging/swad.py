@@ -91,11 +91,10 @@ class SWAD:
             self._settled.add(self._recent[index]["parameters"])
 
         oldest_needed = math.inf if self.finished else len(self._losses) - max(self._rule[:2])
-        self._recent = {
-            index: segment
-            for index, segment in self._recent.items()
-            if index >= oldest_needed or index == self._valley.start
-        }
+        for index in [
+            index for index in self._recent if index < oldest_needed and index != self._valley.start
+        ]:
+            del self._recent[index]
 
     def averaged_model(self, batches: Iterable[Any] | None = None) -> nn.Module:
         """A copy of the model with the averaged parameters. Training may go on afterwards.

@@ -72,11 +72,8 @@ def without_tf32() -> Iterator[None]:
     """By default, CUDA's float32 convolutions keep only 10 of the 23 bits."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
-    before = [(each, each.fp32_precision) for each in (cudnn.conv, cudnn.rnn, matmul)]
     # torch has two sets of switches, and refuses to go on if they disagree. The older one sets both.
     with ExitStack() as undo:
-        for each, precision in before:
-            undo.callback(setattr, each, "fp32_precision", precision)
         for backend, each in ((cudnn, cudnn.conv), (matmul, matmul)):
             if each.fp32_precision == "tf32":
                 undo.callback(setattr, backend, "allow_tf32", True)

@@ -6,13 +6,16 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import filelock
 import platformdirs
 
 from nudg.base.errors import DamagedError, UsageError
 from nudg.base.progress import log
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 FORMAT_VERSION = 2
 LOCK_FILE = ".lock"
@@ -56,8 +59,8 @@ def write_document(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    """Read what `write_document` stored."""
+def read_document(path: Path, shape: "type[BaseModel] | None" = None) -> dict[str, Any]:
+    """Read what `write_document` stored, and check that it holds what `shape` describes."""
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
@@ -66,6 +69,13 @@ def read_document(path: Path) -> dict[str, Any]:
         raise DamagedError(f"{path} is damaged, or was not written by nudg.")
     if content.pop("format_version") > FORMAT_VERSION:
         raise UsageError(f"{path} was written by a newer nudg. Upgrade nudg to open it.")
+    if shape:
+        try:
+            shape.model_validate(content)
+        except ValueError as error:  # pydantic's, which `--help` should not have to import.
+            fault = error.errors()[0]  # type: ignore[attr-defined]
+            place = ".".join(map(str, fault["loc"]))
+            raise DamagedError(f"{path} is damaged ({place}: {fault['msg'].lower()}).") from None
     return content
 
 

@@ -117,9 +117,5 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def searched(cls) -> dict[str, Search | Like]:
-        return {
-            name: item.search
-            for name, field in cls.fields().items()
-            for item in field.metadata
-            if isinstance(item, Searched)
-        }
+        marks = ((name, item) for name, field in cls.fields().items() for item in field.metadata)
+        return {name: item.search for name, item in marks if isinstance(item, Searched)}

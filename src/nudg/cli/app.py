@@ -11,23 +11,11 @@ from typing import Annotated, Any
 import typer
 
 from nudg.base.errors import Interrupted, RunError, UsageError
-from nudg.cli import (
-    compare,
-    demo,
-    download,
-    evaluate,
-    export,
-    fit,
-    inspect,
-    methods,
-    predict,
-    probe,
-    report,
-    simulate,
-    train,
-)
+from nudg.cli import simulate
 from nudg.cli.console import complain, say, showing_progress
 from nudg.cli.options import with_flag_groups
+
+_MISTAKES = UsageError, PermissionError, NotADirectoryError, IsADirectoryError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -57,10 +45,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             raise
         except (UsageError, RunError, OSError) as error:
             complain(str(error), "Error: ", "bold red")
-            is_mistake = isinstance(
-                error, UsageError | PermissionError | NotADirectoryError | IsADirectoryError
-            )
-            raise typer.Exit(2 if is_mistake else 1) from None
+            raise typer.Exit(2 if isinstance(error, _MISTAKES) else 1) from None
         except Interrupted as stop:
             complain(str(stop))
             raise typer.Exit(128 + stop.signal_number) from None
@@ -68,22 +53,10 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-_COMMANDS: list[Callable[..., None]] = [
-    demo.demo,
-    inspect.inspect,
-    fit.fit,
-    train.train,
-    compare.compare,
-    report.report,
-    evaluate.evaluate,
-    predict.predict,
-    export.export,
-    probe.probe,
-    download.download,
-    methods.methods,
-]
-for _command in _COMMANDS:
-    app.command()(_guarded(with_flag_groups(_command)))
+# Each is the function of that name, in the file of that name.
+_COMMANDS = "demo inspect fit train compare report evaluate predict export probe download methods"
+for _name in _COMMANDS.split():
+    app.command()(_guarded(with_flag_groups(getattr(importlib.import_module(f"nudg.cli.{_name}"), _name))))
 
 _simulations = typer.Typer(no_args_is_help=True, help="Run one of the paper's two synthetic studies.")
 _simulations.command()(_guarded(simulate.plane))

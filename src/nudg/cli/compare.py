@@ -41,20 +41,11 @@ def compare(
     from nudg.api.comparing import Request
 
     check_format(kind)
-    what = {
-        "data": data or None,
-        "methods": methods,
-        "trials": trials,
-        "search": search,
-        "selection": selection,
-    }
-    how = {
-        "launcher": launcher,
-        "workers": workers,
-        "slurm": pairs("--slurm", slurm) or None,
-        "keep_models": keep_models or None,
-    }
-    arguments = call_arguments(flags, data_flags, **what, **how)
+    what = {"data": data or None, "methods": methods, "trials": trials, "search": search}
+    where = {"launcher": launcher, "workers": workers, "slurm": pairs("--slurm", slurm) or None}
+    arguments = call_arguments(
+        flags, data_flags, **what, **where, selection=selection, keep_models=keep_models or None
+    )
     request = Request(arguments.pop("config", None), arguments)
     if dry_run:
         _say_jobs(request.jobs(), json)
@@ -80,27 +71,12 @@ def _say_jobs(jobs: "list[Job]", json: bool) -> None:
         return
 
     def text(value: object) -> str:
-        return (
-            ", ".join(value)
-            if isinstance(value, list)
-            else f"{value:.3g}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        if isinstance(value, list):
+            return ", ".join(value)
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
 
-    names = [
-        "dataset",
-        "methods",
-        "targets",
-        "protocol",
-        "trial",
-        "draw",
-        "steps",
-        "batch_size",
-        "lr",
-        "nu",
-        "finished",
-    ]
+    names = ["dataset", "methods", "targets", "protocol", "trial", "draw"]
+    names += ["steps", "batch_size", "lr", "nu", "finished"]
     say_table(names, [[text(record[name]) for name in names] for record in records], text_columns=4)
     runs, left = sum(len(job.runs) for job in jobs), sum(not record["finished"] for record in records)
     say(f"\n{len(jobs):,} trainings give {runs:,} runs; {left:,} are still to do.")

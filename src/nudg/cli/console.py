@@ -26,11 +26,8 @@ def say(text: str = "") -> None:
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1) -> None:
-    say(
-        as_text(
-            Table("", list(header), [[str(cell) for cell in row] for row in rows], text_columns=text_columns)
-        )
-    )
+    cells = [[str(cell) for cell in row] for row in rows]
+    say(as_text(Table("", list(header), cells, text_columns=text_columns)))
 
 
 def say_json(content: Any) -> None:
@@ -80,14 +77,8 @@ class _Bars:
 
     def __init__(self) -> None:
         columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        self._bars = Progress(
-            *columns,
-            "left",
-            console=_errors,
-            transient=True,
-            redirect_stdout=False,
-            speed_estimate_period=600,
-        )
+        options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "speed_estimate_period": 600}
+        self._bars = Progress(*columns, "left", console=_errors, **options)
 
     @contextmanager
     def __call__(self, description: str, total: int, done: int) -> Iterator[progress.Advance]:

@@ -35,25 +35,14 @@ def demo(
         say_result(result)
     comparison = compare("digits", target="unrelated", out=out / "compare", device=device)
     if json:
-        say_json(
-            {
-                **as_json(comparison._summary),
-                "report": comparison.report,
-                "train": result_json(result),
-                "model": result.model,
-            }
-        )
+        trained = {"train": result_json(result), "model": result.model}
+        say_json({**as_json(comparison._summary), "report": comparison.report, **trained})
     else:
         for dataset in comparison._summary.datasets:
             tables = dataset_tables(dataset, "source")
-            say(
-                "".join(
-                    f"\n{as_text(tables[name])}\n" for name in ("accuracy", "differences") if name in tables
-                )
-            )
-        say(
-            f"Report: {comparison.report}\nNext, on your own images: nudg inspect FOLDER, "
-            "then nudg fit FOLDER"
-        )
+            for name in filter(tables.__contains__, ("accuracy", "differences")):
+                say(f"\n{as_text(tables[name])}")
+        say(f"\nReport: {comparison.report}")
+        say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
     if comparison.failed:
         raise RunError(f"{len(comparison.failed)} of the demo's jobs failed.")

@@ -9,20 +9,14 @@ from nudg.base.errors import UsageError, unknown
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Json
 
+_NAMES = "pacs, vlcs, office-home, terra-incognita, domainnet, waterbirds, colored-mnist or rotated-mnist"
+
 
 def download(
-    name: Annotated[
-        str,
-        Argument(
-            help="pacs, vlcs, office-home, terra-incognita, domainnet, waterbirds, "
-            "colored-mnist or rotated-mnist."
-        ),
-    ],
+    name: Annotated[str, Argument(help=f"{_NAMES}.")],
     archives: Annotated[
         list[str] | None,
-        Option(
-            "--from", metavar="ARCHIVE", help="Import this file, or fetch this address, instead. Repeatable."
-        ),
+        Option("--from", metavar="ARCHIVE", help="A file or an address to use instead. Repeatable."),
     ] = None,
     hub: Annotated[bool, Option("--hub", help="Take the Hugging Face copy rather than the archive.")] = False,
     data_dir: Annotated[

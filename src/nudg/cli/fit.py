@@ -35,11 +35,8 @@ def fit(
         titles = {"accuracy": "On held-out sources", "worst_group": "Their worst groups"}
         shown = [key for key in titles if key in recipes[0]]
         rows = [
-            (
-                each["recipe"] + " (chosen)" * each["chosen"],
-                f"{each['nu']:g}",
-                *(f"{each[key]:.1%}" for key in shown),
-            )
+            [each["recipe"] + " (chosen)" * each["chosen"], f"{each['nu']:g}"]
+            + [f"{each[key]:.1%}" for key in shown]
             for each in recipes
         ]
         say_table(["Recipe", "NU weight", *(titles[key] for key in shown)], rows)

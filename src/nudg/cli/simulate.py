@@ -37,17 +37,7 @@ def plane(
     from nudg.report.evidence import plane_curves, plane_panels
     from nudg.studies.simulations.plane import DIAGONAL_DEFAULTS, PlaneSettings, simulate_plane
 
-    given = _given(
-        model=model,
-        gamma=gamma,
-        nu=nu,
-        samples=samples,
-        steps=steps,
-        horizon=horizon,
-        lr=lr,
-        weight_decay=weight_decay,
-        seeds=seeds,
-    )
+    given = _given(PlaneSettings, locals())
     settings = PlaneSettings.checked({**(DIAGONAL_DEFAULTS if model == "diagonal" else {}), **given})
     study = simulate_plane(settings)
     gain, stop = study.gain, study.stops_helping_at
@@ -57,25 +47,14 @@ def plane(
     ]
     if json:
         cut = {"mean": gain.mean, "low": gain.low, "high": gain.high}
-        say_json(
-            {
-                "rows": study.rows,
-                "ood_gain": cut,
-                "stops_helping_at": stop,
-                "settings": settings.as_dict(),
-                "pictures": pictures,
-            }
-        )
+        findings = {"rows": study.rows, "ood_gain": cut, "stops_helping_at": stop}
+        say_json({**findings, "settings": settings.as_dict(), "pictures": pictures})
         return
     say(f"The {model} model, as a mean over {settings.seeds} seeds: {_described(settings.as_dict())}.\n")
     keys = ("id_accuracy", "ood_accuracy", "id_closed_form", "ood_closed_form")
     rows = [[row["method"], *(f"{row[key]:.1%}" for key in keys)] for row in study.rows]
     say_table(["Method", "ID", "OOD", "ID, closed form", "OOD, closed form"], rows)
-    interval = (
-        ""
-        if gain.low is None or gain.high is None
-        else f" (95% interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
-    )
+    interval = "" if gain.interval is None else f" (95% interval {gain.interval})"
     say(f"\nAt {settings.steps} steps, NU changes OOD accuracy by {100 * gain.mean:+.1f} points{interval}.")
     if stop is None:
         say(f"It still helps at {max(settings.steps, settings.horizon)} steps, the longest budget tried.")
@@ -101,32 +80,15 @@ def theorem(
     from nudg.report.evidence import theorem_weights
     from nudg.studies.simulations.theorem import TheoremSettings, simulate_theorem
 
-    given = _given(
-        r=r,
-        d=d,
-        gamma=gamma,
-        nu=nu,
-        weight_decay=weight_decay,
-        rank=rank,
-        samples=samples,
-        steps=steps,
-        seed=seed,
-    )
-    settings = TheoremSettings.checked(given)
+    settings = TheoremSettings.checked(_given(TheoremSettings, locals()))
     study = simulate_theorem(settings)
     unmet = settings.unmet_conditions
     for condition in unmet:
         log.warning("Outside the proposition's conditions, so no bound applies: it needs %s.", condition)
     picture = theorem_weights(study, out / "theorem.png")
     if json:
-        say_json(
-            {
-                "rows": study.rows,
-                "unmet_conditions": unmet,
-                "settings": settings.as_dict(),
-                "pictures": [picture],
-            }
-        )
+        findings = {"rows": study.rows, "unmet_conditions": unmet}
+        say_json({**findings, "settings": settings.as_dict(), "pictures": [picture]})
         return
 
     def line(row: dict[str, Any]) -> list[str]:
@@ -136,23 +98,16 @@ def theorem(
         return [row["method"], f"{row['id_accuracy']:.2%}", f"{row['ood_accuracy']:.2%}", promise, *weights]
 
     say(f"{_described(settings.as_dict())}.\n")
-    say_table(
-        ["Method", "ID", "OOD", "OOD by the proposition", "Invariant weight", "Spurious weight"],
-        list(map(line, study.rows)),
-    )
-    say(
-        "\nThe proposition is about weight decay and the rank limit; it proves nothing of "
-        f"NU.\nPicture: {picture}"
-    )
+    header = ["Method", "ID", "OOD", "OOD by the proposition", "Invariant weight", "Spurious weight"]
+    say_table(header, list(map(line, study.rows)))
+    say("\nThe proposition is about weight decay and the rank limit; it proves nothing of NU.")
+    say(f"Picture: {picture}")
 
 
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
+def _given(settings: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in settings.fields() if flags[name] is not None}
 
 
 def _described(settings: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} {value}"
-        for name, value in settings.items()
-        if value is not None and name not in ("model", "seeds")
-    )
+    shown = (name for name, value in settings.items() if value is not None and name not in ("model", "seeds"))
+    return ", ".join(f"{name} {settings[name]}" for name in shown)

@@ -12,7 +12,7 @@ from nudg.base.progress import log
 from nudg.base.seeds import stream
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
-from nudg.data.splits import Splits
+from nudg.data.splits import Splits, union
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
 from nudg.inputs.inputs import Inputs
 from nudg.models.classifier import inference_batch
@@ -79,13 +79,10 @@ class Evaluator:
         if self._catalog.groups:
             record["validation_worst_group"] = self._worst_group(pooled)
         if is_domainbed:  # DomainBed logs the whole training split. A sample costs a fifth as much.
-            samples = {
-                name: np.random.default_rng(0).permutation(rows)[: 1 + len(rows) // 4]
-                for name, rows in self._splits.train.items()
-            }
-            record["training"] = {
-                name: self.outputs(network, rows, 0, step).accuracy for name, rows in samples.items()
-            }
+            record["training"] = {}
+            for name, rows in self._splits.train.items():
+                sample = np.random.default_rng(0).permutation(rows)[: 1 + len(rows) // 4]
+                record["training"][name] = self.outputs(network, sample, 0, step).accuracy
         return record
 
     def selection_score(self, record: Record) -> float:
@@ -134,12 +131,7 @@ class Evaluator:
         }
         if names := self._catalog.groups:
             by_group = outputs.accuracy_by(outputs.groups, names)
-            trained = Counter(
-                names[group]
-                for part in self._splits.train.values()
-                for group in self.groups[part]
-                if group >= 0
-            )
+            trained = Counter(names[group] for group in self.groups[union(self._splits.train)] if group >= 0)
             record |= {"groups": by_group, "weighted_accuracy": weighted_accuracy(by_group, trained)}
         return record
 

@@ -115,9 +115,8 @@ def compute_outputs(
         features = network.features(inputs)
         logits = network.classify(features) / temperature
         confidences, predictions = logits.softmax(1).max(1)
-        verdicts.append(
-            (predictions, confidences, cross_entropy(logits, truth[start : start + batch], reduction="none"))
-        )
+        each = cross_entropy(logits, truth[start : start + batch], reduction="none")
+        verdicts.append((predictions, confidences, each))
         if start < max(sample, 1):
             samples.append((features[: sample - start], logits[: sample - start]))
     predicted, confidence, losses, kept_features, kept_logits = (
@@ -125,14 +124,5 @@ def compute_outputs(
         for table in (verdicts, samples)
         for column in zip(*table, strict=True)
     )
-    return Outputs(
-        rows,
-        labels[rows],
-        groups[rows],
-        predicted,
-        confidence,
-        losses,
-        kept_features,
-        kept_logits,
-        labels[rows[:sample]],
-    )
+    known = rows, labels[rows], groups[rows]
+    return Outputs(*known, predicted, confidence, losses, kept_features, kept_logits, labels[rows[:sample]])

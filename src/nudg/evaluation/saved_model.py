@@ -1,6 +1,7 @@
 """Score a saved model on any labelled data."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,8 @@ def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
     """By domain, for those of these rows whose class the model knows under any spelling."""
     known = {spelling_key(name): index for index, name in enumerate(model.classes)}
     places = np.array([known.get(spelling_key(name), -1) for name in catalog.classes])
-    labels, groups = (
-        places[catalog.numbered("label", catalog.classes)],
-        catalog.numbered("group", catalog.groups),
-    )
+    labels = places[catalog.numbered("label", catalog.classes)]
+    groups = catalog.numbered("group", catalog.groups)
     rows = rows[labels[rows] >= 0]
     if not len(rows):
         raise UsageError(
@@ -48,18 +47,8 @@ def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
                 advance(len(wanted))
                 yield model.network_inputs(unit_images(pixels.to(model.device)))
 
-        return {
-            domain: compute_outputs(
-                model.network,
-                feed,
-                rows[domains == domain],
-                labels,
-                groups,
-                batch=batch,
-                temperature=model.temperature,
-            )
-            for domain in sorted(set(domains))
-        }
+        score = partial(compute_outputs, model.network, feed, batch=batch, temperature=model.temperature)
+        return {domain: score(rows[domains == domain], labels, groups) for domain in sorted(set(domains))}
 
 
 def _worst_mistakes(outputs: Outputs, catalog: Catalog, classes: list[str]) -> list[dict[str, Any]]:
@@ -83,6 +72,8 @@ def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dic
     announce(catalog.problems_under(model.levels, rows))
     by_domain = _outputs_by_domain(model, catalog, rows)
     outputs = Outputs.joined(list(by_domain.values()))
+    if not np.isfinite(outputs.confidences).all():
+        raise UsageError("The model's output is not a finite number for some images, so it cannot be scored.")
     table = catalog.table
     unseen = table["label"].iloc[np.setdiff1d(rows, outputs.rows)].value_counts().to_dict()
     familiar = int(np.isin(catalog.digests[outputs.rows], seen).sum())

@@ -24,15 +24,12 @@ class Sampler:
             places = np.arange(step * size, (step + 1) * size)
             return np.concatenate([self._in_passes(domain, places) for domain in range(len(self._domains))])
         luck = stream(self._settings.seed, step, "batches").random((len(self._domains), size))
-        if self._settings.class_balanced:
-            picks = [
-                np.searchsorted(weights, draws * weights[-1])
-                for weights, draws in zip(self._cumulative, luck, strict=True)
-            ]
-        else:
-            picks = [
-                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self._domains, luck, strict=True)
-            ]
+        picks = [
+            np.searchsorted(weights, draws * weights[-1])
+            if self._settings.class_balanced
+            else (draws * len(weights)).astype(np.intp)
+            for weights, draws in zip(self._cumulative, luck, strict=True)
+        ]
         return np.concatenate([rows[chosen] for rows, chosen in zip(self._domains, picks, strict=True)])
 
     def _in_passes(self, domain: int, places: Rows) -> Rows:

@@ -21,9 +21,8 @@ def coral_distance(features: Tensor) -> Tensor:
     domains, size, width = features.shape
     means = features.mean(1)
     centred = (features - means[:, None]).flatten(0, 1)
-    covariances = (centred @ centred.T).square().view(domains, size, domains, size).sum((1, 3)) / (
-        size - 1
-    ) ** 2
+    products = (centred @ centred.T).square().view(domains, size, domains, size)
+    covariances = products.sum((1, 3)) / (size - 1) ** 2
     offsets = means - means.mean(0)
     return mean_pair_distance(offsets @ offsets.T) / width + mean_pair_distance(covariances) / width**2
 
@@ -42,6 +41,5 @@ class CORAL(ERM):
         mmd_gamma: float = setting(1.0, "Weight of the distance", Uniform(-1, 1, base=10), ge=0)
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        return super().loss(features, batch) + self.settings.mmd_gamma * coral_distance(
-            batch.by_domain(features)
-        )
+        distance = coral_distance(batch.by_domain(features))
+        return super().loss(features, batch) + self.settings.mmd_gamma * distance

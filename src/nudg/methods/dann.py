@@ -61,14 +61,9 @@ class DANN(ERM):
     def make_optimizers(self) -> dict[str, Optimizer]:
         own = self.settings
         make, betas = self.context.make_optimizer, (own.beta1, 0.9)
-        return {
-            "main": make(
-                self.network.parameters(), lr=own.lr_g, weight_decay=own.weight_decay_g, betas=betas
-            ),
-            "adversary": make(
-                self.adversary.parameters(), lr=own.lr_d, weight_decay=own.weight_decay_d, betas=betas
-            ),
-        }
+        main = make(self.network.parameters(), lr=own.lr_g, weight_decay=own.weight_decay_g, betas=betas)
+        other = make(self.adversary.parameters(), lr=own.lr_d, weight_decay=own.weight_decay_d, betas=betas)
+        return {"main": main, "adversary": other}
 
     def step(self, batch: Batch) -> Tensor:
         waits = self.settings.d_steps_per_g_step

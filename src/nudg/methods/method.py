@@ -213,14 +213,8 @@ class Method(nn.Module):
                 raise UsageError(f"{cls.name} needs {lacks[need]}.")
         if cls.schedule and (start := getattr(settings, cls.schedule)) >= facts.steps:
             outcome = "it is plain ERM" if cls.idle_until_scheduled else "its penalty never takes full weight"
-            log.warning(
-                "%s waits %d steps and the run has %d, so %s. Lower the wait with --set %s=N.",
-                cls.name,
-                start,
-                facts.steps,
-                outcome,
-                cls.schedule,
-            )
+            wait = f"{cls.name} waits {start} steps and the run has {facts.steps}"
+            log.warning("%s, so %s. Lower the wait with --set %s=N.", wait, outcome, cls.schedule)
 
 
 def gradients(loss: Tensor, parameters: list[Tensor], *, keep_graph: bool = False) -> list[Tensor]:

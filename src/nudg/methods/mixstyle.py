@@ -33,10 +33,8 @@ class Mixstyle(ERM):
         def restyle(stage: int, maps: Tensor) -> Tensor | None:
             if stage not in _STAGES or batch.random.random() >= _CHANCE:
                 return None
-            partners, shares = (
-                batch.random.permutation(len(maps)),
-                batch.random.beta(_ALPHA, _ALPHA, len(maps)),
-            )
+            partners = batch.random.permutation(len(maps))
+            shares = batch.random.beta(_ALPHA, _ALPHA, len(maps))
             return mix_styles(maps, batch.tensor(partners), batch.tensor(shares))
 
         with self.network.backbone.tapped(restyle):

@@ -16,11 +16,8 @@ def mmd_distance(features: Tensor) -> Tensor:
     centred = features.flatten(0, 1) - features.mean((0, 1))
     products = centred @ centred.T
     squared = (products.diagonal()[:, None] + products.diagonal() - 2 * products).clamp_min(1e-30)
-    kernel = (
-        (squared[..., None] * -(10 ** torch.arange(-3, 4, dtype=features.dtype, device=features.device)))
-        .exp()
-        .sum(-1)
-    )
+    widths = 10 ** torch.arange(-3, 4, dtype=features.dtype, device=features.device)
+    kernel = (squared[..., None] * -widths).exp().sum(-1)
     return mean_pair_distance(kernel.view(domains, size, domains, size).mean((1, 3)))
 
 
@@ -38,6 +35,5 @@ class MMD(ERM):
         pass
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        return super().loss(features, batch) + self.settings.mmd_gamma * mmd_distance(
-            batch.by_domain(features)
-        )
+        distance = mmd_distance(batch.by_domain(features))
+        return super().loss(features, batch) + self.settings.mmd_gamma * distance

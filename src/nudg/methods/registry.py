@@ -53,9 +53,8 @@ def _plugin_methods(path: str, source: bytes) -> list[type[Method]]:
     try:
         exec(compile(source, path, "exec"), vars(module))
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UsageError(f"The plugin {where} failed to load: {type(error).__name__}: {error}") from error
     methods = named_in_module(module, Method)
@@ -63,10 +62,8 @@ def _plugin_methods(path: str, source: bytes) -> list[type[Method]]:
         raise UsageError(f"{path} defines no method. It needs a subclass of nudg.Method with a `name`.")
     for method in methods:
         method.plugin_code = f"{seed_hash(ast.unparse(ast.parse(source))):08x}"
-        if (
-            not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", method.name)
-            or MethodName.parse(method.name).base != method.name
-        ):
+        is_plain = re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", method.name)
+        if not is_plain or MethodName.parse(method.name).base != method.name:
             raise UsageError(
                 f"{path} cannot name a method '{method.name}'. Use lower-case letters, digits and hyphens, "
                 "without swad or sma in front or nu behind."

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from nudg.base.errors import DamagedError
 from nudg.base.files import read_document
@@ -58,11 +58,7 @@ class ModelConfig(_Part):
 
 
 def read_config(path: Path) -> ModelConfig:
-    try:
-        return ModelConfig.model_validate(read_document(path))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from error
+    return ModelConfig.model_validate(read_document(path, ModelConfig))
 
 
 def damaged(path: Path, cause: str) -> DamagedError:

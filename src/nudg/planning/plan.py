@@ -88,8 +88,8 @@ class Plan:
             name: value for name, value in self.settings.as_dict().items() if name not in CIRCUMSTANCES
         }
         which = {
-            "targets": list(self.targets),
-            "sources": list(self.sources),
+            "targets": [*self.targets],
+            "sources": [*self.sources],
             "trial": self.trial,
             "draw": self.draw,
         }
@@ -141,11 +141,7 @@ class Plan:
         if settings.class_balanced and settings.sampling == "passes":
             raise UsageError("class_balanced draws with replacement. Add --set sampling=replacement.")
         if settings.nu and settings.nu_delay >= settings.steps - 1:
-            log.warning(
-                "NU never acts: its delay is %d steps and the run has %d. Raise --steps, "
-                "or --set nu_delay=N.",
-                settings.nu_delay,
-                settings.steps,
-            )
+            wait = f"its delay is {settings.nu_delay} steps and the run has {settings.steps}"
+            log.warning("NU never acts: %s. Raise --steps, or --set nu_delay=N.", wait)
         if self.method.averaging == "sma" and settings.warm_start_steps + settings.sma_start > settings.steps:
             log.warning("The moving average never begins. Raise --steps, or lower it with --set sma_start=N.")

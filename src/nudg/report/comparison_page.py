@@ -18,17 +18,7 @@ from nudg.report.html import write_html
 from nudg.report.tables import Table
 
 _PLOTTED_DATASETS, _PLOTTED_TARGETS, _MATRIX_CLASSES, _LISTED_RUNS = 8, 12, 12, 200
-_SHOWN_SETTINGS = (
-    "protocol",
-    "steps",
-    "eval_every",
-    "batch_size",
-    "lr",
-    "weight_decay",
-    "dropout",
-    "nu",
-    "select_by",
-)
+_SHOWN_SETTINGS = "protocol steps eval_every batch_size lr weight_decay dropout nu select_by"
 
 
 @dataclass(frozen=True)
@@ -75,34 +65,22 @@ def _galleries(dataset: DatasetResults) -> Iterator[Gallery]:
             title, caption, [(f"{title}: {name}", data_address(figure)) for name, figure in figures if figure]
         )
 
+    caption = "An interval that crosses zero settles nothing."
+    yield gallery("Paired differences", caption, [("all", plots.differences(dataset))])
+    caption = "A dot is a trial, and the bar their mean."
     yield gallery(
-        "Paired differences",
-        "An interval that crosses zero settles nothing.",
-        [("all", plots.differences(dataset))],
-    )
-    yield gallery(
-        "Accuracy by domain",
-        "A dot is a trial, and the bar their mean.",
-        ((name, plots.accuracies(dataset, name)) for name in targets),
+        "Accuracy by domain", caption, ((name, plots.accuracies(dataset, name)) for name in targets)
     )
     if dataset.sweeps:
-        caption = "Means over the targets, with their standard errors."
-        yield gallery(
-            "NU weight",
-            caption,
-            ((metric, plots.sweep(dataset, metric)) for metric in ("accuracy", "stable_rank")),
-        )
-    yield gallery(
-        "Training curves",
-        f"{which} Curves are of the live model on the source domains, so a method and its "
-        "SWAD form can coincide. A bar is SWAD's window: the steps that it averaged.",
-        ((name, plots.curves(rows, name)) for name in targets),
+        sweeps = ((metric, plots.sweep(dataset, metric)) for metric in ("accuracy", "stable_rank"))
+        yield gallery("NU weight", "Means over the targets, with their standard errors.", sweeps)
+    caption = (
+        f"{which} Curves are of the live model on the source domains, so a method and its SWAD form can "
+        "coincide. A bar is SWAD's window: the steps that it averaged."
     )
-    yield gallery(
-        "Singular-value spectra",
-        f"{which} Of the held-out features, uncentred. The legend gives the stable rank.",
-        ((name, plots.spectra(rows, name)) for name in targets),
-    )
+    yield gallery("Training curves", caption, ((name, plots.curves(rows, name)) for name in targets))
+    caption = f"{which} Of the held-out features, uncentred. The legend gives the stable rank."
+    yield gallery("Singular-value spectra", caption, ((name, plots.spectra(rows, name)) for name in targets))
 
 
 def _confusions(row: Row) -> dict[str, Any] | None:
@@ -116,10 +94,8 @@ def _confusions(row: Row) -> dict[str, Any] | None:
     classes = sorted({name for pair in counts for name in pair})
     if len(classes) > _MATRIX_CLASSES:
         mistakes = [[*pair, str(count)] for pair, count in counts.most_common() if pair[0] != pair[1]]
-        return {
-            "label": row.label,
-            "table": Table("", ["Class", "Mistaken for", "Images"], mistakes[:15], text_columns=2),
-        }
+        table = Table("", ["Class", "Mistaken for", "Images"], mistakes[:15], text_columns=2)
+        return {"label": row.label, "table": table}
     totals = {label: sum(counts[label, other] for other in classes) for label in classes}
     shares = {
         label: [counts[label, other] / totals[label] for other in classes]
@@ -139,13 +115,10 @@ def _protocol(dataset: DatasetResults, selection: str) -> Table:
         )
         return " to ".join(ends)
 
-    names = [name for name in _SHOWN_SETTINGS if any(values(row, name) for row in dataset.rows)]
+    names = [name for name in _SHOWN_SETTINGS.split() if any(values(row, name) for row in dataset.rows)]
     rows = [[row.label, *(values(row, name) for name in names), str(row.draws)] for row in dataset.rows]
-    scored = (
-        "the whole of each target"
-        if find_protocol(dataset.example.settings["protocol"]).is_stratified
-        else "each target's in split"
-    )
+    is_whole = find_protocol(dataset.example.settings["protocol"]).is_stratified
+    scored = "the whole of each target" if is_whole else "each target's in split"
     notes = [
         f"{describe_setting(dataset)}. Selected by {RULES[selection]}, and scored on {scored}. Data: "
         f"{dataset.example.fingerprint}.",

@@ -49,9 +49,8 @@ def dataset_tables(dataset: DatasetResults, selection: str) -> dict[str, Table]:
         tables["weighted_accuracy"] = _scores(dataset, "weighted_accuracy", selection)
     tables["sweep"] = _sweep(dataset)
     if selection == "source":
-        tables["published"] = published_table(
-            dataset, {row.label: percent(dataset.average(row)) for row in dataset.rows}
-        )
+        averages = {row.label: percent(dataset.average(row)) for row in dataset.rows}
+        tables["published"] = published_table(dataset, averages)
     return {name: table for name, table in tables.items() if table}
 
 
@@ -71,11 +70,8 @@ def overall_table(summary: Summary) -> Table | None:
 def left_out_table(summary: Summary, most: int = _LISTED) -> Table | None:
     rows = [[entry.path, entry.reason] for entry in summary.left_out]
     more = [f"...and {len(rows) - most:,} more; --json lists them all."] if len(rows) > most else []
-    return (
-        Table("Runs that are in no table", ["Run", "Why"], rows[:most], more, text_columns=2)
-        if rows
-        else None
-    )
+    table = Table("Runs that are in no table", ["Run", "Why"], rows[:most], more, text_columns=2)
+    return table if rows else None
 
 
 def formatted(summary: Summary, kind: str) -> str:
@@ -128,11 +124,8 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
         if collapsed := sum(run.result.get("collapsed", False) for run in row.runs):
             yield f"{row.label} collapsed in {collapsed} of {len(row.runs)} runs. Lower --nu."
         # A searched setting departs from another value in each draw, so only ours is given.
-        found = (
-            departure.rpartition(", not ")[0]
-            for run in row.runs
-            for departure in run.result.get("departures", ())
-        )
+        stored = (departure for run in row.runs for departure in run.result.get("departures", ()))
+        found = (departure.rpartition(", not ")[0] for departure in stored)
         if departures := "; ".join(dict.fromkeys(found)):
             departing.setdefault(departures, []).append(row.label)
     for departures, labels in departing.items():
@@ -145,7 +138,7 @@ def _differences(dataset: DatasetResults, metric: str) -> Table | None:
     if not differences:
         return None
     rows = [
-        [row.label, f"{100 * found.mean:+.1f}", _interval(found), _verdict(found, len(differences))]
+        [row.label, f"{100 * found.mean:+.1f}", found.interval or "none", _verdict(found, len(differences))]
         for row, found in differences
     ]
     notes = [
@@ -158,14 +151,6 @@ def _differences(dataset: DatasetResults, metric: str) -> Table | None:
         notes.append("Each method is seeded differently here, so a pair shares its split but not its seed.")
     title = f"{dataset.name}: {METRICS[metric]} against {dataset.rows[0].label}, in points"
     return Table(title, ["Method", "Difference", "95% interval", "Verdict"], rows, notes, ends_in_text=True)
-
-
-def _interval(found: Difference) -> str:
-    return (
-        "none"
-        if found.low is None or found.high is None
-        else f"{100 * found.low:+.1f} to {100 * found.high:+.1f}"
-    )
 
 
 def _verdict(found: Difference, rows: int) -> str:
@@ -187,9 +172,6 @@ def _sweep(dataset: DatasetResults) -> Table | None:
         for row in sweep
         for rank in [dataset.average(row, "stable_rank")]
     ]
-    note = (
-        "Taking the best weight from this table would be selecting on the target; --search "
-        "selects on the sources."
-    )
+    note = "To take the best weight from this table is to select on the target. --search uses the sources."
     header = ["Method", "NU weight", "Accuracy (%)", "Stable rank"]
     return Table(f"{dataset.name}: by NU weight", header, rows, [note]) if rows else None

@@ -81,18 +81,10 @@ def theorem_weights(theorem: Theorem, path: Path) -> Path:
 def probe_bars(probe: "Probe", path: Path) -> Path:
     figure = Figure(figsize=(5.5, 3))
     axes = figure.subplots()
-    names = [
-        f"{probe.method}\n(sources only)",
-        "New head\n(uses target labels)",
-        "End to end\n(uses target labels)",
-    ]
-    bars = axes.bar(
-        names, 100 * np.array([probe.erm, probe.linear, probe.end_to_end]), color=COLOURS[:3], width=0.6
-    )
-    axes.bar_label(bars, fmt="%.1f")
-    axes.set(
-        ylabel="Accuracy (%)",
-        ylim=(0, 108),
-        title=f"{probe.images} held-out images of {printable(probe.target)}",
-    )
+    names = [f"{probe.method}\n(sources only)"]
+    names += [f"{arm}\n(uses target labels)" for arm in ("New head", "End to end")]
+    percents = 100 * np.array([probe.erm, probe.linear, probe.end_to_end])
+    axes.bar_label(axes.bar(names, percents, color=COLOURS[:3], width=0.6), fmt="%.1f")
+    title = f"{probe.images} held-out images of {printable(probe.target)}"
+    axes.set(ylabel="Accuracy (%)", ylim=(0, 108), title=title)
     return save_png(figure, path)

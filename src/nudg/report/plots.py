@@ -50,9 +50,8 @@ def accuracies(dataset: DatasetResults, target: str) -> Figure:
     figure, axes = _row_axes(target, [row.label for row in dataset.rows])
     for place, row in enumerate(dataset.rows):
         if cell := row.cell(target, "accuracy"):
-            axes.plot(
-                100 * np.array(cell.values), [place] * len(cell.values), "o", color=_colour(place), alpha=0.55
-            )
+            percents = 100 * np.array(cell.values)
+            axes.plot(percents, [place] * len(percents), "o", color=_colour(place), alpha=0.55)
             axes.plot(100 * cell.mean, place, "|", color="black", markersize=12)
     axes.set_xlabel("Held-out accuracy (%)")
     return figure
@@ -98,12 +97,8 @@ def spectra(rows: Sequence[Row], target: str) -> Figure | None:
         details: Any = picks[min(picks)].details if picks else {}
         if details and (values := np.array(details["spectrum"]))[0] > 0:
             label = f"{printable(row.label)}: {details['stable_rank']:.2f}"
-            axes.plot(
-                range(1, len(values) + 1),
-                np.maximum(values / values[0], 1e-5),
-                color=_colour(index),
-                label=label,
-            )
+            shares = np.maximum(values / values[0], 1e-5)
+            axes.plot(range(1, len(values) + 1), shares, color=_colour(index), label=label)
     _logarithmic(axes, "Singular value / largest")
     axes.set_xlabel("Index")
     return _with_legend(figure, axes)

@@ -19,29 +19,17 @@ def published_table(dataset: DatasetResults, ours: dict[str, str]) -> Table | No
     example = dataset.example
     if set(dataset.targets) != set(example.domains) or len(example.sources) != len(example.domains) - 1:
         return None
+    benchmark = example.benchmark or ""
     rows = [
-        [
-            row.label,
-            ours[row.label],
-            row.runs[0].settings["protocol"],
-            paper[example.benchmark],
-            paper["protocol"],
-        ]
+        [row.label, ours[row.label], row.runs[0].settings["protocol"], paper[benchmark], paper["protocol"]]
         for row in dataset.rows
-        if (paper := published_rows().get(row.method))
-        and example.benchmark is not None
-        and example.benchmark in paper
+        if benchmark in (paper := published_rows().get(row.method, {}))
     ]
     if not rows:
         return None
     tuning = f", --tune {example.settings['tune']}" if "tune" in example.settings else ""
-    header = [
-        "Method",
-        f"Ours ({example.settings['backbone']}{tuning})",
-        "Our protocol",
-        "Published (ResNet-50)",
-        "Its protocol",
-    ]
+    own = f"Ours ({example.settings['backbone']}{tuning})"
+    header = ["Method", own, "Our protocol", "Published (ResNet-50)", "Its protocol"]
     note = (
         "Published by Shi et al., CPAL 2024: ImageNet V1 weights, all tuned, at 224 px. The "
         "two columns measure the same thing only where the data, the backbone and the protocol are the same."

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,45 +32,39 @@ def as_json(summary: Summary) -> dict[str, Any]:
 
 def as_csv(summary: Summary) -> str:
     """One long table of fractions. A row's difference from the baseline stands beside its average."""
-    own, against = (
-        ["dataset", "method", "nu", "target", "mean", "stderr"],
-        ["baseline", "mean", "low", "high", "verdict"],
-    )
+    own, against = ["dataset", "method", "nu", "target", "mean", "stderr"], ["low", "high", "verdict"]
+    header = [
+        *own,
+        "trials",
+        "metric",
+        "selection",
+        "baseline",
+        "difference",
+        *against,
+        "stable_rank",
+        "values",
+    ]
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        [
-            *own,
-            "trials",
-            "metric",
-            "selection",
-            "baseline",
-            "difference",
-            *against[2:],
-            "stable_rank",
-            "values",
-        ]
-    )
-    for dataset in summary.datasets:
-        for metric in ("accuracy", "worst_group"):
-            differences = {
-                (found["method"], found["nu"], "average"): found
-                for found in _difference_records(dataset, metric)
-            }
-            for record in _row_records(dataset, metric):
-                found = differences.get((record["method"], record["nu"], record["target"]), {})
-                cells = [
-                    *map(record.get, own),
-                    len(record["values"]),
-                    metric,
-                    summary.selection,
-                    *map(found.get, against),
-                    record["stable_rank"],
-                    " ".join(map(str, record["values"])),
-                ]
-                writer.writerow(
-                    escaping.spreadsheet(cell) if isinstance(cell, str) else cell for cell in cells
-                )
+    writer = csv.DictWriter(text, header, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    for dataset, metric in itertools.product(summary.datasets, ("accuracy", "worst_group")):
+        differences = {
+            (each["method"], each["nu"], "average"): each for each in _difference_records(dataset, metric)
+        }
+        for record in _row_records(dataset, metric):
+            found = differences.get((record["method"], record["nu"], record["target"]), {})
+            cells = (
+                found
+                | record
+                | {"difference": found.get("mean"), "metric": metric, "selection": summary.selection}
+            )
+            cells |= {"trials": len(record["values"]), "values": " ".join(map(str, record["values"]))}
+            writer.writerow(
+                {
+                    key: escaping.spreadsheet(cell) if isinstance(cell, str) else cell
+                    for key, cell in cells.items()
+                }
+            )
     return text.getvalue().rstrip("\n")
 
 

@@ -1,13 +1,9 @@
 """What the JSON documents of a run, a comparison and a fit must hold. They may hold more."""
 
-from pathlib import Path
 from typing import Any
 
 import pydantic
 from pydantic import BaseModel, FiniteFloat
-
-from nudg.base.errors import DamagedError
-from nudg.base.files import read_document
 
 # A line of metrics.jsonl, or a part of a result.
 Record = dict[str, Any]
@@ -98,14 +94,3 @@ class FitResultDocument(ResultDocument):
     estimate: dict[str, Any] | None
     recipes: list[dict[str, Any]]
     notes: list[str]
-
-
-def read_checked(path: Path, shape: type[BaseModel]) -> dict[str, Any]:
-    content = read_document(path)
-    try:
-        shape.model_validate(content)
-    except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-        reason = "is missing" if fault["type"] == "missing" else "has a wrong value"
-        raise DamagedError(f"{path} is damaged: '{'.'.join(map(str, fault['loc']))}' {reason}.") from None
-    return content

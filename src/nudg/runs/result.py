@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from nudg.runs.documents import ResultDocument, read_checked
+from nudg.base.files import read_document
+from nudg.runs.documents import ResultDocument
 from nudg.runs.file_names import MODEL, RESULT
 
 
@@ -33,7 +34,7 @@ class Result:
 
     @classmethod
     def read(cls, folder: Path, resumed_from_step: int | None = None) -> Self:
-        stored = read_checked(folder / RESULT, cls.shape)
+        stored = read_document(folder / RESULT, cls.shape)
         headline = (
             stored[key] for key in ("method", "validation_accuracy", "target_accuracy", "stable_rank")
         )

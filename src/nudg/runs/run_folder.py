@@ -12,12 +12,12 @@ from typing import Any
 
 from nudg.base.device import Compute
 from nudg.base.errors import DamagedError, UsageError
-from nudg.base.files import require_unused, write_document, write_text
+from nudg.base.files import read_document, require_unused, write_document, write_text
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
 from nudg.planning.plan import Plan
-from nudg.runs.documents import Record, ResultDocument, SettingsDocument, read_checked
+from nudg.runs.documents import Record, ResultDocument, SettingsDocument
 from nudg.runs.file_names import CHECKPOINT, METRICS, RESULT, SETTINGS
 from nudg.settings import FORMAT_1_VALUES
 
@@ -45,7 +45,7 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
         return plan
     if not has_progress(folder):
         return plan
-    stored = read_checked(folder / SETTINGS, SettingsDocument)
+    stored = read_document(folder / SETTINGS, SettingsDocument)
     inherited = stored_defaults(folder, stored, plan)
     refuse_other_data(folder, stored["data"], catalog)
     plan = plan.with_values(inherited) if inherited else plan
@@ -104,7 +104,7 @@ def claim(plan: Plan, catalog: Catalog, folder: Path, compute: Compute | None = 
         "versions": _versions(),
     }
     if has_progress(folder):
-        content = read_checked(folder / SETTINGS, SettingsDocument)
+        content = read_document(folder / SETTINGS, SettingsDocument)
     else:
         content["weights"] = plan.weights
     if compute:
@@ -117,7 +117,7 @@ def set_aside_damaged_result(folder: Path) -> None:
     """So that the run is done again."""
     try:
         if is_finished(folder):
-            read_checked(folder / RESULT, ResultDocument)
+            read_document(folder / RESULT, ResultDocument)
     except DamagedError as error:
         log.warning("%s That run is done again.", error)
         (folder / RESULT).replace(folder / f"{RESULT}.damaged")
@@ -135,7 +135,6 @@ def is_finished(folder: Path) -> bool:
 @cache
 def _versions() -> dict[str, str]:
     libraries = ("nudg", "torch", "timm", "transformers", "numpy", "pillow")
-    return {
-        "python": platform.python_version(),
-        **{name: importlib.metadata.version(name) for name in libraries},
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in libraries
     }

@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, unknown
+from nudg.base.files import read_document
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
@@ -21,7 +22,7 @@ from nudg.evaluation.outputs import Outputs
 from nudg.models.saving import find_model, load
 from nudg.planning.plan import Plan
 from nudg.planning.planner import plan_run
-from nudg.runs.documents import SettingsDocument, read_checked
+from nudg.runs.documents import SettingsDocument
 from nudg.runs.file_names import SETTINGS
 from nudg.runs.result import Result
 from nudg.runs.run_folder import slug
@@ -121,32 +122,21 @@ def probe(
     linear = _new_head_accuracy(train, validation, scored)
 
     log.info("Training on the sources and %d labelled images of %s.", len(parts.train), target)
-    with_target = Splits(
-        splits.train | {target: parts.train},
-        splits.validation | {target: parts.validation},
-        {target: parts.scored},
-        {target: parts.scored[:0]},
-        splits.classes,
-    )
+    learnt = splits.train | {target: parts.train}, splits.validation | {target: parts.validation}
+    with_target = Splits(*learnt, {target: parts.scored}, {target: parts.scored[:0]}, splits.classes)
     folder = out / f"end-to-end-{slug(target)}"
     end_to_end = dataclasses.replace(
         plan.with_values({"track_targets": False}), targets=(target,), sources=(*plan.sources, target)
     )
     run_training({folder: end_to_end}, catalog, keep_model=False, splits=with_target)
-    return Probe(
-        str(plan.method),
-        target,
-        len(parts.scored),
-        scored.accuracy,
-        linear,
-        Result.read(folder).target_accuracy[target],
-    )
+    again = Result.read(folder).target_accuracy[target]
+    return Probe(str(plan.method), target, len(parts.scored), scored.accuracy, linear, again)
 
 
 def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]:
     if not (folder / SETTINGS).exists():
         raise UsageError("A probe needs the whole run folder, with its settings.json, not the model alone.")
-    stored = read_checked(folder / SETTINGS, SettingsDocument)
+    stored = read_document(folder / SETTINGS, SettingsDocument)
     about, settings = stored["data"], FORMAT_1_VALUES | stored["settings"]
     try:
         spec = DataSpec.of(data or about["location"], about["data_dir"], about["columns"])
@@ -155,23 +145,17 @@ def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]
     catalog = usable(inspect_data(spec))
     if catalog.fingerprint != about["fingerprint"]:
         raise UsageError(f"{spec.location} is not the data that this run had. Give that data as --data.")
-    method, which = (
-        settings.pop("method"),
-        {key: settings.pop(key) for key in ("targets", "sources", "trial", "draw")},
-    )
+    method, settings["device"] = settings.pop("method"), device
+    which = {key: settings.pop(key) for key in ("targets", "sources", "trial", "draw")}
     settings.pop("plugin_code", None)
-    return plan_run(
-        spec, catalog.outline, method, settings | {"device": device}, plugins=stored["plugins"], **which
-    ), catalog
+    return plan_run(spec, catalog.outline, method, settings, plugins=stored["plugins"], **which), catalog
 
 
 def _new_head_accuracy(train: Outputs, validation: Outputs, scored: Outputs) -> float:
     """A logistic regression on the frozen features, its strength chosen on the validation part."""
-    heads = [
-        make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=1000)).fit(
-            train.features, train.labels
-        )
-        for strength in _STRENGTHS
-    ]
+    pipelines = (
+        make_pipeline(StandardScaler(), LogisticRegression(C=each, max_iter=1000)) for each in _STRENGTHS
+    )
+    heads = [pipeline.fit(train.features, train.labels) for pipeline in pipelines]
     best = max(heads, key=lambda head: head.score(validation.features, validation.labels))
     return float(best.score(scored.features, scored.labels))

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from nudg.base.device import choose_compute
-from nudg.base.errors import Interrupted, RunError
+from nudg.base.errors import Interrupted, RunError, UsageError
 from nudg.base.files import sole_writer
 from nudg.base.progress import log
 from nudg.base.signals import deferred_stops
@@ -102,7 +102,7 @@ def _resume(trainer: Trainer, checkpoint: Checkpoint) -> int:
     try:
         trainer.load_state_dict(state)
     except (KeyError, TypeError, ValueError) as error:
-        raise checkpoint.damaged() from error
+        raise error if isinstance(error, UsageError) else checkpoint.damaged() from None
     log.info("Resuming from step %d.", trainer.step)
     return trainer.step
 

@@ -42,7 +42,7 @@ class Tuning(ABC):
         )
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
-        """For `fetch_backbone`. Without a `seed`, a backbone that is not pretrained is the same in every run."""
+        """For `fetch_backbone`. Without a `seed`, an untrained backbone is the same in every run."""
         return {}
 
     def frozen_part(self, backbone: Backbone) -> Backbone | None:

@@ -8,23 +8,15 @@ from typing import Any
 from nudg.analysis.comparable import table_facts
 from nudg.analysis.reading import COMPARISON
 from nudg.base.errors import UsageError
-from nudg.base.files import require_unused, write_document
+from nudg.base.files import read_document, require_unused, write_document
 from nudg.data.catalog import Catalog
 from nudg.data.loading import DataSpec
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.launch.slurm import require_slurm, wait_for_earlier_arrays
 from nudg.planning.plan import Plan
-from nudg.runs.documents import ComparisonDocument, read_checked
-from nudg.runs.run_folder import (
-    claim,
-    describe_data,
-    has_progress,
-    reconcile,
-    refuse_other_data,
-    set_aside_damaged_result,
-    stored_defaults,
-)
+from nudg.runs import run_folder
+from nudg.runs.documents import ComparisonDocument
 from nudg.studies.compare.design import RUNS_FOLDER, Design
 
 
@@ -62,17 +54,17 @@ def run_comparison(
     for spec, catalog in data:
         reference, own_design = design.reference(spec, catalog.outline), design
         if earlier := stored["data"].get(catalog.name):
-            own_design = design.inheriting(stored_defaults(out, earlier, reference))
-            refuse_other_data(out, earlier["data"], catalog)
+            own_design = design.inheriting(run_folder.stored_defaults(out, earlier, reference))
+            run_folder.refuse_other_data(out, earlier["data"], catalog)
         else:
             about = {"settings": reference.identity, "given": sorted(reference.given)}
-            stored["data"][catalog.name] = about | {"data": describe_data(reference, catalog)}
+            stored["data"][catalog.name] = about | {"data": run_folder.describe_data(reference, catalog)}
         # Runs that were planned alike may have stored different settings, and then train apart.
         trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
         for job in own_design.jobs(spec, catalog.outline, out):
             for folder, planned in job.runs.items():
-                plan = reconcile(planned, catalog, folder)
-                set_aside_damaged_result(folder)
+                plan = run_folder.reconcile(planned, catalog, folder)
+                run_folder.set_aside_damaged_result(folder)
                 trainings[plan.training_key][folder] = plan
         jobs = [Job(runs, keep_models, catalog.fingerprint) for runs in trainings.values()]
         check_jobs(jobs)
@@ -84,7 +76,7 @@ def run_comparison(
     write_document(out / COMPARISON, {"methods": methods, "data": stored["data"]})
     for catalog, jobs in work:
         for folder, plan in (run for job in jobs for run in job.runs.items()):
-            claim(plan, catalog, folder)
+            run_folder.claim(plan, catalog, folder)
     return finish_jobs([job for _, jobs in work for job in jobs], out, launcher)
 
 
@@ -99,6 +91,6 @@ def require_distinct_names(names: Sequence[str]) -> None:
 def _stored_comparison(out: Path) -> dict[str, Any]:
     if not (out / COMPARISON).exists():
         require_unused(out)
-    elif any(map(has_progress, (out / RUNS_FOLDER).glob("*"))):
-        return read_checked(out / COMPARISON, ComparisonDocument)
+    elif any(map(run_folder.has_progress, (out / RUNS_FOLDER).glob("*"))):
+        return read_document(out / COMPARISON, ComparisonDocument)
     return {"methods": [], "data": {}}

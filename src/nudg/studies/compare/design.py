@@ -5,7 +5,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +66,13 @@ class Design:
 
     def reference(self, spec: DataSpec, outline: Outline) -> Plan:
         """A run with only the settings that all runs share, by which a repeated command is recognised."""
-        shared = {
-            key: value for key, value in self.settings.items() if key in RunSettings.fields() and key != "nu"
+        return plan_run(spec, outline, "erm", self._shared, sources=self.sources)
+
+    @property
+    def _shared(self) -> dict[str, Any]:
+        return {
+            key: self.settings[key] for key in RunSettings.fields() if key in self.settings and key != "nu"
         }
-        return plan_run(spec, outline, "erm", shared, sources=self.sources)
 
     def inheriting(self, stored: Mapping[str, Any]) -> "Design":
         return dataclasses.replace(self, settings={**self.settings, **stored})
@@ -86,11 +88,16 @@ class Design:
             )
         cells = itertools.product(range(self.trials), holdouts, self.methods)
         for trial, (targets, sources), method in cells:
-            plan_for = partial(
-                plan_run, spec, outline, targets=targets, sources=sources, plugins=self.plugins
-            )
+            cell: dict[str, Any] = {
+                "targets": targets,
+                "sources": sources,
+                "trial": trial,
+                "plugins": self.plugins,
+            }
             for given, draws in self._variants(method, outline):
-                search = [plan_for(str(method), given, trial=trial, draw=draw) for draw in range(draws)]
+                search = [
+                    plan_run(spec, outline, str(method), given, draw=draw, **cell) for draw in range(draws)
+                ]
                 for plan in search:
                     folder = out / RUNS_FOLDER / _folder_name(plan, search[0].settings.nu)
                     trainings[plan.training_key][folder] = plan
@@ -149,16 +156,9 @@ class Design:
         for key in self.settings:
             if key not in [*valid, *own]:
                 raise unknown("setting", key, [*valid, *own, "methods", "trials"])
-        shared = {
-            key: self.settings[key] for key in self.settings.keys() & RunSettings.fields().keys() - {"nu"}
-        }
-        checked_choices("erm", shared, ())
-        anyones = [
-            *valid,
-            "methods",
-            "data",
-            *(name for kind in available.values() for name in kind.Settings.fields()),
-        ]
+        checked_choices("erm", self._shared, ())
+        anyones = [*valid, "methods", "data"]
+        anyones += [name for kind in available.values() for name in kind.Settings.fields()]
         for entry in self.overrides:
             for key in entry.keys() - set(anyones):
                 raise unknown("setting in an override", key, anyones)

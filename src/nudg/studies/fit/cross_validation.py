@@ -8,7 +8,7 @@ from typing import Any
 
 from nudg.analysis.reading import FIT
 from nudg.base.errors import RunError, UsageError
-from nudg.base.files import require_unused, sole_writer, write_document
+from nudg.base.files import read_document, require_unused, sole_writer, write_document
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
@@ -16,18 +16,9 @@ from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.planning.plan import Plan
 from nudg.planning.planner import plan_run
-from nudg.runs.documents import FitDocument, ResultDocument, read_checked
+from nudg.runs import run_folder
+from nudg.runs.documents import FitDocument, ResultDocument
 from nudg.runs.file_names import RESULT
-from nudg.runs.run_folder import (
-    claim,
-    describe_data,
-    has_progress,
-    reconcile,
-    refuse_other_data,
-    set_aside_damaged_result,
-    slug,
-    stored_defaults,
-)
 from nudg.studies.fit.estimate import Fold, Scores, choose, estimate, mean_held_out, unflattered
 from nudg.studies.fit.recipes import Recipe, recipes_around
 from nudg.training.losses import DIVERGED
@@ -66,21 +57,23 @@ class Fitting:
             self._claim(out)
             recipe, findings = self._cross_validate(out.absolute() / FOLDS, launcher)
             final = dataclasses.replace(self._plan(recipe), findings=findings)
-            claim(final, self._catalog, out)
+            run_folder.claim(final, self._catalog, out)
             log.info("Training the final model on %s, in %s.", ", ".join(final.sources), out)
             return run_training({out: final}, self._catalog)
 
     def _claim(self, out: Path) -> None:
         """Refuse another fit's folder. This fit's own gives back the defaults and recipes it began with."""
         file, default = out / FOLDS / FIT, self._default
-        if not (file.exists() and any(map(has_progress, [out, *file.parent.iterdir()]))):
+        if not (file.exists() and any(map(run_folder.has_progress, [out, *file.parent.iterdir()]))):
             about = {"settings": default.identity, "given": sorted(default.given), "weights": self._weights}
             recipes = list(map(dataclasses.asdict, self._recipes))
-            write_document(file, about | {"recipes": recipes, "data": describe_data(default, self._catalog)})
+            write_document(
+                file, about | {"recipes": recipes, "data": run_folder.describe_data(default, self._catalog)}
+            )
             return
-        stored = read_checked(file, FitDocument)
-        inherited = stored_defaults(out, stored, default)
-        refuse_other_data(out, stored["data"], self._catalog)
+        stored = read_document(file, FitDocument)
+        inherited = run_folder.stored_defaults(out, stored, default)
+        run_folder.refuse_other_data(out, stored["data"], self._catalog)
         if [*map(float, stored["weights"])] != [*map(float, self._weights)]:
             before, now = (",".join(each) or "left to fit" for each in (stored["weights"], self._weights))
             raise UsageError(
@@ -133,11 +126,8 @@ class Fitting:
         if len(self._recipes) == 1:
             return folds, [], notes
         pairs = [first | second for first, second in itertools.combinations(folds, 2)]
-        obstacle = (
-            "That takes three domains."
-            if count == 2
-            else next(filter(None, map(self._obstacle, pairs)), None)
-        )
+        found = filter(None, map(self._obstacle, pairs))
+        obstacle = "That takes three domains." if count == 2 else next(found, None)
         if obstacle:
             default = f"the default recipe ({self._recipes[0]})"
             return folds, [], [*notes, f"No recipe could be chosen fairly, so this is {default}. {obstacle}"]
@@ -150,11 +140,8 @@ class Fitting:
             return recipes[0], {"estimate": None, "recipe": recipes[0].style, "recipes": [], "notes": notes}
 
         finished = self._results(recipes, [*folds, *pairs], home, launcher)
-        notes += [
-            f"A recipe diverged, and was left out: {each}."
-            for i, each in enumerate(recipes)
-            if i not in finished
-        ]
+        diverged = (recipe for index, recipe in enumerate(recipes) if index not in finished)
+        notes += [f"A recipe diverged, and was left out: {recipe}." for recipe in diverged]
         recipes, results = [recipes[index] for index in finished], list(finished.values())
         targets = {name: results[0][fold]["targets"][name] for fold in folds for name in sorted(fold)}
         notes += [
@@ -189,13 +176,13 @@ class Fitting:
         catalog, jobs = self._catalog, {}
         for (index, recipe), held in itertools.product(enumerate(recipes), held_out):
             folder = home / _folder_name(recipe, held)
-            plan = reconcile(self._plan(recipe, held), catalog, folder)
-            set_aside_damaged_result(folder)
+            plan = run_folder.reconcile(self._plan(recipe, held), catalog, folder)
+            run_folder.set_aside_damaged_result(folder)
             jobs[index, held] = folder, Job({folder: plan}, fingerprint=catalog.fingerprint)
         everything = [job for _, job in jobs.values()]
         prepare(catalog, [job.plan for job in everything if not job.is_finished], is_local=True)
         for folder, job in jobs.values():
-            claim(job.plan, catalog, folder)
+            run_folder.claim(job.plan, catalog, folder)
 
         failures = finish_jobs(everything, home, launcher)
         failed = {index for (index, _), (_, job) in jobs.items() if not job.is_finished}
@@ -203,7 +190,7 @@ class Fitting:
             first = min(failures, key=lambda failure: DIVERGED in failure)
             raise RunError(f"{len(failures)} of the runs on held-out sources failed. One was {first}")
         return {
-            index: {held: read_checked(jobs[index, held][0] / RESULT, ResultDocument) for held in held_out}
+            index: {held: read_document(jobs[index, held][0] / RESULT, ResultDocument) for held in held_out}
             for index in range(len(recipes))
             if index not in failed
         }
@@ -223,4 +210,6 @@ def _scores(results: Sequence[Mapping[Fold, Any]], metric: str) -> list[Scores]:
 def _folder_name(recipe: Recipe, held_out: Fold) -> str:
     names = sorted(held_out)
     # The hash keeps "a+b" and "c" apart from "a" and "b+c".
-    return f"{recipe.style}.nu{recipe.nu!r}.{slug('+'.join(names))}.{seed_hash(*names) % 16**4:04x}"
+    return (
+        f"{recipe.style}.nu{recipe.nu!r}.{run_folder.slug('+'.join(names))}.{seed_hash(*names) % 16**4:04x}"
+    )

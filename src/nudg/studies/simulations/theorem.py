@@ -32,10 +32,9 @@ class TheoremSettings(Settings):
     @property
     def unmet_conditions(self) -> list[str]:
         least_gamma, least_d = 3 / math.sqrt(self.r), self.r / self.gamma**2 + self.r
+        is_strong = least_gamma < self.gamma < 0.5
         conditions = {
-            f"3/√r < γ < 1/2 (γ is {self.gamma:g}, and 3/√r is {least_gamma:.3g})": least_gamma
-            < self.gamma
-            < 0.5,
+            f"3/√r < γ < 1/2 (γ is {self.gamma:g}, and 3/√r is {least_gamma:.3g})": is_strong,
             f"d > r/γ² + r (d is {self.d}, and r/γ² + r is {least_d:.1f})": self.d > least_d,
             f"rank ≤ r (the rank is {self.rank}, and r is {self.r})": (self.rank or self.r) <= self.r,
         }
