@@ -59,9 +59,7 @@ def _scores(rule: str, run: Run, pairs: PairRuns) -> Iterator[tuple[float, Candi
     elif run.settings.get("track_targets", True):
         others = {name: pairs.get((frozenset({target, name}), run.draw)) for name in run.sources}
         by_step = [
-            {candidate.step: candidate.held_out[name]["accuracy"] for candidate in pair.candidates}
-            if pair
-            else {}
+            {each.step: each.held_out[name]["accuracy"] for each in (pair.candidates if pair else ())}
             for name, pair in others.items()
         ]
         for candidate in run.candidates:

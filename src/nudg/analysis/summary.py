@@ -79,9 +79,8 @@ class DatasetResults:
             own = self.average(row, metric)
             if own and baseline and (trials := sorted(own.by_trial.keys() & baseline.by_trial.keys())):
                 paired.append((row, [own.by_trial[trial] - baseline.by_trial[trial] for trial in trials]))
-        return list(
-            zip([row for row, _ in paired], paired_differences([lead for _, lead in paired]), strict=True)
-        )
+        differences = paired_differences([lead for _, lead in paired])
+        return list(zip([row for row, _ in paired], differences, strict=True))
 
 
 @dataclass(frozen=True)
@@ -127,9 +126,7 @@ def _results(
 ) -> DatasetResults:
     weights = Counter(method for method, _ in grouped)
     rows = []
-    for method, nu in sorted(
-        grouped, key=lambda key: (order.index(key[0]) if key[0] in order else len(order), key)
-    ):
+    for method, nu in sorted(grouped, key=lambda key: ([*order, key[0]].index(key[0]), key)):
         runs = grouped[method, nu]
         if picks := _picks(runs, selection, left_out):
             label = f"{method} (nu {nu:g})" if weights[method] > 1 else method

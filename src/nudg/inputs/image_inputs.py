@@ -57,11 +57,6 @@ class ImageInputs(Inputs):
         return map(self._augmented, rows, self._uncropped(ahead), streams)
 
     def _augmented(self, rows: Rows, pixels: Tensor, random: np.random.Generator) -> Tensor:
-        sizes, size, colours = (
-            self._catalog.sizes[rows],
-            self._settings.image_size,
-            self._settings.augment == "full",
-        )
-        return self._normalise(
-            augment(pixels, sizes, draw(sizes, random), size, self._compute, colours=colours)
-        )
+        sizes, size = self._catalog.sizes[rows], self._settings.image_size
+        draws, colours = draw(sizes, random), self._settings.augment == "full"
+        return self._normalise(augment(pixels, sizes, draws, size, self._compute, colours=colours))

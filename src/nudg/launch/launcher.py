@@ -62,13 +62,8 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     levels = {key: levels_for(plan, catalog, splits[key]) for key, plan in holdouts.items()}
     alike: dict[str, list[Plan]] = defaultdict(list)
     for plan in plans:
-        own = plan.settings
-        key = (
-            own.backbone,
-            own.image_size,
-            own.center_crop,
-            plan.tuning.sees_images or plan.tuning.cache_key(own),
-        )
+        own, tuning = plan.settings, plan.tuning
+        key = own.backbone, own.image_size, own.center_crop, tuning.sees_images or tuning.cache_key(own)
         alike[repr(key)].append(plan)
     for first, *others in alike.values():
         if is_local and not first.tuning.sees_images:

@@ -1,5 +1,7 @@
 """RSC: mute the features that the classifier leans on most."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -10,7 +12,8 @@ from nudg.methods.method import Batch, Method
 
 def in_top_share(values: Tensor, share: float) -> Tensor:
     """Whether each value is at or above the (1 − share) quantile of its row."""
-    return values >= values.quantile(1 - share, dim=-1, keepdim=True)
+    # Not torch.quantile, whose versions round differently where the quantile falls on a value.
+    return values >= values.sort(-1).values[..., math.ceil((1 - share) * (values.shape[-1] - 1)), None]
 
 
 class RSC(Method):

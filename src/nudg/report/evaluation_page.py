@@ -27,15 +27,11 @@ _CONFUSIONS_SHOWN, _THUMBNAIL = 10, 224
 
 
 def evaluation_tables(figures: Mapping[str, Any]) -> Iterator[Table]:
-    rows = [
-        (title, f"{figures[key]:.1%}") for key, title in _HEADLINE.items() if figures.get(key) is not None
-    ]
+    rows = [(name, f"{figures[key]:.1%}") for key, name in _HEADLINE.items() if figures.get(key) is not None]
     yield Table("", [f"{figures['images']} images", ""], rows)
     for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
-        if key in figures:
-            yield Table(
-                "", [title, "Accuracy"], [(name, f"{value:.1%}") for name, value in figures[key].items()]
-            )
+        if rows := [(name, f"{value:.1%}") for name, value in figures.get(key, {}).items()]:
+            yield Table("", [title, "Accuracy"], rows)
     if confusions := figures["confusions"][:_CONFUSIONS_SHOWN]:
         cells = [[*map(str, entry.values())] for entry in confusions]
         yield Table("", ["Class", "Mistaken for", "Images"], cells, text_columns=2)

@@ -30,9 +30,8 @@ def plane_panels(plane: Plane, path: Path) -> Path:
         normal = plane.paths[method][0, settings.steps]
         for name, gamma in (("ID", settings.gamma), ("OOD", -settings.gamma)):
             axes = next(panels)
-            points = (
-                labels[:, None] * draw_signals(_DRAWN_POINTS, 1, 2, gamma, np.random.default_rng(2)).numpy()
-            )
+            signals = draw_signals(_DRAWN_POINTS, 1, 2, gamma, np.random.default_rng(2))
+            points = labels[:, None] * signals.numpy()
             axes.scatter(*points.T, s=5, c=np.where(labels > 0, COLOURS[0], COLOURS[1]))
             axes.axline((0, 0), (-normal[1], normal[0]), color="black")
             title = f"{method}, {name}: {1 - population_error(normal, gamma):.1%}"

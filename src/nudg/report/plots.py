@@ -74,14 +74,11 @@ def curves(rows: Sequence[Row], target: str) -> Figure | None:
             axes.plot(steps, values, color=_colour(index), label=printable(row.label))
             axes.set_ylabel("Validation accuracy (%)")
         elif (run.folder / METRICS).exists():
-            records = [
-                record for record in read_lines(run.folder / METRICS, []) if "validation_loss" in record
-            ]
+            records = [each for each in read_lines(run.folder / METRICS, []) if "validation_loss" in each]
             window = run.result["averaged_steps"]
             steps, values = (tuple(record[key] for record in records) for key in ("step", "validation_loss"))
-            axes.plot(
-                steps, values, "--" if window else "-", color=_colour(index), label=printable(row.label)
-            )
+            style = "--" if window else "-"
+            axes.plot(steps, values, style, color=_colour(index), label=printable(row.label))
             if window:
                 bottom = 0.3 + 0.04 * index  # A bar each, since windows overlap.
                 axes.axvspan(window[0], window[1], bottom, bottom + 0.03, color=_colour(index), linewidth=0)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from nudg.analysis.summary import DatasetResults, Summary
@@ -70,13 +71,11 @@ def as_csv(summary: Summary) -> str:
 
 def _row_records(dataset: DatasetResults, metric: str) -> Iterator[dict[str, Any]]:
     for row in dataset.rows:
-        cells = [
-            (target, row.cell(target, metric), row.cell(target, "stable_rank")) for target in dataset.targets
-        ]
-        for target, cell, rank in [
-            *cells,
-            ("average", dataset.average(row, metric), dataset.average(row, "stable_rank")),
-        ]:
+        for place, target in enumerate([*dataset.targets, "average"]):
+            find = (
+                partial(row.cell, target) if place < len(dataset.targets) else partial(dataset.average, row)
+            )
+            cell, rank = find(metric), find("stable_rank")
             if cell:
                 worst = dataset.worst_domain(row, metric) if target == "average" else None
                 yield {

@@ -65,14 +65,9 @@ def as_latex(table: Table) -> str:
 
     caption = " ".join([f"{table.title}.", *table.notes])
     alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
-    opening = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escaped(caption)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-    ]
-    body = [r"\hline", line(table.header), r"\hline", *map(line, table.rows), r"\hline"]
-    return "\n".join([*opening, *body, r"\end{tabular}", r"\end{table}"])
+    opening = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}"]
+    body = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", line(table.header), r"\hline"]
+    return "\n".join([*opening, *body, *map(line, table.rows), r"\hline", r"\end{tabular}", r"\end{table}"])
 
 
 def _width(text: str) -> int:

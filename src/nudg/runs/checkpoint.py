@@ -76,9 +76,9 @@ class Checkpoint:
 
 def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
     """Apply `change` through plain dictionaries. A module's state is an OrderedDict, and stays as it is."""
-    return (
-        {key: _mapped(change, item) for key, item in value.items()} if type(value) is dict else change(value)
-    )
+    if type(value) is not dict:
+        return change(value)
+    return {key: _mapped(change, item) for key, item in value.items()}
 
 
 def _write(path: Path, content: Any) -> None:

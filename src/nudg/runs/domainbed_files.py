@@ -41,10 +41,9 @@ def write_domainbed_results(folder: Path, plan: Plan, splits: Splits, records: S
     smallest = min(len(rows) for rows in [*splits.train.values(), *splits.target.values()])
 
     def line(record: Record) -> Record:
-        inside = record["training"] | {
-            name: scores["accuracy"] for name, scores in record["held_out"].items()
-        }
-        outside = record["domains"] | {name: scores["oracle"] for name, scores in record["held_out"].items()}
+        held_out = record["held_out"].items()
+        inside = record["training"] | {name: scores["accuracy"] for name, scores in held_out}
+        outside = record["domains"] | {name: scores["oracle"] for name, scores in held_out}
         return {
             **{f"env{domains.index(name)}_in_acc": value for name, value in inside.items()},
             **{f"env{domains.index(name)}_out_acc": value for name, value in outside.items()},

@@ -60,13 +60,9 @@ class Trainer:
         featurizer.compiles = should_compile(settings, plan.method_type, len(splits.train), compute.device)
         compute.seed(settings.weight_seed("head"))
         self.network = plan.method_type.network_type(featurizer, len(splits.classes), settings.batch_size)
-        penalty, optimizer = (
-            NuclearNormPenalty(settings.nu, settings.nu_delay),
-            partial(make_optimizer, settings),
-        )
-        context = Context(
-            plan.facts, len(catalog.groups), settings.lr, settings.weight_decay, penalty, optimizer
-        )
+        penalty = NuclearNormPenalty(settings.nu, settings.nu_delay)
+        optimizer, rates = partial(make_optimizer, settings), (settings.lr, settings.weight_decay)
+        context = Context(plan.facts, len(catalog.groups), *rates, penalty, optimizer)
         self.method = plan.method_type(self.network, plan.method_type.Settings.checked(plan.own), context)
         self.method.to(compute.device, memory_format=memory_format(compute.device)).train()  # type: ignore[call-overload]
         probing = dataclasses.replace(context, make_optimizer=partial(optimizer, lr=settings.warm_start_lr))

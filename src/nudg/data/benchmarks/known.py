@@ -24,50 +24,26 @@ class Benchmark:
     domains: Mapping[str, int] = field(default_factory=dict)
 
 
+_PACS = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
+_VLCS = {"Caltech101": 1415, "LabelMe": 2656, "SUN09": 3282, "VOC2007": 3376}
+_OFFICE_HOME = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357}
+_TERRA = {"location_100": 4879, "location_38": 9767, "location_43": 4020, "location_46": 6122}
+_DOMAINNET = {"clipart": 48129, "infograph": 51605, "painting": 72266}
+_DOMAINNET |= {"quickdraw": 172500, "real": 172947, "sketch": 69128}
+_ROTATED = {"0": 11667, "15": 11667, "30": 11667, "45": 11667, "60": 11666, "75": 11666}
 BENCHMARKS = {
     benchmark.name: benchmark
     for benchmark in [
         Benchmark("digits", "digits"),
         Benchmark("skewed-digits", "skewed-digits"),
-        Benchmark(
-            "pacs", "PACS", "PACS", {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
-        ),
-        Benchmark(
-            "vlcs", "VLCS", "VLCS", {"Caltech101": 1415, "LabelMe": 2656, "SUN09": 3282, "VOC2007": 3376}
-        ),
-        Benchmark(
-            "office-home",
-            "OfficeHome",
-            "office_home",
-            {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357},
-        ),
-        Benchmark(
-            "terra-incognita",
-            "TerraIncognita",
-            "terra_incognita",
-            {"location_100": 4879, "location_38": 9767, "location_43": 4020, "location_46": 6122},
-        ),
-        Benchmark(
-            "domainnet",
-            "DomainNet",
-            "domain_net",
-            {
-                "clipart": 48129,
-                "infograph": 51605,
-                "painting": 72266,
-                "quickdraw": 172500,
-                "real": 172947,
-                "sketch": 69128,
-            },
-        ),
+        Benchmark("pacs", "PACS", "PACS", _PACS),
+        Benchmark("vlcs", "VLCS", "VLCS", _VLCS),
+        Benchmark("office-home", "OfficeHome", "office_home", _OFFICE_HOME),
+        Benchmark("terra-incognita", "TerraIncognita", "terra_incognita", _TERRA),
+        Benchmark("domainnet", "DomainNet", "domain_net", _DOMAINNET),
         Benchmark("waterbirds", "Waterbirds", "waterbird_complete95_forest2water2"),
         Benchmark("colored-mnist", "ColoredMNIST", "MNIST", {"+90%": 23334, "+80%": 23333, "-90%": 23333}),
-        Benchmark(
-            "rotated-mnist",
-            "RotatedMNIST",
-            "MNIST",
-            {"0": 11667, "15": 11667, "30": 11667, "45": 11667, "60": 11666, "75": 11666},
-        ),
+        Benchmark("rotated-mnist", "RotatedMNIST", "MNIST", _ROTATED),
     ]
 }
 

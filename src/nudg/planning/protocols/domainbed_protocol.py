@@ -14,18 +14,7 @@ if TYPE_CHECKING:
 
 # DomainBed's names, which seed its draws and appear in its files.
 DOMAINBED_NAMES = {"dropout": "resnet_dropout", "nu": "theta"}
-_MIXED_CASE = (
-    "ANDMask",
-    "Fish",
-    "Fishr",
-    "GroupDRO",
-    "mDSDI",
-    "Mixstyle",
-    "Mixup",
-    "SagNet",
-    "SelfReg",
-    "VREx",
-)
+_MIXED_CASE = "ANDMask Fish Fishr GroupDRO mDSDI Mixstyle Mixup SagNet SelfReg VREx"
 
 NU_RANGE: dict[str, Search] = {"nu": Uniform(-2.5, -1.5, base=10)}
 REGULARISING_RANGES: dict[str, Search] = {
@@ -33,23 +22,14 @@ REGULARISING_RANGES: dict[str, Search] = {
     "dropout": Choice(0.0, 0.1, 0.5),
 }
 # Sagawa et al.'s reference run: 300 passes over 4,795 images, evaluated after each.
-WATERBIRDS = {
-    "optimizer": "sgd",
-    "lr": 1e-3,
-    "weight_decay": 1e-4,
-    "batch_size": 128,
-    "steps": 11_249,
-    "eval_every": 38,
-    "sampling": "passes",
-    "freeze_bn": False,
-    "augment": "none",
-    "center_crop": 0.875,
-}
+WATERBIRDS: Values = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-4, "freeze_bn": False}
+WATERBIRDS |= {"batch_size": 128, "sampling": "passes", "steps": 11_249, "eval_every": 38}
+WATERBIRDS |= {"augment": "none", "center_crop": 0.875}
 
 
 def algorithm_name(method: MethodName) -> str:
     """A method as DomainBed would call it: `ERM_NU`, `SWAD_GroupDRO`."""
-    spellings = {name.lower(): name for name in _MIXED_CASE}
+    spellings = {name.lower(): name for name in _MIXED_CASE.split()}
     words = str(method).replace("and-mask", "andmask").split("-")
     return "_".join(spellings.get(word, word.upper()) for word in words)
 
@@ -85,12 +65,8 @@ class DomainBed(PaperProtocol):
     def ranges(self, benchmark: str, method: MethodName, defaults: Values) -> dict[str, Search]:
         ranges = dict(NU_RANGE) if method.nu else {}
         if benchmark in FROM_SCRATCH:
-            sizes = Uniform(3, 9, base=2, whole=True)
-            return ranges | {
-                "lr": Uniform(-4.5, -2.5, base=10),
-                "batch_size": sizes,
-                "weight_decay": Choice(0.0),
-            }
+            ranges |= {"lr": Uniform(-4.5, -2.5, base=10), "weight_decay": Choice(0.0)}
+            return ranges | {"batch_size": Uniform(3, 9, base=2, whole=True)}
         if method.base == "erm" and method.nu:
             ranges["batch_size"] = Uniform(5, 6, base=2, whole=True)
         elif method.base != "arm":

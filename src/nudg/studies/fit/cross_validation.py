@@ -67,9 +67,8 @@ class Fitting:
         if not (file.exists() and any(map(run_folder.has_progress, [out, *file.parent.iterdir()]))):
             about = {"settings": default.identity, "given": sorted(default.given), "weights": self._weights}
             recipes = list(map(dataclasses.asdict, self._recipes))
-            write_document(
-                file, about | {"recipes": recipes, "data": run_folder.describe_data(default, self._catalog)}
-            )
+            data = run_folder.describe_data(default, self._catalog)
+            write_document(file, about | {"recipes": recipes, "data": data})
             return
         stored = read_document(file, FitDocument)
         inherited = run_folder.stored_defaults(out, stored, default)
@@ -110,15 +109,10 @@ class Fitting:
         """What is held out to estimate; the pairs that allow a choice, if all can run; and what to tell."""
         sources = self._default.sources
         if len(sources) == 1:
-            return (
-                [],
-                [],
-                ["With one source domain, fit cannot estimate the accuracy on a new one, nor choose."],
-            )
+            return [], [], ["With one source domain, fit cannot estimate a new one's accuracy, nor choose."]
         count = min(len(sources), _MOST_FOLDS)
-        obstacles = {
-            fold: self._obstacle(fold) for fold in (frozenset(sources[i::count]) for i in range(count))
-        }
+        dealt = (frozenset(sources[start::count]) for start in range(count))
+        obstacles = {fold: self._obstacle(fold) for fold in dealt}
         folds = [fold for fold, obstacle in obstacles.items() if not obstacle]
         notes = [obstacle for obstacle in obstacles.values() if obstacle]
         if len(folds) < 2:

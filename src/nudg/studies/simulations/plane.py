@@ -75,10 +75,8 @@ def population_error(normals: NDArray[Any], gamma: float) -> NDArray[Any]:
 
 
 def simulate_plane(settings: PlaneSettings) -> Plane:
-    sets = [
-        draw_signals(settings.samples, 1, 2, settings.gamma, np.random.default_rng([0, seed]))
-        for seed in range(settings.seeds)
-    ]
+    streams = (np.random.default_rng([0, seed]) for seed in range(settings.seeds))
+    sets = [draw_signals(settings.samples, 1, 2, settings.gamma, random) for random in streams]
     paths = {
         name: _descend(torch.stack(sets), weight, settings)
         for name, weight in zip(METHODS, (0.0, settings.nu), strict=True)
