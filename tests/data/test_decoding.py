@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import io
 import struct
@@ -6,7 +7,7 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageFile, ImageOps
 from samples import picture
 
 from nudg.data.images.decoding import UnreadableImageError, decode, plain_view
@@ -116,6 +117,82 @@ def test_a_very_long_image_is_refused_by_its_header(size, monkeypatch):
     monkeypatch.setattr(Image.core, "new", lambda *arguments: pytest.fail("Pixels were allocated."))
     with pytest.raises(UnreadableImageError, match="1,000,000 pixels a side"):
         decode(content)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    content = encoded(picture(1, size=(8, 4)), exif=exif.tobytes())
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    assert np.array_equal(pixels(content), expected)
+    assert decode(content)[1] == expected.size
+
+
+def exif_of(*tags):
+    """Each tag is its number, type, count and four bytes of value."""
+    entries = b"".join(struct.pack(">HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0MM\0*\0\0\0\x08" + struct.pack(">H", len(tags)) + entries + bytes(4)
+
+
+ON_ITS_SIDE = (0x0112, 3, 1, b"\0\x06")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("JPEG", {}), ("JPEG", {"dpi": (72, 72)}), ("PNG", {}), ("WEBP", {})]
+)
+@pytest.mark.parametrize(
+    ("exif", "turns"),
+    [
+        (b"Exif\0\0not what it should be", 0),
+        (b"Exif\0\0MM\0*\0", 0),
+        (exif_of(ON_ITS_SIDE, (0x011A, 2, 4, b"abc")), -1),
+        (exif_of(ON_ITS_SIDE, (0x011A, 7, 1, b"a"), (0x0128, 3, 1, b"\0\x02")), -1),
+    ],
+    ids=["garbage", "cut", "text for a number", "a byte for the resolution"],
+)
+def test_bad_exif_costs_no_image_and_no_orientation_that_can_be_read(kind, options, exif, turns):
+    image = picture(1, size=(64, 32))
+    expected = np.rot90(pixels(encoded(image, kind, **options)), turns)
+    assert np.array_equal(pixels(encoded(image, kind, exif=exif, **options)), expected)
+
+
+def test_a_png_whose_exif_fails_its_checksum():
+    content = encoded(picture(1), exif=exif_of(ON_ITS_SIDE))
+    assert np.array_equal(pixels(content.replace(b"MM\0*", b"MM\1*")), picture(1))
+
+
+JPEGS = [
+    {},
+    {"optimize": True},
+    {"progressive": True},
+    {"restart_marker_blocks": 1},
+    {"progressive": True, "restart_marker_rows": 1},
+]
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("options", JPEGS, ids=str)
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(mode, options):
+    content = encoded(picture(3, size=(40, 24)).convert(mode), "JPEG", quality=90, **options)
+    whole = pixels(content)
+    for cut in (1, 2):
+        assert np.array_equal(pixels(content[:-cut]), whole)
+        assert decode(content[:-cut], at_least=4)[0] == decode(content, at_least=4)[0]
+    for length in range(1, len(content)):
+        with contextlib.suppress(UnreadableImageError):
+            assert np.array_equal(pixels(content[:length]), whole)
+    assert not ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+@pytest.mark.parametrize(("kind", "marker"), [("PNG", 12), ("GIF", 1)])
+def test_other_formats_may_lack_their_end_marker(kind, marker):
+    content = encoded(picture(3), kind)
+    assert np.array_equal(pixels(content[:-marker]), pixels(content))
+
+
+def test_dicom_is_named():
+    with pytest.raises(UnreadableImageError, match="DICOM"):
+        decode(bytes(128) + b"DICM\x02\x00\x00\x00UL\x04\x00" + bytes(200))
 
 
 def test_plain_view_is_a_bilinear_square_and_its_centre():

@@ -1,4 +1,4 @@
-"""The cache folder as a whole, and what to do when it cannot be written."""
+"""Where things go in the cache, and what to do when it cannot be written."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,9 +8,7 @@ from pathlib import Path
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import cache_folder
 from nudg.base.progress import log
-
-# Raise this whenever decoding, a view or the layout of a store changes, so that old rows are not reused.
-_VERSION = 2
+from nudg.data.cache.upkeep import VERSION, make_room
 
 
 class CacheError(UsageError):
@@ -25,7 +23,7 @@ class CacheError(UsageError):
 
 
 def store_folder(name: str) -> Path:
-    return cache_folder() / str(_VERSION) / name
+    return cache_folder() / str(VERSION) / name
 
 
 @contextmanager
@@ -41,6 +39,7 @@ def keep_by_product(name: str, write: Callable[[Path], None]) -> Path | None:
 
     It goes in the cache, or else in a temporary folder. If neither can be written, there is none.
     """
+    make_room(0)
     try:
         with writing_to_cache():
             write(path := cache_folder() / name)

@@ -3,6 +3,7 @@
 import math
 import shutil
 import time
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from nudg.base.progress import log
 from nudg.data.cache.location import CacheError, store_folder, writing_to_cache
+from nudg.data.cache.upkeep import hold, make_room, size_limit, touch
 from nudg.data.listing import Rows
 
 Keys = NDArray[np.uint64]
@@ -44,6 +46,7 @@ class RowStore:
 
     def gather(self, keys: Keys, produce: Producer) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The rows of these keys, in memory, and which of them exist. It works without a cache too."""
+        touch(self._folder)
         rows, found = self._read(self._find(keys))
 
         def computed() -> Iterator[tuple[int, NDArray[Any]]]:
@@ -54,6 +57,7 @@ class RowStore:
                 yield index, row
 
         if not found.all():
+            make_room(int((~found).sum()) * self._row_bytes)
             entries = computed()
             try:
                 self._keep(keys, entries)
@@ -64,8 +68,11 @@ class RowStore:
                 deque(entries, maxlen=0)
         return rows, found
 
-    def reader(self, keys: Keys, produce: Producer) -> Reader:
-        """Store what is missing, or raise a `CacheError`. The reader takes indices into `keys`."""
+    def reader(self, keys: Keys, produce: Producer, *, optional: bool = False) -> Reader:
+        """Store what is missing, or raise a `CacheError`. The reader takes indices into `keys`.
+
+        Rows that a run cannot do without may take the cache over its limit. `optional` ones may not.
+        """
 
         def missing() -> Rows:
             return np.flatnonzero((self._find(keys)["slot"] < 0) & ~pd.Index(keys).duplicated())
@@ -73,9 +80,11 @@ class RowStore:
         def computed() -> Iterator[tuple[int, NDArray[Any]]]:
             yield from _produced(produce, missing())
 
+        self._claim(len(missing()), len(pd.unique(keys)), optional)
         if count := len(missing()):
             self._require_room(count * self._row_bytes)
             self._keep(keys, computed())
+            make_room(0)  # Other processes may have filled the same room.
         places = self._find(keys)
 
         def read(wanted: Rows) -> NDArray[Any]:
@@ -118,6 +127,22 @@ class RowStore:
                     file.readinto(buffer := buffers[index].data)
                     sound[index] = _checksum(key, buffer) == checksum
         return buffers.view(self._dtype).reshape(len(places), *self._shape), sound
+
+    def _claim(self, missing: int, wanted: int, optional: bool) -> None:
+        """Make room for the missing rows, and hold the store for as long as it has a reader."""
+        needed = missing * self._row_bytes
+        can_fit = wanted * self._row_bytes <= size_limit()
+        # Before the hold, so that other data's rows in this very store can go too, last of all.
+        touch(self._folder)
+        fits = can_fit and make_room(needed, or_nothing=True)
+        if optional and needed and not fits:
+            raise CacheError(
+                f"The cache needs {needed / 1e9:.1f} GB more, which would take it over its limit of "
+                f"{size_limit() / 1e9:g} GB. Set NUDG_CACHE_GB higher."
+            )
+        weakref.finalize(self, hold(self._folder))
+        if not fits:
+            make_room(needed)
 
     def _require_room(self, needed: int) -> None:
         with writing_to_cache():

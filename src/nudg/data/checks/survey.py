@@ -1,6 +1,7 @@
 """Open every image once, to learn whether it can be read, its size, and what it looks like."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from nudg.base.machine import map_ahead
 from nudg.base.progress import task
 from nudg.base.seeds import digest
 from nudg.data.cache.store import RowStore
+from nudg.data.cache.upkeep import hold_archive
 from nudg.data.checks.facts import FACTS, examine
 from nudg.data.checks.problems import Problem
 from nudg.data.listing import Listing, Rows
 
-_CHUNK = 32
 # Opening a small image is mostly Python, which threads cannot share. So many repay starting processes.
 _WORTH_PROCESSES = 2000
 
@@ -26,6 +27,8 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
     Only images that are new or changed since the last survey are opened.
     """
     paths = listing.table["path"].tolist()
+    if paths and isinstance(first := listing.fetch(0), Path):
+        hold_archive(first)
     problems: list[Problem] = []
     stamps = {}
     for row in range(len(paths)):
@@ -37,7 +40,9 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
     rows = np.fromiter(stamps, np.intp, len(stamps))
 
     def produce(missing: Rows) -> Iterator[NDArray[Any] | None]:
-        chunks = [rows[missing[start : start + _CHUNK]].tolist() for start in range(0, len(missing), _CHUNK)]
+        # Large chunks cost less to hand out, and small ones keep every worker busy to the end.
+        size = min(max(len(missing) // 512, 32), 128)
+        chunks = [rows[missing[start : start + size]].tolist() for start in range(0, len(missing), size)]
         sources = ([listing.fetch(row) for row in chunk] for chunk in chunks)
         findings = map_ahead(examine, sources, processes=len(missing) >= _WORTH_PROCESSES)
         with task("Checking images", len(missing)) as advance:

@@ -3,22 +3,37 @@
 import importlib.util
 import io
 import warnings
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from nudg.base.errors import first_line, missing_extra
 from nudg.data.images.levels import Levels, depth_of, eight_bit
+from nudg.data.images.mending import mended
 
 MAX_PIXELS = 180_000_000
 # Memory and time go by an image's rows and columns too, however few pixels it has.
 MAX_SIDE = 1_000_000
 IMAGEFOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 IMAGE_SUFFIXES = (*IMAGEFOLDER_SUFFIXES, ".heic", ".heif", ".avif", ".gif", ".jfif", ".jpe", ".jp2")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+DICOM_ADVICE = "it is a DICOM file, which nudg does not read; convert it to a 16-bit PNG, as with pydicom"
+
+# By the value of EXIF's orientation. 5 to 8 swap width and height.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Encoded = Path | bytes | Image.Image
 Pixels = NDArray[np.uint8]
@@ -48,29 +63,22 @@ def decode(
 
 
 def load(source: Encoded, at_least: int | None = None) -> Loaded:
+    content = read_bytes(source) if isinstance(source, Path) else source
     try:
-        image = source if isinstance(source, Image.Image) else _open(source)
-        full_size = image.size
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if max(full_size) > MAX_SIDE:
-            raise UnreadableImageError(
-                f"it is {image.width:,}×{image.height:,}, over the limit of {MAX_SIDE:,} pixels a side; "
-                "scale it down"
-            )
-        if at_least and image is not source:
-            image.draft(None, (at_least, at_least))
-        image.load()
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        upright = image if orientation == 1 else ImageOps.exif_transpose(image)
-        return Loaded(upright, full_size[::-1] if orientation in (5, 6, 7, 8) else full_size, image)
+        return _load(content, at_least)
     except UnreadableImageError:
         raise
     except Image.DecompressionBombError:
         raise UnreadableImageError("it is over the limit of 180 megapixels; scale it down") from None
-    except UnidentifiedImageError:
-        raise UnreadableImageError("it is not an image in a known format; replace or delete it") from None
     except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
+        if isinstance(content, bytes):
+            if content[128:132] == b"DICM":
+                raise UnreadableImageError(DICOM_ADVICE) from None
+            with suppress(Exception):
+                if (repaired := mended(content)) != content:
+                    return _load(repaired, at_least)
+        if isinstance(error, UnidentifiedImageError):
+            raise UnreadableImageError("it is not an image in a known format; replace or delete it") from None
         raise _damaged(error) from error
 
 
@@ -91,7 +99,8 @@ def as_rgb(image: Image.Image, levels: Levels = None) -> Image.Image:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            return file.read()
     except OSError as error:
         raise UnreadableImageError(f"it cannot be read ({error.strerror}); check the path") from error
 
@@ -106,8 +115,30 @@ def plain_view(source: Encoded, size: int, center_crop: float = 1.0, levels: Lev
     return square[margin : margin + size, margin : margin + size]
 
 
-def _open(source: Path | bytes) -> Image.Image:
-    content = read_bytes(source) if isinstance(source, Path) else source
+def _load(content: bytes | Image.Image, at_least: int | None) -> Loaded:
+    image = content if isinstance(content, Image.Image) else _open(content)
+    full_size = image.size
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if max(full_size) > MAX_SIDE:
+        raise UnreadableImageError(
+            f"it is {image.width:,}×{image.height:,}, over the limit of {MAX_SIDE:,} pixels a side; "
+            "scale it down"
+        )
+    if at_least and image is not content:
+        image.draft(None, (at_least, at_least))
+    image.load()
+    orientation = 1
+    with suppress(Exception):  # Viewers show an image as it is stored if they cannot read its EXIF.
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if orientation == 1:
+        return Loaded(image, full_size, image)
+    # Pillow's `exif_transpose` also writes the other tags anew, and fails on any that is malformed.
+    upright = image.transpose(_TURNS[orientation]) if orientation in _TURNS else image.copy()
+    return Loaded(upright, full_size[::-1] if orientation in (5, 6, 7, 8) else full_size, image)
+
+
+def _open(content: bytes) -> Image.Image:
     if not content:
         raise UnreadableImageError("the file is empty; replace or delete it")
     _raise_pillows_limit()
@@ -120,7 +151,7 @@ def _open(source: Path | bytes) -> Image.Image:
 
 @cache
 def _raise_pillows_limit() -> None:
-    """Pillow warns at half our limit and refuses just short of it. `load` holds the limit itself."""
+    """Pillow warns at half our limit and refuses just short of it. `_load` holds the limit itself."""
     if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")

@@ -117,15 +117,25 @@ def cached_pixels(catalog: Catalog, rows: Rows, view: View) -> Reader:
 
     store = RowStore(view.name, np.uint8, (view.side, view.side, 3))
     try:
-        return cached_rows(store, catalog, rows, view.levels, produce)
+        return cached_rows(store, catalog, rows, view.levels, produce, optional=True)
     except CacheError as error:
         log.warning("%s Until then, images are decoded at every use, which is slower.", error)
         return lambda wanted: np.stack(list(render(catalog, wanted, view)))
 
 
-def cached_rows(store: RowStore, catalog: Catalog, rows: Rows, levels: Levels, produce: Producer) -> Reader:
+def cached_rows(
+    store: RowStore,
+    catalog: Catalog,
+    rows: Rows,
+    levels: Levels,
+    produce: Producer,
+    *,
+    optional: bool = False,
+) -> Reader:
     """A reader of what `produce` makes of these images. Both take rows of the catalog."""
-    read = store.reader(_keys(catalog, rows, levels), lambda indices: produce(rows[indices]))
+    read = store.reader(
+        _keys(catalog, rows, levels), lambda indices: produce(rows[indices]), optional=optional
+    )
     indices = np.full(len(catalog), len(rows))
     indices[rows] = np.arange(len(rows))
     return lambda wanted: read(indices[wanted])
