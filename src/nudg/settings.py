@@ -28,6 +28,7 @@ class RunSettings(Settings):
     preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
     holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
     batch_size: int = setting(32, "Images from each source domain in a step", ge=1, le=10**6)
+    pools: int = setting(0, "Deal the sources into this many pools, and validate on whole domains", ge=0)
     sampling: Literal["replacement", "passes"] = setting(
         "replacement", "Independent draws, or shuffled passes"
     )
@@ -77,4 +78,4 @@ class RunSettings(Settings):
 # These change where and how a run is carried out, not what it is, so they may differ on resume.
 CIRCUMSTANCES = frozenset({"compile", "device", "deterministic", "checkpoint_every", "tensorboard"})
 # Settings that runs of format 1 lack, with the values at which those behave as they did.
-FORMAT_1_VALUES = {"init_seed": None, "select_after_nu": False, "preprocessing": 1}
+FORMAT_1_VALUES = {"init_seed": None, "select_after_nu": False, "preprocessing": 1, "pools": 0}

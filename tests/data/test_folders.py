@@ -151,6 +151,8 @@ names = st.text("abc1 é'<&", min_size=1, max_size=4).filter(lambda name: name =
     st.booleans(),
 )
 def test_any_tree_gives_its_own_counts_whatever_the_clutter(counts, is_wrapped):
+    # Without classes that recur, the upper folders would be no domains.
+    counts = {domain: classes | dict.fromkeys("xyz", 1) for domain, classes in counts.items()}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "wrapper" if is_wrapped else "")
         for domain, classes in counts.items():

@@ -92,7 +92,7 @@ def test_columns_named_by_flags():
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
-        (table(header=("file", "label", "domain")), [], "--path-column"),
+        (table(header=("file", "label", "domain")).replace(".png", "x.png"), [], "--path-column"),
         (table(), ["--domain-column", "domian"], "Did you mean 'domain'"),
         (table(header=("path", "label", "Label")), [], "more than one column"),
         (table().replace('"', ""), [], "line 3, has 4 cells"),

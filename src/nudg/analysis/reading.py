@@ -43,6 +43,7 @@ class Run:
         settings: Those of `settings.json`, or what DomainBed's files say of them.
         given: The settings that the user chose, which no search then varied.
         result: `result.json`, which DomainBed's runs lack.
+        folds: Those of `domains` that are each a share of many real ones.
     """
 
     folder: Path
@@ -60,6 +61,7 @@ class Run:
     given: frozenset[str] = frozenset()
     result: Mapping[str, Any] = field(default_factory=dict)
     weights: str = ""
+    folds: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,7 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
         given=frozenset(about["given"]),
         result=result,
         weights=about.get("weights", ""),
+        folds=tuple(data.get("folds", ())),
     )
 
 

@@ -57,7 +57,9 @@ def _scores(rule: str, run: Run, pairs: PairRuns) -> Iterator[tuple[float, Candi
         if (score := run.candidates[-1].held_out[target]["oracle"]) is not None:
             yield score, run.candidates[-1]
     elif run.settings.get("track_targets", True):
-        others = {name: pairs.get((frozenset({target, name}), run.draw)) for name in run.sources}
+        # A fold of many domains takes turns with the other folds, and a domain with its sources.
+        turns = [name for name in run.folds if name != target] if target in run.folds else run.sources
+        others = {name: pairs.get((frozenset({target, name}), run.draw)) for name in turns}
         by_step = [
             {each.step: each.held_out[name]["accuracy"] for each in (pair.candidates if pair else ())}
             for name, pair in others.items()

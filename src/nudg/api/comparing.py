@@ -1,48 +1,24 @@
 """`nudg.compare`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nudg.analysis.summary import Summary, summarise
+from nudg.analysis.summary import summarise
+from nudg.api.comparison_result import Comparison
 from nudg.base.errors import UsageError
 from nudg.base.files import sole_writer
 from nudg.data.catalog import build_catalog
-from nudg.data.checks.problems import raise_errors
-from nudg.data.loading import DataSpec, list_data, outline_data, refuse_output_inside, usable
+from nudg.data.loading import DataSpec, list_aloud, outline_data, refuse_output_inside, usable
 from nudg.data.outline import Outline
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher
 from nudg.planning.request import Names, StrPath, as_count, as_names, gather, setting_name
 from nudg.report.comparison_page import write_page
-from nudg.report.comparison_tables import formatted
-from nudg.report.records import as_json
 from nudg.runs.run_folder import default_folder, slug
 from nudg.settings import CIRCUMSTANCES
 from nudg.studies.compare.comparison import check_jobs, require_distinct_names, run_comparison
 from nudg.studies.compare.design import Design
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """What a comparison measured. Printing it gives the tables.
-
-    Attributes:
-        rows: As in `nudg compare --json`, like `differences` and `unfinished`.
-        failed: A line for each job that failed.
-        report: The HTML page.
-    """
-
-    rows: list[dict[str, Any]]
-    differences: list[dict[str, Any]]
-    unfinished: list[dict[str, Any]]
-    failed: list[str]
-    report: Path
-    _summary: Summary = field(repr=False)
-
-    def __str__(self) -> str:
-        return formatted(self._summary, "text")
 
 
 def compare(
@@ -94,8 +70,8 @@ class Request:
 
     def __init__(self, config: StrPath | None, arguments: Mapping[str, Any]) -> None:
         asked = gather(config, arguments)
-        data_dir, columns = asked.pop("data_dir", None), asked.pop("columns", None)
-        self.specs = [DataSpec.of(name, data_dir, columns) for name in as_names(asked.pop("data", None))]
+        options = DataSpec.take_options(asked)
+        self.specs = [DataSpec.of(name, **options) for name in as_names(asked.pop("data", None))]
         if not self.specs:
             raise UsageError("Name the data to compare on, as in: nudg compare photos/")
         workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
@@ -127,8 +103,7 @@ class Request:
         return jobs
 
     def run(self) -> Comparison:
-        listed = [list_data(spec) for spec in self.specs]
-        raise_errors(problem for listing, _ in listed for problem in listing.problems)
+        listed = [list_aloud(spec) for spec in self.specs]
         self.jobs([Outline.of(*each) for each in listed])
         catalogs = [usable(build_catalog(*each)) for each in listed]
         data = list(zip(self.specs, catalogs, strict=True))
@@ -136,7 +111,4 @@ class Request:
             failed = run_comparison(self.design, data, self.out.absolute(), self.launcher, self.keep_models)
             summary = summarise(self.out, self.design.selection)
             page = write_page(summary, self.out / "report.html")
-        records = as_json(summary)
-        return Comparison(
-            records["rows"], records["differences"], records["unfinished"], failed, page, summary
-        )
+        return Comparison.of(summary, failed, page)

@@ -1,30 +1,13 @@
 """`nudg.fit`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from nudg.api.training import DEFAULT_METHOD, choose_folder, plan_and_open
 from nudg.launch.launcher import Launcher
 from nudg.planning.planner import checked_choices
 from nudg.planning.request import Names, StrPath, as_count, as_list, gather, plugin_paths
-from nudg.runs.documents import FitResultDocument
-from nudg.runs.result import Result
+from nudg.runs.result import Fit
 from nudg.studies.fit.cross_validation import Fitting
-
-
-@dataclass(frozen=True)
-class Fit(Result):
-    """The final model's result, with what the held-out sources said."""
-
-    shape = FitResultDocument
-
-    @property
-    def estimate(self) -> dict[str, Any] | None:
-        """The accuracy to expect on a new domain: `mean`, `low`, `high`, `worst_domain` and `domains`.
-
-        It is None if no domain could be held out, and `details["notes"]` then says why.
-        """
-        return self.details["estimate"]
 
 
 def fit(

@@ -8,9 +8,9 @@ from nudg.base.device import device_kind
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog, build_catalog
-from nudg.data.checks.problems import raise_errors
-from nudg.data.loading import DataSpec, list_data, refuse_output_inside, usable
+from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
 from nudg.data.outline import Outline
+from nudg.data.spelling import some_of
 from nudg.planning.plan import Plan
 from nudg.planning.planner import checked_choices, plan_run
 from nudg.planning.request import Names, StrPath, as_count, as_names, gather, plugin_paths
@@ -48,8 +48,9 @@ def train(
         config: A TOML file of these same arguments, which those given here beat.
         plugin: Files that define further methods.
         data_dir: Where named benchmarks are kept.
-        columns: A table's column for any of `path`, `label`, `domain`, `group` and `split`.
-        settings: Any documented setting, such as `backbone`, `tune`, `steps`, `lr` or `nu`.
+        columns: A table's column for any of `path`, `label`, `domain`, `group`, `split` and `subject`.
+        settings: Any documented setting, such as `backbone`, `tune`, `steps`, `lr` or `nu`; and
+            `layout`, `image_root` and `exclude_label`, which say how to read the data.
 
     Raises:
         ValueError: For a mistake in the data or the arguments, with its cause and fix.
@@ -61,7 +62,7 @@ def train(
     out = asked.pop("out", None)
     plan, catalog = plan_and_open(data, name, asked, draw)
     folder = choose_folder(out, plan, catalog, str(plan.method))
-    log.info("Training %s on %s, in %s.", plan.method, ", ".join(plan.sources), folder)
+    log.info("Training %s on %s, in %s.", plan.method, some_of(plan.sources, 8), folder)
     resumed_from = run_training({folder: plan}, catalog)
     if not (folder / MODEL).is_dir():
         raise UsageError(f"The finished run in {folder} has no model. Choose another --out to train one.")
@@ -71,7 +72,7 @@ def train(
 def plan_and_open(data: StrPath, method: str, asked: dict[str, Any], draw: int = 0) -> tuple[Plan, Catalog]:
     """Every mistake that can be is refused before an image is opened. Only settings are left in `asked`."""
     asked.pop("data", None)
-    spec = DataSpec.of(str(data), asked.pop("data_dir", None), asked.pop("columns", None))
+    spec = DataSpec.of(str(data), **DataSpec.take_options(asked))
     which: dict[str, Any] = {
         "targets": as_names(asked.pop("target", None)),
         "sources": as_names(asked.pop("source", None)),
@@ -79,8 +80,7 @@ def plan_and_open(data: StrPath, method: str, asked: dict[str, Any], draw: int =
         "plugins": plugin_paths(asked.pop("plugin", None)),
     }
     device_kind(checked_choices(method, asked, which["plugins"]).get("device", "auto"))
-    listed = list_data(spec)
-    raise_errors(listed[0].problems)
+    listed = list_aloud(spec)
     plan = plan_run(spec, Outline.of(*listed), method, asked, draw=draw, **which)
     plan.check()
     return plan, usable(build_catalog(*listed))

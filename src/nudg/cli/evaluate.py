@@ -31,8 +31,9 @@ def evaluate(
     """Score a model by domain, class and group, with its calibration and a page of its worst mistakes."""
     import numpy as np
 
+    from nudg.data.catalog import build_catalog
     from nudg.data.images.views import PlainView
-    from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside, usable
+    from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
     from nudg.evaluation import saved_model
     from nudg.models.saving import load, seen_images
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
@@ -45,7 +46,7 @@ def evaluate(
         refuse_output_inside(spec, out)
         if out.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"--out is for the HTML page, and {out} is not named as one. End it in .html.")
-    catalog = usable(inspect_data(spec), to_train=False)
+    catalog = usable(build_catalog(*list_aloud(spec)), to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
         target, split = None, "test"

@@ -1,6 +1,7 @@
 """`nudg inspect`."""
 
 import dataclasses
+import statistics
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,10 @@ from nudg.data.cache.location import keep_by_product
 if TYPE_CHECKING:
     from nudg.data.catalog import Catalog
 
-_PROBLEMS_SHOWN, _CLASSES_SHOWN = 25, 100
+_PROBLEMS_SHOWN, _CLASSES_SHOWN, _DOMAINS_SHOWN = 25, 100, 10
+_WIDEST_TABLE = 110
+
+Counts = dict[str, dict[str, int]]
 
 
 def inspect(
@@ -40,6 +44,7 @@ def inspect(
     if json:
         say_json(
             {
+                "reading": catalog.listing.describe(),
                 "images": len(catalog),
                 "classes": catalog.classes,
                 "domains": catalog.counts("domain", "label"),
@@ -49,11 +54,13 @@ def inspect(
                     if name
                 },
                 "groups": _groups_by_split(catalog),
+                "subjects": len(set(catalog.table["subject"]) - {""}),
                 "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
                 "contact_sheet": sheet,
             }
         )
     else:
+        say(catalog.listing.describe())
         _say_counts(catalog)
         _say_problems(catalog)
         if sheet:
@@ -71,7 +78,7 @@ def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Pat
     return path
 
 
-def _groups_by_split(catalog: "Catalog") -> dict[str, dict[str, int]]:
+def _groups_by_split(catalog: "Catalog") -> Counts:
     counts = {
         split or "all": {group: count for group, count in groups.items() if group}
         for split, groups in catalog.counts("split", "group").items()
@@ -85,18 +92,42 @@ def _say_counts(catalog: "Catalog") -> None:
         f"{catalog.name}: {len(catalog):,} usable images. Classes: {len(catalog.classes):,}. "
         f"Domains: {len(domains):,}."
     )
-    sections = [("Class", catalog.classes, domains)] if len(catalog) else []
+    width = max(map(len, ["Class", *catalog.classes])) + sum(max(len(name), 5) + 2 for name in domains)
+    if len(domains) > 6 and width > _WIDEST_TABLE:
+        _say_many_domains(catalog.counts("label", "domain"), domains)
+    elif len(catalog):
+        _say_crossed("Class", catalog.classes, domains)
     if catalog.groups:
-        sections.append(("Group", catalog.groups, _groups_by_split(catalog)))
-    for title, names, columns in sections:
-        rows = [
-            [name, *(counts.get(name, 0) for counts in columns.values())] for name in names[:_CLASSES_SHOWN]
-        ]
-        totals = ["Total", *(sum(counts.values()) for counts in columns.values())]
+        _say_crossed("Group", catalog.groups, _groups_by_split(catalog))
+
+
+def _say_crossed(title: str, names: list[str], columns: Counts) -> None:
+    rows = [[name, *(counts.get(name, 0) for counts in columns.values())] for name in names[:_CLASSES_SHOWN]]
+    say()
+    say_table([title, *columns], [*rows, ["Total", *(sum(counts.values()) for counts in columns.values())]])
+    _say_rest(len(names) - _CLASSES_SHOWN)
+
+
+def _say_many_domains(classes: Counts, domains: Counts) -> None:
+    """A row for each class and for each of the largest domains, where a column for each would not fit."""
+    sizes = {name: sum(counts.values()) for name, counts in domains.items()}
+    largest = {name: domains[name] for name in sorted(sizes, key=lambda name: -sizes[name])}
+    for header, table, most in (
+        (["Class", "Images", "Domains"], classes, _CLASSES_SHOWN),
+        (["Domain", "Images", "Classes"], largest, _DOMAINS_SHOWN),
+    ):
         say()
-        say_table([title, *columns], [*rows, totals])
-        if len(names) > _CLASSES_SHOWN:
-            say(f"...and {len(names) - _CLASSES_SHOWN:,} more; --json lists them all.")
+        say_table(
+            header, [[name, sum(counts.values()), len(counts)] for name, counts in table.items()][:most]
+        )
+        _say_rest(len(table) - most)
+    counts = sorted(sizes.values())
+    say(f"Images in a domain: {counts[0]:,} to {counts[-1]:,}, median {statistics.median_low(counts):,}.")
+
+
+def _say_rest(count: int) -> None:
+    if count > 0:
+        say(f"...and {count:,} more; --json lists them all.")
 
 
 def _say_problems(catalog: "Catalog") -> None:

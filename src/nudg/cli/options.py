@@ -12,7 +12,9 @@ from typer import Argument, Option
 
 from nudg.base.errors import UsageError
 
-Data = Annotated[str, Argument(help="A folder, a manifest, hf:owner/name, or a name such as digits or pacs.")]
+Data = Annotated[
+    str, Argument(help="A folder, an archive, a manifest, hf:owner/name, or a name such as digits or pacs.")
+]
 Model = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
@@ -39,15 +41,20 @@ class DataFlags:
     domain_column: Annotated[str | None, _data("The column of domains.")] = None
     group_column: Annotated[str | None, _data("The column of groups, or several joined by commas.")] = None
     split_column: Annotated[str | None, _data("The column of train, validation and test.")] = None
+    subject_column: Annotated[
+        str | None, _data("The column of patients, videos or the like, which no split may divide.")
+    ] = None
+    layout: Annotated[
+        str | None,
+        _data("The folders above an image, from domain, class, split, subject and _: class/domain."),
+    ] = None
+    image_root: Annotated[Path | None, _data("Where a table's images are.")] = None
+    exclude_label: Annotated[list[str] | None, _data("A label whose images are left out. Repeatable.")] = None
 
     def arguments(self) -> dict[str, Any]:
-        named = {
-            name.removesuffix("_column"): value for name, value in vars(self).items() if name != "data_dir"
-        }
-        return {
-            "data_dir": self.data_dir,
-            "columns": {role: name for role, name in named.items() if name} or None,
-        }
+        given = {name: value for name, value in vars(self).items() if value}
+        columns = {name.removesuffix("_column"): given.pop(name) for name in list(given) if "_column" in name}
+        return given | {"columns": columns or None}
 
 
 @dataclass

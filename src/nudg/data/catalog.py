@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from nudg.data.benchmarks.known import Benchmark
 from nudg.data.cache.store import Keys
@@ -27,8 +29,9 @@ class Catalog:
 
     Attributes:
         table: The listing's columns, then `digest` (of the content), `width`, `height`, `cluster`
-            (shared by copies), `source_row`, `depth` (a place in `DEPTHS`), and `darkest` and `brightest`,
-            which are values that the image reaches. An absent group or split is "".
+            (shared by copies, and by a subject's images: no split that nudg draws divides one),
+            `source_row`, `depth` (a place in `DEPTHS`), and `darkest` and `brightest`, which are values
+            that the image reaches. An absent group, split or subject is "".
         benchmark: The named data set that this is, if any.
     """
 
@@ -50,7 +53,7 @@ class Catalog:
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline.of(self.listing, self.benchmark)
+        return Outline.of(self.listing, self.benchmark, self.table)
 
     @cached_property
     def groups(self) -> list[str]:
@@ -67,10 +70,11 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any image, label, domain, group or split, but not when the data is moved."""
+        """Changes with any image, label, domain, group, split or subject, but not when the data is moved."""
         summary = hashlib.sha256(self.digests.astype("<u8").tobytes())
         summary.update(self.table["position"].to_numpy("<i8").tobytes())
-        for column in ("label", "domain", "group", "split"):
+        has_subjects = bool((self.table["subject"] != "").any())
+        for column in ("label", "domain", "group", "split", *["subject"] * has_subjects):
             summary.update("\0".join(self.table[column]).encode(errors="surrogatepass"))
         return summary.hexdigest()[:16]
 
@@ -115,5 +119,18 @@ def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catal
     table["darkest"], table["brightest"] = facts["range"].T.astype(float)
     table["cluster"] = cluster_copies(facts["digest"], None if listing.generated else facts["thumbnail"])
     blank = blank_images(table, fit_table(table))
-    problems = [*listing.problems, *unreadable, *blank, *spellings, *check(table)]
+    units = _join_subjects(table["cluster"].to_numpy(), table["subject"])
+    problems = [*listing.problems, *unreadable, *blank, *spellings, *check(table, listing.table, units)]
+    table["cluster"] = units
     return Catalog(listing, table, problems, benchmark)
+
+
+def _join_subjects(copies: Rows, subjects: pd.Series) -> Rows:
+    """Join the clusters of copies that share a subject."""
+    named = (subjects != "").to_numpy()
+    if not named.any():
+        return copies
+    # A graph whose first nodes are the clusters, and whose others are the subjects.
+    links = copies[named], len(copies) + pd.factorize(subjects[named])[0]
+    graph = coo_array((np.ones(named.sum(), bool), links), shape=(2 * len(copies),) * 2)
+    return connected_components(graph, directed=False)[1][copies].astype(np.intp)

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nudg.base.errors import UsageError
+from nudg.base.errors import UsageError, unknown
 from nudg.data.checks.problems import Problem
 from nudg.data.images.decoding import Encoded
+from nudg.data.spelling import some_of, spelling_key
 
 MAX_IMAGES = 10_000_000
 MAX_CLASSES = 100_000
@@ -32,11 +33,13 @@ class Listing:
     Attributes:
         name: What the data set is called in tables.
         table: A row an image, with the text columns `path` and `label`, and optionally `domain`, `group`,
-            `split`, and `position`: the place in ImageFolder's listing of the domain, or -1.
+            `split`, `subject`, and `position`: the place in ImageFolder's listing of the domain, or -1.
         fetch: Gives the image of a row of the table.
         stamp: Gives text that changes whenever that image does, without reading it.
         listed: The length of ImageFolder's listing of each domain, hidden files included.
         generated: Whether nudg made the images, so that likeness between them is no fault.
+        reading: How the source was read, in words that follow "Read".
+        otherwise: How to ask for another reading that would fit as well.
     """
 
     name: str
@@ -47,11 +50,13 @@ class Listing:
     listed: dict[str, int] = field(default_factory=dict)
     generated: bool = False
     from_hub: bool = False
+    reading: str = "as built in"
+    otherwise: str = ""
 
     def __post_init__(self) -> None:
         refuse_too_many(len(self.table))
         table = self.table.reset_index(drop=True)
-        for column, absent in (("domain", SOLE_DOMAIN), ("group", ""), ("split", "")):
+        for column, absent in (("domain", SOLE_DOMAIN), ("group", ""), ("split", ""), ("subject", "")):
             if column not in table:
                 table[column] = text_column([absent] * len(table))
         if "position" not in table:
@@ -63,6 +68,35 @@ class Listing:
                 "Check that the labels are classes, not identifiers."
             )
         self.table = table
+
+    def describe(self) -> str:
+        """One line, with enough names in it to make a wrong reading plain."""
+        said = []
+        for column, plural in (("domain", "domains"), ("label", "classes"), ("split", "splits")):
+            names = set(self.table[column].unique()) - {""}
+            if len(names) > (column == "domain"):
+                said.append(f"{plural} {some_of(names, 4)}")
+        if subjects := set(self.table["subject"].unique()) - {""}:
+            said.append(f"subjects {some_of(subjects, 2)}")
+        return f"Read {self.reading}{': ' * bool(said)}{'; '.join(said)}. {self.otherwise}".rstrip()
+
+    def without_labels(self, names: Sequence[str]) -> "Listing":
+        """Each name matches a label in any of its spellings."""
+        labels = {label: spelling_key(label) for label in sorted(self.table["label"].unique())}
+        for name in names:
+            if spelling_key(name) not in labels.values():
+                raise UsageError(f"--exclude-label: {unknown('label', name, labels)}")
+        keys = set(map(spelling_key, names))
+        dropped = self.table["label"].isin([label for label, key in labels.items() if key in keys])
+        kept = np.flatnonzero(~dropped).tolist()
+        message = f"Left out, as asked: the {dropped.sum():,} images labelled {some_of(names)}."
+        return replace(
+            self,
+            table=self.table.iloc[kept],
+            fetch=lambda row: self.fetch(kept[row]),
+            stamp=lambda row: self.stamp(kept[row]),
+            problems=[*self.problems, Problem("excluded", "", message, "note")],
+        )
 
 
 def text_column(values: Sequence[str]) -> pd.Series:
@@ -77,7 +111,9 @@ def refuse_too_many(images: int) -> None:
         )
 
 
-def file_listing(name: str, table: pd.DataFrame, root: Path, problems: list[Problem]) -> Listing:
+def file_listing(
+    name: str, table: pd.DataFrame, root: Path, problems: list[Problem], reading: str
+) -> Listing:
     """The listing of images that are files, at paths relative to `root`."""
     paths = table["path"].tolist()
     folder = str(root.resolve())
@@ -87,4 +123,4 @@ def file_listing(name: str, table: pd.DataFrame, root: Path, problems: list[Prob
         status = os.stat(path)  # noqa: PTH116 - pathlib would triple the time of a second start.
         return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    return Listing(name, table, lambda row: Path(folder, paths[row]), stamp, problems)
+    return Listing(name, table, lambda row: Path(folder, paths[row]), stamp, problems, reading=reading)

@@ -1,9 +1,10 @@
 """Turn what the user typed for DATA into a catalog."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import log
@@ -12,26 +13,56 @@ from nudg.data.catalog import Catalog, build_catalog
 from nudg.data.checks.problems import Problem, announce, raise_errors
 from nudg.data.listing import Listing
 from nudg.data.outline import Outline
-from nudg.data.sources.columns import ROLES
-from nudg.data.sources.folder import read_folder
+from nudg.data.sources.archives import archive_name, is_archive, unpacked
+from nudg.data.sources.discovery import read_folder
+from nudg.data.sources.folders.placing import parse_layout
+from nudg.data.sources.folders.walk import is_hidden
 from nudg.data.sources.hub import holds_images, read_hub, read_parquet_files
-from nudg.data.sources.manifest import read_manifest
+from nudg.data.sources.tables.columns import ROLES
+from nudg.data.sources.tables.label_columns import several_labels
+from nudg.data.sources.tables.manifest import read_manifest
 from nudg.data.sources.waterbirds import is_waterbirds, read_waterbirds
 
 HUB_COPY_MARK = ".from-hub"
+# Faults that matter only to training.
+_HARMLESS_TO_SCORING = (
+    *("one-class", "imbalance", "domain-predicts-class", "duplicate", "small-domain", "no-training"),
+    *("subject-column", "split-column", "unknown-classes", "many-classes"),
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class DataSpec:
-    """Enough to find a data set again, from any working directory or cluster node."""
+    """Enough to find a data set again and read it the same way, from any directory or cluster node."""
 
     location: str
     data_dir: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
+    layout: str | None = None
+    image_root: str | None = None
+    exclude_label: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        """Default run folders are named for this, so an option that is not used must leave it as it is."""
+        always = ("location", "data_dir", "columns")
+        shown = (f"{name}={value!r}" for name, value in vars(self).items() if value or name in always)
+        return f"DataSpec({', '.join(shown)})"
+
+    @classmethod
+    def take_options(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Remove the keywords of `of` from a call's arguments, or from what a run stored, and give them."""
+        return {option.name: arguments.pop(option.name, None) for option in fields(cls)[1:]}
 
     @classmethod
     def of(
-        cls, data: str | Path, data_dir: str | Path | None = None, columns: Mapping[str, str] | None = None
+        cls,
+        data: str | Path,
+        data_dir: str | Path | None = None,
+        columns: Mapping[str, str] | None = None,
+        *,
+        layout: str | None = None,
+        image_root: str | Path | None = None,
+        exclude_label: str | Iterable[str] | None = None,
     ) -> "DataSpec":
         """A folder or file that exists wins over a built-in name."""
         if not isinstance(columns or {}, Mapping) or not all(
@@ -41,16 +72,55 @@ class DataSpec:
         for role in columns or {}:
             if role not in ROLES:
                 raise unknown("column role", role, ROLES)
+        if layout and (columns or image_root):
+            raise UsageError(
+                "--layout takes the labels from folders, while --image-root and the column flags take them "
+                "from a table. Give one kind. In a layout, subjects are a level, as in class/subject."
+            )
+        spec = cls(
+            str(data),
+            columns=dict(columns or {}),
+            layout="/".join(parse_layout(str(layout))) if layout else None,
+            exclude_label=_as_labels(exclude_label),
+        )
         path = Path(os.path.expanduser(data))  # noqa: PTH111 - pathlib raises for a name like ~draft.
-        if str(data).startswith("hf:"):
-            return cls(str(data), None, dict(columns or {}))
-        if path.exists() and not (data_dir and find_benchmark(str(data))):
-            return cls(str(path.absolute()), None, dict(columns or {}))
-        if benchmark := find_benchmark(str(data)):
-            return cls(benchmark.name, str(data_folder(data_dir).absolute()) if benchmark.folder else None)
-        if len(path.parts) > 1 or path.suffix:
-            raise UsageError(f"There is no folder or file {data}.")
-        raise UsageError(f"There is no folder or file '{data}'. {unknown('data set', str(data), BENCHMARKS)}")
+        is_hub, benchmark = str(data).startswith("hf:"), find_benchmark(str(data))
+        if not is_hub and path.exists() and not (data_dir and benchmark):
+            return replace(spec, location=str(path.absolute()), image_root=_image_root(image_root, path))
+        if not (is_hub or benchmark):
+            if len(path.parts) > 1 or path.suffix:
+                raise UsageError(f"There is no folder or file {data}.")
+            raise UsageError(
+                f"There is no folder or file '{data}'. {unknown('data set', str(data), BENCHMARKS)}"
+            )
+        if layout or image_root or (benchmark and "subject" in spec.columns):
+            flag = "--layout" if layout else "--image-root" if image_root else "--subject-column"
+            raise UsageError(
+                f"{flag} does not apply to {data}, which is no folder or manifest. Leave it out."
+            )
+        if benchmark:
+            folder = str(data_folder(data_dir).absolute()) if benchmark.folder else None
+            return replace(spec, location=benchmark.name, data_dir=folder, columns={})
+        return spec
+
+
+def _as_labels(names: object) -> tuple[str, ...]:
+    """One label or several. A number stands for its text."""
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return tuple(sorted({str(name) for name in several if name is not None}))
+
+
+def _image_root(given: str | Path | None, data: Path) -> str | None:
+    """From the working directory, or else from the data. One inside an archive stays relative."""
+    if not given:
+        return None
+    folder = Path(os.path.expanduser(given))  # noqa: PTH111
+    for start in (Path(), data if data.is_dir() else data.parent):
+        if (start / folder).is_dir():
+            return str((start / folder).absolute())
+    if is_archive(data):
+        return str(folder)
+    raise UsageError(f"There is no folder {given}. Give --image-root the folder that holds the images.")
 
 
 def inspect_data(spec: DataSpec) -> Catalog:
@@ -61,15 +131,23 @@ def inspect_data(spec: DataSpec) -> Catalog:
 def outline_data(spec: DataSpec) -> Outline:
     """Enough to plan runs, without opening an image. A benchmark with known domains need not be there."""
     try:
-        return Outline.of(*list_data(spec))
+        return Outline.of(*list_aloud(spec))
     except _NotFetchedError as error:
         log.warning("%s", error)
         return Outline.official(BENCHMARKS[spec.location])
 
 
+def list_aloud(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
+    """Say how the data was read, and refuse what is wrong with it before any image is opened."""
+    listing, benchmark = list_data(spec)
+    log.info("%s", listing.describe())
+    raise_errors(listing.problems)
+    return listing, benchmark
+
+
 def usable(catalog: Catalog, *, to_train: bool = True) -> Catalog:
     """Refuse data that cannot be used, and log its lesser problems."""
-    harmless = () if to_train else ("one-class", "imbalance", "domain-predicts-class", "duplicate")
+    harmless = () if to_train else _HARMLESS_TO_SCORING
     problems = [problem for problem in catalog.problems if problem.kind not in harmless]
     announce(problem for problem in problems if problem.severity != "error")
     raise_errors(problems)
@@ -80,10 +158,11 @@ def refuse_output_inside(spec: DataSpec, out: Path) -> None:
     """The data folder is never written to."""
     benchmark = BENCHMARKS.get(spec.location)
     folder = Path(spec.data_dir, benchmark.folder) if benchmark and spec.data_dir else Path(spec.location)
-    if folder.is_absolute() and folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
-        raise UsageError(
-            f"{out} is inside the data folder, which nudg never writes to. Choose another --out."
-        )
+    for place in (folder, Path(spec.image_root or folder)):
+        if place.is_absolute() and place.is_dir() and out.resolve().is_relative_to(place.resolve()):
+            raise UsageError(
+                f"{out} is inside the data folder, which nudg never writes to. Choose another --out."
+            )
 
 
 class _NotFetchedError(UsageError):
@@ -93,6 +172,10 @@ class _NotFetchedError(UsageError):
 def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     benchmark = BENCHMARKS.get(spec.location)
     listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_location(spec)
+    if spec.exclude_label:
+        listing = listing.without_labels(spec.exclude_label)
+    if listing.reading.startswith("through"):
+        listing.problems += several_labels(listing.table)
     if benchmark is None:
         is_birds = listing.name == "Waterbirds"
         benchmark = BENCHMARKS["waterbirds"] if is_birds else recognise(set(listing.table["domain"]))
@@ -121,13 +204,35 @@ def _read_location(spec: DataSpec) -> Listing:
     if spec.location.startswith("hf:"):
         return read_hub(spec.location.removeprefix("hf:"), spec.columns)
     path = Path(spec.location)
+    if not is_archive(path):
+        return _read_path(path, spec)
+    folder = unpacked(path)
+    # An archive of one folder is that folder.
+    shown = [entry for entry in folder.iterdir() if not is_hidden(entry.name)]
+    inner = shown[0] if len(shown) == 1 and shown[0].is_dir() else folder
+    if spec.image_root:
+        places = (place / spec.image_root for place in (inner, folder))
+        if not (image_root := next(filter(Path.is_dir, places), None)):
+            raise UsageError(f"There is no folder {spec.image_root}, here or in {path.name}.")
+        spec = replace(spec, image_root=str(image_root))
+    listing = _read_path(inner, spec)
+    listing.name = archive_name(path) if listing.name == inner.name else listing.name
+    return listing
+
+
+def _read_path(path: Path, spec: DataSpec) -> Listing:
+    image_root = Path(spec.image_root) if spec.image_root else None
+    if spec.layout:
+        if not path.is_dir():
+            raise UsageError(f"--layout names the levels of a folder, and {path} is none. Leave it out.")
+        return read_folder(path, layout=parse_layout(spec.layout))
     metadata = path / "metadata.csv" if path.is_dir() else path
     if not spec.columns and is_waterbirds(metadata):
-        return read_waterbirds(metadata)
+        return read_waterbirds(metadata, image_root)
     if path.is_file():
         if path.suffix.lower() == ".parquet" and holds_images(path):
             return read_parquet_files(path, [path], spec.columns)
-        return read_manifest(path, spec.columns)
+        return read_manifest(path, spec.columns, image_root)
     if not path.is_dir():
         raise UsageError(f"There is no folder or file {path}.")
     tables = sorted(
@@ -135,11 +240,7 @@ def _read_location(spec: DataSpec) -> Listing:
     )
     if tables and all(map(holds_images, tables)):
         return read_parquet_files(path, tables, spec.columns)
-    if spec.columns:
-        raise UsageError(
-            f"{path} is a folder of images and has no columns. Give the manifest file as the data."
-        )
-    return read_folder(path)
+    return read_folder(path, spec.columns, image_root=image_root)
 
 
 def _read_benchmark(benchmark: Benchmark, data_dir: Path) -> Listing:

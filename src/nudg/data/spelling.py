@@ -1,7 +1,8 @@
-"""One name for a class that domains spell differently."""
+"""Users' names for things: one for a class that domains spell differently, and a few of many."""
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -12,6 +13,14 @@ def spelling_key(name: str) -> str:
     """Equal for `Desk Lamp`, `desk_lamp` and `desk-lamp`, but not for `1` and `-1`."""
     folded = unicodedata.normalize("NFC", name).casefold()
     return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).strip()
+
+
+def some_of(names: Iterable[str], most: int = 5) -> str:
+    """The first few in order, for a message."""
+    ordered = sorted(names)
+    shown = ordered if len(ordered) <= most + 1 else ordered[:most]
+    more = f" and {len(ordered) - most:,} more" * (len(shown) < len(ordered))
+    return ", ".join(name if len(name) <= 40 else f"{name[:37]}..." for name in shown) + more
 
 
 def join_spellings(table: pd.DataFrame) -> tuple[dict[str, str], list[Problem]]:

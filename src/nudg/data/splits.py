@@ -1,6 +1,6 @@
 """Which images train, which validate, and which are held out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,15 @@ from nudg.base.errors import UsageError
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
+from nudg.data.outline import Outline
+from nudg.data.pools import Mask, deal, whole_domain_holdout
+
+POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Rows of the catalog, by domain.
+    """Rows of the catalog, by domain or by pool.
 
     Attributes:
         target: The part of each held-out domain whose accuracy is reported.
@@ -51,72 +55,107 @@ def split_catalog(
     trial: int,
     holdout_fraction: float,
     stratified: bool,
+    pools: int = 0,
     is_fold: bool = False,
 ) -> Splits:
     """Split as the nudg protocol does if `stratified`, and otherwise as DomainBed does.
 
-    A fold of `fit` holds out some of another run's sources. It reads no domain but those named, and no
-    test split, since either could be that run's target.
-    """
-    table = catalog.table
-    in_domain = {name: (table["domain"] == name).to_numpy() for name in catalog.outline.domains}
-    given = {name: (table["split"] == name).to_numpy() for name in ("", "train", "validation", "test")}
-    in_sources = table["domain"].isin(sources).to_numpy()
-    in_targets = table["domain"].isin(targets).to_numpy()
+    With `pools`, whole domains validate, and the others train in that many pools.
 
-    def held_out(rows: np.ndarray) -> np.ndarray:
-        if stratified or not given[""].all():
+    A fold of `fit` holds out some of another run's sources. It reads no domain but those named, and no
+    test split, since either could be that run's target. With pools, it scores them as one target.
+    """
+    table, outline = catalog.table, catalog.outline
+    domain = catalog.numbered("domain", list(outline.domains))
+    place = {name: index for index, name in enumerate(outline.domains)}
+    given = {name: (table["split"] == name).to_numpy() for name in ("", "train", "validation", "test")}
+
+    def within(names: Iterable[str]) -> Mask:
+        return np.isin(domain, [place[name] for name in names])
+
+    def by_domain(rows: Mask) -> dict[str, Rows]:
+        return {
+            outline.domains[index]: np.flatnonzero(rows & (domain == index))
+            for index in np.unique(domain[rows])
+        }
+
+    def held_out(rows: Mask) -> Mask:
+        # DomainBed's shuffle would put a subject on both sides.
+        if stratified or not given[""].all() or outline.has_subjects:
             return rows & stratified_holdout(catalog, np.flatnonzero(rows), trial, holdout_fraction)
         return rows & _domainbed_holdout(catalog, trial, holdout_fraction)
 
+    in_sources, in_targets = within(sources), within(outline.members(targets))
     train = in_sources & (given[""] | given["train"])
     # A domain that is only in the validation split, as in WILDS, validates without being a source.
-    only_validates = ~table["domain"].isin(set(table["domain"][given["train"]])).to_numpy()
+    only_validates = ~np.isin(domain, domain[given["train"]])
     validation = given["validation"] & ~in_targets & (in_sources | (only_validates & (not is_fold)))
     if not validation.any():
-        validation = held_out(train)
-        train = train & ~validation
-        for name in sources:
-            if in_domain[name].any() and not (validation & in_domain[name]).any():
-                raise UsageError(
-                    f"The domain '{name}' is too small to validate on: it has {in_domain[name].sum()} "
-                    "images. Add images, or leave it out by naming the others with --source."
-                )
+        if pools:
+            validation = whole_domain_holdout(table, train, trial, holdout_fraction, keep=pools)
+            train = train & ~validation
+            validation = _without_copies_in(train, validation, catalog)
+        else:
+            validation = held_out(train)
+            _require_validation(by_domain(train), validation)
+            train = train & ~validation
 
     target, oracle = {}, {}
-    for name in targets:
-        rows = in_domain[name] if name in in_domain else given["test"] & ~in_targets
+    scored = {JOINED_TARGETS: targets} if is_fold and pools else {name: [name] for name in targets}
+    for name, members in scored.items():
+        rows = within(domains) if (domains := outline.members(members)) else given["test"] & ~in_targets
         if is_fold:
             rows = rows & ~given["test"]
         out = held_out(rows)
         whole = stratified or not given[""].all()
         target[name], oracle[name] = np.flatnonzero(rows if whole else rows & ~out), np.flatnonzero(out)
 
-    for name, rows in [
-        *((name, np.flatnonzero(train & in_domain[name])) for name in sources),
-        *target.items(),
-    ]:
-        if not len(rows):
-            raise UsageError(
-                f"'{name}' has no readable image to {'train on' if name in sources else 'score'}."
-            )
-    classes = sorted(set(table["label"][train | validation]))
-    if len(classes) < 2:
-        raise UsageError(f"The sources have only one class, '{classes[0]}'. A classifier needs at least two.")
-    for name, rows in target.items():
-        if not table["label"].iloc[rows].isin(classes).any():
-            raise UsageError(f"The target '{name}' has none of the sources' classes, so it cannot be scored.")
-    return Splits(
-        {name: np.flatnonzero(train & in_domain[name]) for name in sources},
-        {
-            name: rows
-            for name, inside in in_domain.items()
-            if len(rows := np.flatnonzero(validation & inside))
-        },
-        target,
-        oracle,
-        classes,
+    if pools:
+        training, validating = deal(table, train, pools), {POOLED_VALIDATION: np.flatnonzero(validation)}
+    else:
+        training, validating = (
+            {name: np.flatnonzero(train & within([name])) for name in sources},
+            by_domain(validation),
+        )
+    present = set(table["label"][train | validation])
+    splits = Splits(
+        training, validating, target, oracle, [name for name in catalog.classes if name in present]
     )
+    _require_usable(splits, catalog)
+    return splits
+
+
+def _without_copies_in(train: Mask, validation: Mask, catalog: Catalog) -> Mask:
+    """A copy or a subject may span domains. Its rows in the validating domains then go unused."""
+    clusters = catalog.table["cluster"].to_numpy()
+    if not (apart := validation & ~np.isin(clusters, clusters[train])).any():
+        raise UsageError(
+            "Every copy or subject in the domains that validate is also in one that trains. Validate on a "
+            "part of each domain instead, with --set pools=0."
+        )
+    return apart
+
+
+def _require_validation(sources: Mapping[str, Rows], validation: Mask) -> None:
+    for name, rows in sources.items():
+        if not validation[rows].any():
+            pool = ", or validate on whole domains with --set pools=2" * (len(sources) > 2)
+            raise UsageError(
+                f"The domain '{name}' is too small to validate on: it has {len(rows)} examples. Add some, "
+                f"or leave it out by naming the others with --source{pool}."
+            )
+
+
+def _require_usable(splits: Splits, catalog: Catalog) -> None:
+    for parts, purpose in ((splits.train, "train on"), (splits.target, "score")):
+        for name, rows in parts.items():
+            if not len(rows):
+                raise UsageError(f"'{name}' has no readable image to {purpose}.")
+    if len(classes := splits.classes) < 2:
+        raise UsageError(f"The sources have only one class, '{classes[0]}'. A classifier needs at least two.")
+    for name, rows in splits.target.items():
+        if not catalog.table["label"].iloc[rows].isin(classes).any():
+            raise UsageError(f"The target '{name}' has none of the sources' classes, so it cannot be scored.")
 
 
 def domainbed_permutation(size: int, trial: int, domain_index: int) -> Rows:
@@ -128,8 +167,10 @@ def _domainbed_holdout(catalog: Catalog, trial: int, fraction: float) -> np.ndar
     """Split ImageFolder's listing, so that unreadable files and joined spellings shift nothing."""
     held = np.zeros(len(catalog), bool)
     positions = catalog.table["position"].to_numpy()
-    for index, name in enumerate(catalog.outline.domains):
-        rows = (catalog.table["domain"] == name).to_numpy()
+    listed = list(Outline.of(catalog.listing, catalog.benchmark).domains)
+    domain = catalog.numbered("domain", listed)
+    for index, name in enumerate(listed):
+        rows = domain == index
         size = catalog.listing.listed[name]
         held |= rows & np.isin(positions, domainbed_permutation(size, trial, index)[: int(size * fraction)])
         # Formats that ImageFolder passes over, such as HEIC, are split among themselves.
@@ -139,11 +180,17 @@ def _domainbed_holdout(catalog: Catalog, trial: int, fraction: float) -> np.ndar
 
 
 def stratified_holdout(catalog: Catalog, rows: Rows, trial: int, fraction: float) -> np.ndarray:
-    """Hold out that share of each class in each domain, with copies of an image on one side.
+    """Hold out that share of each class in each domain, with copies, and a subject's images, on one side.
 
     The order comes from the images' content, so it does not depend on their names or on other domains.
     """
     table = catalog.table.iloc[rows][["domain", "label", "cluster"]]
+    if catalog.outline.has_subjects:
+        # A subject may span strata. Counted in its rarest, it cannot leave that one out of validation.
+        for column in ("domain", "label"):
+            by_rarity = table[column].value_counts().sort_index().sort_values(kind="stable").index
+            table[column] = by_rarity.get_indexer(table[column])
+            table[column] = table.groupby("cluster")[column].transform("min")
     table["luck"] = _scramble(catalog.digests[rows], trial)
     table["size"] = table.groupby("cluster")["luck"].transform("size")
     clusters = table.sort_values("luck").drop_duplicates("cluster")

@@ -6,6 +6,7 @@ from functools import partial
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
 import torch
 
 from nudg.base.progress import log
@@ -129,11 +130,19 @@ class Evaluator:
             ],
             "confusions": outputs.confusions(self._splits.classes),
         }
+        if self._settings.pools:
+            record["domains"] = self._by_domain(outputs)
         if names := self._catalog.groups:
             by_group = outputs.accuracy_by(outputs.groups, names)
             trained = Counter(names[group] for group in self.groups[union(self._splits.train)] if group >= 0)
             record |= {"groups": by_group, "weighted_accuracy": weighted_accuracy(by_group, trained)}
         return record
+
+    def _by_domain(self, outputs: Outputs) -> dict[str, Record]:
+        """For a target that may be made of many domains."""
+        domains = self._catalog.table["domain"].to_numpy()[outputs.rows]
+        found = pd.Series(outputs.right).groupby(domains).agg(accuracy="mean", images="size")
+        return found.to_dict("index")
 
     def _worst_group(self, outputs: Outputs) -> float | None:
         return min(outputs.accuracy_by(outputs.groups, self._catalog.groups).values(), default=None)

@@ -11,6 +11,7 @@ from nudg.base import progress
 from nudg.base.errors import RunError, UsageError, first_line
 from nudg.data.catalog import Catalog
 from nudg.data.loading import inspect_data
+from nudg.data.spelling import some_of
 from nudg.planning.plan import Plan
 from nudg.runs.file_names import FAILURE
 from nudg.runs.run_folder import is_finished
@@ -49,7 +50,7 @@ class Job:
         weight = f", nu {plan.settings.nu:g}" if "nu" in plan.given else ""
         draw = f", draw {plan.draw}" if plan.draw else ""
         return (
-            f"{self.methods}{weight} on {plan.outline.name} without {' and '.join(plan.targets)}, "
+            f"{self.methods}{weight} on {plan.outline.name} without {some_of(plan.targets, 2)}, "
             f"trial {plan.trial}{draw}"
         )
 

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
 from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, plain_view
 from nudg.data.images.levels import Levels
-from nudg.data.sources.folder import is_image, walk
+from nudg.data.sources.unlabelled import find_images
 from nudg.models.backbones.backbone import Backbone, Blueprint, Normalise, unit_images
 from nudg.models.networks import Network
 
@@ -101,19 +100,28 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.network_inputs(images)) / self.temperature
 
-    def predict(self, images: Source | Iterable[Source], top_k: int = 1) -> list[Prediction]:
-        """Label files, every image under a folder, or Pillow images, in order.
+    def predict(
+        self,
+        images: Source | Iterable[Source],
+        top_k: int = 1,
+        *,
+        path_column: str | None = None,
+        image_root: str | os.PathLike[str] | None = None,
+    ) -> list[Prediction]:
+        """Label files, every image of a folder, archive or manifest, or Pillow images, in order.
 
         An image that cannot be read, or for which the model's output is not finite, gets a prediction
-        with `error` set, and costs nothing else.
+        with `error` set, and costs nothing else. `path_column` and `image_root` are for a manifest.
         """
         if top_k < 1:
             raise ValueError(f"top_k must be 1 or more, not {top_k}.")
-        sources = list(_expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images))
+        given = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
+        found = [pair for source in given for pair in find_images(source, path_column, image_root)]
+        paths, sources = [path for path, _ in found], [source for _, source in found]
         if self.network.predicts_from_batch:
             log.warning(BATCH_CAVEAT)
         size = inference_batch(type(self.network), self.image_size**2, self.device)
-        decoded = zip(sources, map_ahead(self._view, sources), strict=True)
+        decoded = zip(paths, map_ahead(self._view, sources), strict=True)
         predictions: list[Prediction] = []
         with evaluating(self), without_tf32(), task("Predicting", len(sources)) as advance:
             while batch := list(itertools.islice(decoded, size)):
@@ -128,14 +136,15 @@ class Classifier(nn.Module):
             return str(error)
 
     @torch.inference_mode()
-    def _predict_batch(self, batch: list[tuple[Encoded, Pixels | str]], top_k: int) -> Iterator[Prediction]:
+    def _predict_batch(
+        self, batch: list[tuple[str | None, Pixels | str]], top_k: int
+    ) -> Iterator[Prediction]:
         ranked: Iterator[tuple[list[float], list[int]]] = iter(())
         if readable := [view for _, view in batch if not isinstance(view, str)]:
             pixels = torch.from_numpy(np.stack(readable)).to(self.device)
             confidences, indices = self(unit_images(pixels)).softmax(1).topk(top_k)
             ranked = zip(confidences.tolist(), indices.tolist(), strict=True)
-        for source, view in batch:
-            path = str(source) if isinstance(source, Path) else None
+        for path, view in batch:
             if isinstance(view, str):
                 yield Prediction(path, error=view)
                 continue
@@ -144,18 +153,3 @@ class Classifier(nn.Module):
                 yield Prediction(path, *top[0], top=top)
             else:
                 yield Prediction(path, error="the model's output is not a finite number")
-
-
-def _expand(sources: Iterable[Source]) -> Iterator[Encoded]:
-    for source in sources:
-        if isinstance(source, Image.Image):
-            source.load()  # Loading is not safe across threads, and the same image may come twice.
-            yield source
-        elif (path := Path(source)).is_dir():
-            files, problems = walk(path)
-            for problem in problems:
-                log.warning("%s", problem)
-            for parts, names in files.items():
-                yield from (path.joinpath(*parts, name) for name in names if is_image(parts, name))
-        else:
-            yield path

@@ -70,10 +70,15 @@ class Plan:
         return weights_version(self.settings.backbone, pretrained=self.settings.pretrained)
 
     @property
+    def pools(self) -> int:
+        """At least one of the sources is left to validate."""
+        return min(self.settings.pools, len(self.sources) - 1)
+
+    @property
     def facts(self) -> RunFacts:
         settings = self.settings
         return RunFacts(
-            domains=len(self.sources),
+            domains=self.pools or len(self.sources),
             has_groups=self.outline.has_groups,
             has_training_groups=self.outline.has_groups and not self.outline.trains_without_groups,
             has_images=self.tuning.sees_images,
@@ -116,6 +121,7 @@ class Plan:
             trial=self.trial,
             holdout_fraction=self.settings.holdout_fraction,
             stratified=self.protocol.is_stratified,
+            pools=self.pools,
             is_fold=self.is_fold,
         )
 

@@ -40,6 +40,8 @@ def plan_run(
     expected |= {"protocol": protocol.name, "tune": protocol.default_tuning(benchmark)}
     expected |= protocol.defaults(benchmark, name, find_tuning(chosen.get("tune", expected["tune"])))
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
+    if len(sources) > protocol.pools and outline.needs_pools([*sources, *outline.members(targets)]):
+        expected["pools"] = protocol.pools
     if not name.nu:
         expected["nu"] = 0.0
     if outline.has_groups and benchmark != "digits":  # Its twenty groups are too small to select on.
@@ -54,8 +56,10 @@ def plan_run(
     departures = [
         f"{key} {value}, not {expected[key]}"
         for key, value in values.items()
-        if protocol.is_published and value != expected[key] and key not in {*CIRCUMSTANCES, "track_targets"}
+        if value != expected[key] and key not in {*CIRCUMSTANCES, "track_targets"}
     ]
+    departures += ["splits that keep each subject whole"] * outline.has_subjects
+    departures += [f"without the label {label}" for label in data.exclude_label]
     return Plan(
         data=data,
         outline=outline,
@@ -69,7 +73,7 @@ def plan_run(
             {key: values[key] for key in method_type.Settings.fields()}
         ).as_dict(),
         given=frozenset(given),
-        departures=(*departures, *protocol.own_departures(draw)),
+        departures=(*departures, *protocol.own_departures(draw)) if protocol.is_published else (),
         plugins=tuple(plugins),
     )
 

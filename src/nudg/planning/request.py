@@ -48,7 +48,7 @@ def read_config(config: StrPath) -> dict[str, Any]:
     def beside(value: Any) -> str:
         return str(path.parent / Path(str(value)).expanduser())
 
-    for name in ("out", "data_dir"):
+    for name in ("out", "data_dir", "image_root"):
         if name in values:
             values[name] = beside(values[name])
     if "plugin" in values:

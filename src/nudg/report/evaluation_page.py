@@ -24,14 +24,19 @@ _HEADLINE = {
     "calibration_error": "Calibration error",
 }
 _CONFUSIONS_SHOWN, _THUMBNAIL = 10, 224
+_MOST_ROWS, _WORST_SHOWN = 100, 20
 
 
 def evaluation_tables(figures: Mapping[str, Any]) -> Iterator[Table]:
     rows = [(name, f"{figures[key]:.1%}") for key, name in _HEADLINE.items() if figures.get(key) is not None]
     yield Table("", [f"{figures['images']} images", ""], rows)
     for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
-        if rows := [(name, f"{value:.1%}") for name, value in figures.get(key, {}).items()]:
-            yield Table("", [title, "Accuracy"], rows)
+        scores, notes = list(figures.get(key, {}).items()), []
+        if len(scores) > _MOST_ROWS:
+            notes = [f"The worst {_WORST_SHOWN} of {len(scores):,}; --json lists them all."]
+            scores = sorted(scores, key=lambda entry: entry[1])[:_WORST_SHOWN]
+        if scores:
+            yield Table("", [title, "Accuracy"], [(name, f"{value:.1%}") for name, value in scores], notes)
     if confusions := figures["confusions"][:_CONFUSIONS_SHOWN]:
         cells = [[*map(str, entry.values())] for entry in confusions]
         yield Table("", ["Class", "Mistaken for", "Images"], cells, text_columns=2)

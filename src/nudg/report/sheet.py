@@ -21,7 +21,9 @@ _CELL, _GAP, _LEFT, _TOP = 112, 4, 140, 24
 
 def write_contact_sheet(catalog: Catalog, image_size: int, path: Path, augmented: bool = False) -> None:
     """A column for each class and a row for each domain. Augmenting doubles the rows, and imports torch."""
-    domains, classes = catalog.outline.domains[:_MOST_DOMAINS], catalog.classes[:_MOST_CLASSES]
+    largest = catalog.table["domain"].value_counts().index[:_MOST_DOMAINS]
+    domains = [name for name in catalog.outline.domains if name in largest]
+    classes = catalog.classes[:_MOST_CLASSES]
     table = catalog.table[catalog.table["domain"].isin(domains) & catalog.table["label"].isin(classes)]
     picks = table.sample(frac=1, random_state=0).drop_duplicates(["domain", "label"])
     rows, levels = picks.index.to_numpy(), catalog.levels(np.arange(len(catalog)))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nudg.base.escaping import markdown
+from nudg.data.spelling import some_of
 from nudg.models.classifier import BATCH_CAVEAT, Classifier
 from nudg.planning.plan import Plan
 
@@ -13,9 +14,12 @@ _CLASSES_SHOWN = 100
 
 def describe_estimate(estimate: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
     worst, domains = estimate["worst_domain"], estimate["domains"]
+    judged = f"{len(domains)} held-out domains"
+    if (fewest := estimate.get("fewest_images", 1)) > 1:
+        judged = f"the {len(domains)} held-out domains with {fewest} examples or more"
     return (
         f"{estimate['mean']:.1%}, likely between {estimate['low']:.1%} and {estimate['high']:.1%}; the worst "
-        f"of {len(domains)} held-out domains was {escape(worst)}, at {domains[worst]:.1%}"
+        f"of {judged} was {escape(worst)}, at {domains[worst]:.1%}"
     )
 
 
@@ -28,7 +32,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
     backbone = Path(blueprint.name).name if Path(blueprint.name).is_absolute() else blueprint.name
     more = len(model.classes) - _CLASSES_SHOWN
     facts = {
-        "Data": f"{markdown(plan.outline.name)}: {images:,} images from {names(plan.sources)}",
+        "Data": f"{markdown(plan.outline.name)}: {images:,} images from {markdown(some_of(plan.sources, 16))}",
         "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
         "Backbone": f"{markdown(backbone)}, {plan.tuning.description}",
         "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",

@@ -1,4 +1,4 @@
-"""A finished run, as `nudg.train` returns it."""
+"""A finished run, as `nudg.train` and `nudg.fit` return it."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from nudg.base.files import read_document
-from nudg.runs.documents import ResultDocument
+from nudg.runs.documents import FitResultDocument, ResultDocument
 from nudg.runs.file_names import MODEL, RESULT
 
 
@@ -40,3 +40,18 @@ class Result:
         )
         resumed = stored["steps_trained"] if resumed_from_step is None else resumed_from_step
         return cls(*headline, folder / MODEL, resumed, stored)  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True)
+class Fit(Result):
+    """The final model's result, with what the held-out sources said."""
+
+    shape = FitResultDocument
+
+    @property
+    def estimate(self) -> dict[str, Any] | None:
+        """The accuracy to expect on a new domain: `mean`, `low`, `high`, `worst_domain` and `domains`.
+
+        It is None if no domain could be held out, and `details["notes"]` then says why.
+        """
+        return self.details["estimate"]

@@ -90,6 +90,7 @@ def describe_data(plan: Plan, catalog: Catalog) -> dict[str, Any]:
         "fingerprint": catalog.fingerprint,
         "images": len(catalog),
         "domains": list(plan.outline.possible_targets),
+        "folds": list(plan.outline.folds),
     }
 
 

@@ -126,7 +126,9 @@ def probe(
     with_target = Splits(*learnt, {target: parts.scored}, {target: parts.scored[:0]}, splits.classes)
     folder = out / f"end-to-end-{slug(target)}"
     end_to_end = dataclasses.replace(
-        plan.with_values({"track_targets": False}), targets=(target,), sources=(*plan.sources, target)
+        plan.with_values({"track_targets": False, "pools": plan.pools and plan.pools + 1}),
+        targets=(target,),
+        sources=(*plan.sources, target),
     )
     run_training({folder: end_to_end}, catalog, keep_model=False, splits=with_target)
     again = Result.read(folder).target_accuracy[target]
@@ -139,7 +141,7 @@ def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]
     stored = read_document(folder / SETTINGS, SettingsDocument)
     about, settings = stored["data"], FORMAT_1_VALUES | stored["settings"]
     try:
-        spec = DataSpec.of(data or about["location"], about["data_dir"], about["columns"])
+        spec = DataSpec.of(data or about["location"], **DataSpec.take_options(dict(about)))
     except UsageError as error:
         raise UsageError(f"{error} If the run's data has moved, give its new place as --data.") from error
     catalog = usable(inspect_data(spec))

@@ -119,7 +119,7 @@ def _explained_errors(plan: Plan, checkpoint: Checkpoint) -> Iterator[None]:
             raise RunError(f"{message.partition(',')[0]}. Drop --set deterministic=true.") from error
         if isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message:
             raise RunError(
-                f"A batch of {len(plan.sources)} × {settings.batch_size} images of {settings.image_size} px "
+                f"A batch of {plan.facts.domains} × {settings.batch_size} images of {settings.image_size} px "
                 "does not fit in memory. Lower --batch-size, which counts the images of each domain, or "
                 "--image-size."
             ) from error

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from nudg.base.device import Compute, memory_format
 from nudg.base.errors import Interrupted, UsageError
-from nudg.base.progress import task
+from nudg.base.progress import log, task
 from nudg.base.seeds import seed_hash, stream
 from nudg.data.catalog import Catalog
 from nudg.data.splits import Splits, union
@@ -49,6 +49,8 @@ class Trainer:
     ) -> None:
         settings = self.settings = plan.settings.model_copy(update={"precision": compute.precision})
         self.catalog, self.splits, self.compute = catalog, splits, compute
+        if plan.pools:
+            log.info("The %d sources train in %d pools, or validate whole.", len(plan.sources), plan.pools)
         self.backbone = cache(lambda: plan.checked_backbone(plan.tuning.load_backbone(settings)))
         self.inputs = open_inputs(plan, catalog, splits, compute, self.backbone)
         self.evaluator = Evaluator(plan, catalog, splits, self.inputs)

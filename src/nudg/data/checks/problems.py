@@ -1,7 +1,7 @@
 """What can be wrong with a data set."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +28,15 @@ def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
     for problem in problems:
         groups[["error", "warning", "note"].index(problem.severity), problem.kind].append(problem)
     return [groups[key] for key in sorted(groups)]
+
+
+def question(cause: str, options: Mapping[str, str]) -> UsageError:
+    """The error for data that can be read in several ways: what to type for each, and what that gives."""
+    width = max(map(len, options), default=0)
+    lines = [f"  {flag:{width}}  {gives}".rstrip() for flag, gives in options.items()]
+    return UsageError(
+        "\n".join([cause, *lines[:12], *[f"  ...and {len(lines) - 12} more."] * (len(lines) > 12)])
+    )
 
 
 def raise_errors(problems: Iterable[Problem]) -> None:

@@ -1,7 +1,6 @@
 """Open every image once, to learn whether it can be read, its size, and what it looks like."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from nudg.base.machine import map_ahead
 from nudg.base.progress import task
 from nudg.base.seeds import digest
 from nudg.data.cache.store import RowStore
-from nudg.data.cache.upkeep import hold_archive
 from nudg.data.checks.facts import FACTS, examine
 from nudg.data.checks.problems import Problem
 from nudg.data.listing import Listing, Rows
@@ -27,8 +25,6 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
     Only images that are new or changed since the last survey are opened.
     """
     paths = listing.table["path"].tolist()
-    if paths and isinstance(first := listing.fetch(0), Path):
-        hold_archive(first)
     problems: list[Problem] = []
     stamps = {}
     for row in range(len(paths)):

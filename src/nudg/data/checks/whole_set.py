@@ -5,13 +5,18 @@ from collections.abc import Iterator
 import pandas as pd
 
 from nudg.data.checks.problems import Problem
+from nudg.data.listing import Rows
+from nudg.data.spelling import some_of
 
 _IMBALANCE = 10
 _SHORTCUT = 0.5
+# With more domains than this, a fault that many share is one note.
+_FEW_DOMAINS = 8
+_MANY_CLASSES = 20
 
 
-def check(table: pd.DataFrame) -> Iterator[Problem]:
-    """Examine the catalog's table."""
+def check(table: pd.DataFrame, listed: pd.DataFrame, units: Rows) -> Iterator[Problem]:
+    """Examine the usable rows of those `listed`. Rows of one unit cannot be split apart."""
     classes = table["label"].value_counts()
     if len(classes) == 0:
         yield Problem("no-images", "", "No image could be read, so there is nothing to work with.", "error")
@@ -25,28 +30,89 @@ def check(table: pd.DataFrame) -> Iterator[Problem]:
             f"{classes.iloc[-1]}. Add --set class_balanced=true to sample classes equally."
         )
         yield Problem("imbalance", "", message)
+    if len(classes) >= max(_MANY_CLASSES, len(table) * 2 / 3):
+        message = (
+            f"There are {len(classes):,} classes for {len(table):,} images. Check that the labels are "
+            "classes, and not measurements, captions or identifiers."
+        )
+        yield Problem("many-classes", "", message)
+    if lost := set(listed["domain"].unique()) - set(table["domain"].unique()):
+        yield Problem("empty-domain", "", f"Domains without a readable image are left out: {some_of(lost)}.")
+    if len(classes) > 1:
+        yield from _unusable_splits(table)
     yield from _missing_classes(table)
-    yield from _small_domains(table)
+    yield from _small_domains(table, units)
+    yield from _divided_subjects(table)
     yield from _domain_shortcut(table)
     yield from _copies(table)
 
 
+def _unusable_splits(table: pd.DataFrame) -> Iterator[Problem]:
+    """What would stop every training, whichever its target."""
+    by_split = {split: set(labels) for split, labels in table.groupby("split")["label"].unique().items()}
+    training = by_split.get("train", set()) | by_split.get("", set())
+    if not training:
+        message = (
+            f"'{table['domain'].iloc[0]}' has no readable image to train on: the data's splits are "
+            f"{some_of(by_split)}. Mark some images as train."
+        )
+        yield Problem("no-training", "", message, "error")
+    elif len(training) == 1:
+        message = (
+            f"The training split has only one class, '{min(training)}', as in anomaly detection. "
+            "A classifier needs at least two: move some images of the others into it."
+        )
+        yield Problem("one-class", "", message, "error")
+    elif "test" in by_split and training.isdisjoint(by_split["test"]):
+        message = (
+            f"The test split has none of the classes that train: it has {some_of(by_split['test'], 3)}, and "
+            f"training {some_of(training, 3)}. Check what is read as the class, or name it with --layout or "
+            "--label-column."
+        )
+        yield Problem("unknown-classes", "", message, "error")
+
+
 def _missing_classes(table: pd.DataFrame) -> Iterator[Problem]:
-    classes = set(table["label"])
-    for domain, labels in table.groupby("domain")["label"]:
-        if absent := sorted(classes - set(labels)):
-            names = ", ".join(f"'{name}'" for name in absent[:8]) + ", ..." * (len(absent) > 8)
-            message = f"this domain has no image of {names}. Classes go by name, so no label shifts."
-            yield Problem("missing-class", str(domain), message, "note")
+    classes = set(table["label"].unique())
+    present = table.groupby("domain")["label"].unique()
+    lacking = {domain: labels for domain, labels in present.items() if len(labels) < len(classes)}
+    consequence = "Classes go by name, so no label shifts."
+    if len(lacking) > _FEW_DOMAINS:
+        message = f"{len(lacking):,} of the {len(present):,} domains lack some of the classes. {consequence}"
+        yield Problem("missing-class", "", message, "note")
+        return
+    for domain, labels in lacking.items():
+        absent = sorted(classes - set(labels))
+        names = ", ".join(f"'{name}'" for name in absent[:8]) + ", ..." * (len(absent) > 8)
+        yield Problem(
+            "missing-class", str(domain), f"this domain has no image of {names}. {consequence}", "note"
+        )
 
 
-def _small_domains(table: pd.DataFrame) -> Iterator[Problem]:
+def _small_domains(table: pd.DataFrame, units: Rows) -> Iterator[Problem]:
     if (table["split"] == "validation").any():
         return
-    largest_class = table.groupby(["domain", "label"]).size().groupby("domain").max()
-    for domain in largest_class.index[largest_class < 2]:
-        message = "this domain is too small to validate on, so it can only be a target. Add images to it."
-        yield Problem("small-domain", str(domain), message)
+    training = table[["domain", "label"]].assign(unit=units)[table["split"].isin(["", "train"])]
+    largest_class = training.groupby(["domain", "label"])["unit"].nunique().groupby("domain").max()
+    if small := list(largest_class.index[largest_class < 2]):
+        what = "subjects" if (table["subject"] != "").any() else "different images"
+        message = (
+            f"Domains that are too small to validate on, with no class of two {what}: {len(small):,} of "
+            f"{len(largest_class):,} ({some_of(small)}). Among many domains they are pooled, and need not."
+        )
+        yield Problem("small-domain", "", message, "warning" if len(small) == len(largest_class) else "note")
+
+
+def _divided_subjects(table: pd.DataFrame) -> Iterator[Problem]:
+    named = table.loc[table["subject"] != "", ["subject", "split", "domain"]]
+    for column in ("split", "domain"):
+        counts = named.groupby("subject")[column].nunique()
+        if divided := list(counts.index[counts > 1]):
+            message = (
+                f"{len(divided):,} subjects are in more than one {column}: {some_of(divided)}. That leak "
+                f"flatters held-out accuracy. Keep each in one {column}, or rename namesakes."
+            )
+            yield Problem("subject-leak", "", message)
 
 
 def _domain_shortcut(table: pd.DataFrame) -> Iterator[Problem]:

@@ -22,7 +22,7 @@ MAX_SIDE = 1_000_000
 IMAGEFOLDER_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 IMAGE_SUFFIXES = (*IMAGEFOLDER_SUFFIXES, ".heic", ".heif", ".avif", ".gif", ".jfif", ".jpe", ".jp2")
 DICOM_SUFFIXES = (".dcm", ".dicom")
-DICOM_ADVICE = "it is a DICOM file, which nudg does not read; convert it to a 16-bit PNG, as with pydicom"
+DICOM_ADVICE = "nudg does not read DICOM. Export the images as PNG, in the window that you view them in."
 
 # By the value of EXIF's orientation. 5 to 8 swap width and height.
 _TURNS = {
@@ -73,7 +73,7 @@ def load(source: Encoded, at_least: int | None = None) -> Loaded:
     except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
         if isinstance(content, bytes):
             if content[128:132] == b"DICM":
-                raise UnreadableImageError(DICOM_ADVICE) from None
+                raise UnreadableImageError(f"it is a DICOM file. {DICOM_ADVICE}") from None
             with suppress(Exception):
                 if (repaired := mended(content)) != content:
                     return _load(repaired, at_least)

@@ -1,16 +1,68 @@
 """Unpack zip and tar archives that come from strangers."""
 
+import gzip
+import hashlib
+import lzma
+import os
 import re
 import shutil
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
+import filelock
+
 from nudg.base.errors import UsageError, first_line
-from nudg.base.progress import task
+from nudg.base.files import cache_folder
+from nudg.base.progress import log, task
+from nudg.data.cache.location import writing_to_cache
+from nudg.data.cache.upkeep import hold_archive, make_room
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+MAX_UNPACKED_BYTES = 200 * 10**9
+MAX_FILES = 10_000_000
+_UTF8_NAME = 0x800
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file()
+
+
+def archive_name(path: Path) -> str:
+    return next(path.name[: -len(end)] for end in ARCHIVE_SUFFIXES if path.name.lower().endswith(end))
+
+
+def unpacked(archive: Path) -> Path:
+    """The archive's content in the cache: unpacked once, whole or absent, and kept while in use."""
+    status = archive.stat()
+    stamp = f"{archive.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    folder = cache_folder() / "archives" / hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]
+    hold_archive(folder)
+    if not folder.is_dir():
+        archive.open("rb").close()  # An archive that may not be read is no fault of the cache's.
+        make_room(status.st_size)  # Images hardly compress.
+        with writing_to_cache():
+            _unpack_whole(archive, folder)
+    return folder
+
+
+def _unpack_whole(archive: Path, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    partial = folder.with_name(f".{folder.name}.partial")
+    with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
+        if folder.is_dir():  # Another process was first.
+            return
+        shutil.rmtree(partial, ignore_errors=True)  # What a kill left.
+        partial.mkdir()
+        try:
+            unpack(archive, partial)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
 
 def place_inside(folder: Path, name: str) -> Path:
@@ -29,7 +81,7 @@ def unpack(archive: Path, folder: Path) -> None:
             task(f"Unpacking {archive.name}, MB", archive.stat().st_size >> 20) as advance,
         ):
             done = 0
-            for name, content in _members(archive, raw):
+            for name, content in _members(archive, raw, _free_space(folder)):
                 path = place_inside(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
@@ -40,18 +92,54 @@ def unpack(archive: Path, folder: Path) -> None:
         raise UsageError(
             f"Cannot unpack {archive.name}: {first_line(error)}. Pack it again as a plain zip."
         ) from error
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        raise UsageError(f"{archive.name} has a file and a folder of one name. Pack it again.") from error
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        gzip.BadGzipFile,
+        lzma.LZMAError,
+        zlib.error,
+        EOFError,
+    ) as error:
         raise UsageError(
             f"{archive.name} is damaged or incomplete ({first_line(error)}). Fetch it again."
         ) from error
 
 
-def _members(archive: Path, raw: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+def _free_space(folder: Path) -> int:
+    return shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
+
+
+def _refuse_too_large(archive: Path, files: int, size: int, free: int) -> None:
+    if files > MAX_FILES or size > MAX_UNPACKED_BYTES:
+        raise UsageError(
+            f"{archive.name} holds more than {MAX_FILES:,} files or {MAX_UNPACKED_BYTES / 1e9:g} GB, "
+            "which is the limit. Unpack it yourself, and give the folder."
+        )
+    if size > free:
+        raise UsageError(
+            f"{archive.name} unpacks to {size / 1e9:.1f} GB or more, and only {free / 1e9:.1f} GB are free. "
+            "Make room, or unpack it on another disk and give the folder."
+        )
+
+
+def _zip_name(item: zipfile.ZipInfo) -> str:
+    """macOS and `zip` write UTF-8 names without marking them so."""
+    if not item.flag_bits & _UTF8_NAME:
+        with suppress(UnicodeError):
+            return item.filename.encode("cp437").decode()
+    return item.filename
+
+
+def _members(archive: Path, raw: IO[bytes], free: int) -> Iterator[tuple[str, IO[bytes]]]:
     start = raw.read(4096)
     raw.seek(0)
     if start.startswith(b"PK"):
         with zipfile.ZipFile(raw) as zipped:
-            yield from ((item.filename, zipped.open(item)) for item in zipped.infolist() if not item.is_dir())
+            items = [item for item in zipped.infolist() if not item.filename.endswith(("/", "\\"))]
+            _refuse_too_large(archive, len(items), sum(item.file_size for item in items), free)
+            yield from ((_zip_name(item), zipped.open(item)) for item in items)
     elif start.lstrip().lower().startswith((b"<!doctype", b"<html")):
         title = re.search(rb"<title>(.*?)</title>", start, re.IGNORECASE | re.DOTALL)
         says = f" titled '{title[1].decode(errors='replace').strip()}'" if title else ""
@@ -60,9 +148,16 @@ def _members(archive: Path, raw: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
         )
     elif tarfile.is_tarfile(raw):
         with tarfile.open(fileobj=raw) as tarred:
-            for member in tarred:
+            size = links = 0
+            for count, member in enumerate(tarred, start=1):
                 place_inside(Path(), member.name)
+                size, links = size + member.size, links + (member.issym() or member.islnk())
+                _refuse_too_large(archive, count, size, free)
                 if member.isfile() and (content := tarred.extractfile(member)):
                     yield member.name, content
+        if links:
+            log.warning(
+                "%s holds %d links, which are left out. Unpack it yourself to keep them.", archive.name, links
+            )
     else:
         raise UsageError(f"{archive.name} is not a zip or tar archive.")

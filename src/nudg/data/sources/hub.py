@@ -12,7 +12,15 @@ import pyarrow.parquet as pq
 from nudg.base.errors import UsageError, first_line, import_extra
 from nudg.base.seeds import digest
 from nudg.data.listing import SPLIT_NAMES, Listing, refuse_too_many
-from nudg.data.sources.columns import as_text, header_key, joined, match_columns, usable_rows
+from nudg.data.sources.tables.columns import (
+    as_text,
+    header_key,
+    joined,
+    match_columns,
+    may_be_overlooked,
+    overlooked_columns,
+    usable_rows,
+)
 
 
 def read_hub(name: str, columns: Mapping[str, str]) -> Listing:
@@ -61,6 +69,7 @@ def _is_image_type(kind: Any) -> bool:
 def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) -> Listing:
     refuse_too_many(sum(map(len, parts.values())))
     cells: dict[str, list[str]] = {}
+    spare: dict[str, list[str]] = {}
     images, versions = [], []
     for split, part in parts.items():
         header = part.column_names
@@ -69,6 +78,8 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
             "image" if "image" in map(header_key, header) or len(image_columns) != 1 else image_columns[0]
         )
         places = match_columns(header, {"path": default, **columns}, name)
+        if len(places["label"]) > 1:
+            raise UsageError(f"The labels of {name} must be in one column. Name it with --label-column.")
         image_column = header[places.pop("path")[0]]
         if image_column not in image_columns:
             raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --image-column.")
@@ -78,11 +89,16 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
         cells.setdefault("path", []).extend(f"{split}[{row}]" for row in range(len(part)))
         if "split" not in places and len(parts) > 1:
             cells.setdefault("split", []).extend([split] * len(part))
+        taken = {index for indices in places.values() for index in indices}
+        for title in (title for index, title in enumerate(header) if index not in taken):
+            if may_be_overlooked(title) and title != image_column:
+                spare.setdefault(title, []).extend(_column_text(part, title))
         for role, indices in places.items():
             texts = zip(*(_column_text(part, header[index]) for index in indices), strict=True)
             cells.setdefault(role, []).extend(map(joined, texts))
 
     table, problems = usable_rows(cells, cells["path"])
+    problems += overlooked_columns(spare, cells)
     kept = table.index.tolist()
     column = pa.chunked_array([chunk for part in images for chunk in part.chunks])
     is_struct = pa.types.is_struct(column.type)
@@ -101,7 +117,9 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
         source = fetch(row)
         return _file_stamp(source) if isinstance(source, Path) else f"content {digest(source)}"
 
-    return Listing(name, table, fetch, stamp, problems, from_hub=True)
+    labels = header[places["label"][0]]
+    reading = f"through the table {name} (images from column '{image_column}', labels from '{labels}')"
+    return Listing(name, table, fetch, stamp, problems, from_hub=True, reading=reading)
 
 
 def _file_stamp(path: Path) -> str:

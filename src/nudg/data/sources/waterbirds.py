@@ -7,8 +7,8 @@ import pandas as pd
 from nudg.base.errors import UsageError
 from nudg.data.checks.problems import Problem
 from nudg.data.listing import Listing, file_listing
-from nudg.data.sources.columns import match_columns
-from nudg.data.sources.manifest import read_delimited
+from nudg.data.sources.tables.columns import match_columns
+from nudg.data.sources.tables.delimited import read_delimited
 
 BIRDS, PLACES, SPLITS = ("landbird", "waterbird"), ("land", "water"), ("train", "validation", "test")
 GROUPS = [f"{bird} on {place}" for bird in BIRDS for place in PLACES]
@@ -28,11 +28,11 @@ def is_waterbirds(metadata: Path) -> bool:
     return b"img_filename" in header and b"place" in header
 
 
-def read_waterbirds(metadata: Path) -> Listing:
-    header, lines = read_delimited(metadata, list(_COLUMNS.values()))
-    places = match_columns(header, _COLUMNS, str(metadata))
+def read_waterbirds(metadata: Path, image_root: Path | None = None) -> Listing:
+    sheet = read_delimited(metadata, list(_COLUMNS.values()))
+    places = match_columns(sheet.header, _COLUMNS, str(metadata))
     rows = []
-    for number, line in lines.items():
+    for number, line in sheet.rows.items():
         if not any(line):
             continue
         path, bird, place, split = (line[places[role][0]].strip().removesuffix(".0") for role in _COLUMNS)
@@ -57,4 +57,5 @@ def read_waterbirds(metadata: Path) -> Listing:
                 f"{', '.join(map(str, official))}, so results are not comparable with published ones."
             )
             problems.append(Problem("benchmark-counts", metadata.name, message, "note"))
-    return file_listing("Waterbirds", table, metadata.parent, problems)
+    reading = f"as Waterbirds, through {metadata.name}"
+    return file_listing("Waterbirds", table, image_root or metadata.parent, problems, reading)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Nudg(Protocol):
     name = "nudg"
+    pools = 4
     is_stratified = True
     is_published = False
 

@@ -33,6 +33,7 @@ class Protocol(ABC):
     """A subclass with a `name`, in any file of this folder, is a choice for `--protocol`.
 
     Attributes:
+        pools: How many pools it makes of domains that are too many, or too small, to train apart.
         is_stratified: Whether it splits by class and scores whole targets, rather than as DomainBed does.
         is_paired: Whether the methods of a trial share their seeds.
         is_published: Whether a setting that differs from its defaults is named with the result.
@@ -41,6 +42,7 @@ class Protocol(ABC):
     """
 
     name: ClassVar[str]
+    pools: ClassVar[int] = 0
     is_stratified: ClassVar[bool] = False
     is_paired: ClassVar[bool] = True
     is_published: ClassVar[bool] = True

@@ -112,12 +112,18 @@ class Design:
             if self.selection == "leave-one-out":
                 if len(sources) < 2:
                     raise UsageError("--selection leave-one-out needs two source domains beside the target.")
-                for other in sources:
-                    yield [target, other], [name for name in sources if name != other]
+                others = (
+                    [name for name in outline.folds if name != target] if target in outline.folds else sources
+                )
+                for other in others:
+                    left_out = set(outline.members([other]))
+                    yield [target, other], [name for name in sources if name not in left_out]
 
     def _default_targets(self, outline: Outline) -> Sequence[str]:
-        """Each domain that is not named as a source, or the test split where domains cannot take turns."""
+        """Each domain or fold that is not named as a source, or the test split if they cannot take turns."""
         others = [name for name in outline.domains if name not in self.sources]
+        if outline.folds and not self.sources and self._pools(outline):
+            others = list(outline.folds)
         can_take_turns = len(outline.domains) > 1 and outline.trainable == outline.domains
         if outline.has_test_split and not (others and can_take_turns):
             return [TEST_SPLIT]
@@ -127,6 +133,9 @@ class Design:
                 "domains or a test split."
             )
         return others or outline.domains
+
+    def _pools(self, outline: Outline) -> bool:
+        return self.reference(DataSpec(outline.name), outline).settings.pools > 0
 
     def _variants(self, method: MethodName, outline: Outline) -> Iterator[tuple[dict[str, Any], int]]:
         """A method's settings at each NU weight, and its number of draws."""

@@ -12,6 +12,8 @@ from nudg.base.files import read_document, require_unused, sole_writer, write_do
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
+from nudg.data.spelling import some_of
+from nudg.data.splits import JOINED_TARGETS
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.planning.plan import Plan
@@ -19,7 +21,15 @@ from nudg.planning.planner import plan_run
 from nudg.runs import run_folder
 from nudg.runs.documents import FitDocument, ResultDocument
 from nudg.runs.file_names import RESULT
-from nudg.studies.fit.estimate import Fold, Scores, choose, estimate, mean_held_out, unflattered
+from nudg.studies.fit.estimate import (
+    Fold,
+    Scores,
+    choose,
+    estimate,
+    estimate_from_many,
+    mean_held_out,
+    unflattered,
+)
 from nudg.studies.fit.recipes import Recipe, recipes_around
 from nudg.training.losses import DIVERGED
 from nudg.training.run import run_training
@@ -58,7 +68,7 @@ class Fitting:
             recipe, findings = self._cross_validate(out.absolute() / FOLDS, launcher)
             final = dataclasses.replace(self._plan(recipe), findings=findings)
             run_folder.claim(final, self._catalog, out)
-            log.info("Training the final model on %s, in %s.", ", ".join(final.sources), out)
+            log.info("Training the final model on %s, in %s.", some_of(final.sources, 8), out)
             return run_training({out: final}, self._catalog)
 
     def _claim(self, out: Path) -> None:
@@ -83,11 +93,13 @@ class Fitting:
 
     def _plan(self, recipe: Recipe, held_out: Fold = frozenset()) -> Plan:
         default = self._default
+        # A fold has fewer sources than the final run, and must pool them if that does.
+        pools = {"pools": default.settings.pools} if held_out and default.settings.pools else {}
         plan = plan_run(
             default.data,
             default.outline,
             recipe.method,
-            {**self._given, **recipe.settings},
+            {**pools, **self._given, **recipe.settings},
             targets=sorted(held_out) or default.targets,
             sources=[name for name in default.sources if name not in held_out],
             trial=default.trial,
@@ -102,7 +114,7 @@ class Fitting:
             plan.check()
             plan.split(self._catalog)
         except UsageError as error:
-            return f"{' and '.join(sorted(held_out))} cannot be held out: {error}"
+            return f"{some_of(held_out)} cannot be held out: {error}"
         return None
 
     def _folds(self) -> tuple[list[Fold], list[Fold], list[str]]:
@@ -137,30 +149,34 @@ class Fitting:
         diverged = (recipe for index, recipe in enumerate(recipes) if index not in finished)
         notes += [f"A recipe diverged, and was left out: {recipe}." for recipe in diverged]
         recipes, results = [recipes[index] for index in finished], list(finished.values())
-        targets = {name: results[0][fold]["targets"][name] for fold in folds for name in sorted(fold)}
+        held_out = [results[0][fold] for fold in folds]
         notes += [
             f"The estimate leaves out {sum(unseen.values())} images of {name}: no other domain has "
             "their classes."
-            for name, target in targets.items()
+            for each in held_out
+            for name, target in each["targets"].items()
             if (unseen := target["unseen_classes"])
         ]
         accuracies = _scores(results, "accuracy")
         by_group = self._default.settings.select_by == "worst-group"
         merits = _scores(results, "worst_group") if by_group else accuracies
-        images = {name: target["images"] for name, target in targets.items()}
-        best = recipes[choose(merits, folds)]
+        images = {name: scores["images"] for each in held_out for name, scores in _domains(each).items()}
+        # Among small domains, each image counts the same. Otherwise each domain does.
+        weights = images if self._plan(recipes[0]).pools else None
+        best = recipes[choose(merits, folds, weights=weights)]
         table = [
             {
                 "recipe": recipe.style,
                 "method": recipe.method,
                 "nu": recipe.nu,
-                "accuracy": mean_held_out(own, folds),
-                **({"worst_group": mean_held_out(merit, folds)} if by_group else {}),
+                "accuracy": mean_held_out(own, folds, weights=weights),
+                **({"worst_group": mean_held_out(merit, folds, weights=weights)} if by_group else {}),
                 "chosen": recipe is best,
             }
             for recipe, own, merit in zip(recipes, accuracies, merits, strict=True)
         ]
-        expected = estimate(unflattered(accuracies, folds, merits), images)
+        fair = unflattered(accuracies, folds, merits, weights)
+        expected = (estimate_from_many if weights else estimate)(fair, images)
         return best, {"estimate": expected, "recipe": best.style, "recipes": table, "notes": notes}
 
     def _results(
@@ -194,11 +210,19 @@ def _scores(results: Sequence[Mapping[Fold, Any]], metric: str) -> list[Scores]:
     """The accuracy stands in for the worst group in a domain that has no group labels."""
     return [
         {
-            held: {name: target.get(metric, target["accuracy"]) for name, target in result["targets"].items()}
+            held: {name: scores.get(metric, scores["accuracy"]) for name, scores in _domains(result).items()}
             for held, result in own.items()
         }
         for own in results
     ]
+
+
+def _domains(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The scores of each held-out domain. Pooled ones share the worst group of them all."""
+    if "domains" not in (joined := result["targets"].get(JOINED_TARGETS, {})):
+        return result["targets"]
+    shared = {"worst_group": joined["worst_group"]} if "worst_group" in joined else {}
+    return {name: scores | shared for name, scores in joined["domains"].items()}
 
 
 def _folder_name(recipe: Recipe, held_out: Fold) -> str:

@@ -1,0 +1,1 @@
+"""Images whose folders say what they are."""

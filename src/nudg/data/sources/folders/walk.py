@@ -1,0 +1,99 @@
+"""Every file under a folder, and which of them are images."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from nudg.data.checks.problems import Problem
+from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES, IMAGE_SUFFIXES
+from nudg.data.listing import refuse_too_many
+
+Parts = tuple[str, ...]
+# The sorted names of the files in each folder.
+Files = dict[Parts, list[str]]
+
+_CLUTTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
+
+
+def walk(root: Path) -> tuple[Files, list[Problem]]:
+    """Goes through links, but not around a loop of them."""
+    files: Files = {}
+    problems = []
+    images = 0
+
+    def visit(parts: Parts, ancestors: frozenset[Path]) -> None:
+        nonlocal images
+        folder = root.joinpath(*parts)
+        real = folder.resolve()
+        if real in ancestors:
+            problems.append(Problem("skipped", "/".join(parts), "a link to a folder above it.", "note"))
+            return
+        try:
+            with os.scandir(folder) as scan:
+                entries = sorted((entry.name, entry.is_dir()) for entry in scan)
+        except OSError as error:
+            message = f"left out: the folder cannot be opened ({error.strerror})."
+            problems.append(Problem("unreadable", "/".join(parts), message))
+            return
+        files[parts] = [name for name, is_folder in entries if not is_folder]
+        images += sum(name.lower().endswith(IMAGE_SUFFIXES) for name in files[parts])
+        refuse_too_many(images)
+        for name, is_folder in entries:
+            if is_folder:
+                visit((*parts, name), ancestors | {real})
+
+    visit((), frozenset())
+    return files, problems
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _CLUTTER_FOLDERS
+
+
+def with_suffix(files: Files, suffixes: tuple[str, ...]) -> Files:
+    """Those of some kinds that are not hidden, in the folders that have any."""
+    return {
+        parts: found
+        for parts, names in files.items()
+        if not any(map(is_hidden, parts))
+        and (found := [name for name in names if name[0] != "." and name.lower().endswith(suffixes)])
+    }
+
+
+def images_in(files: Files) -> Files:
+    return with_suffix(files, IMAGE_SUFFIXES)
+
+
+def paths_of(files: Files) -> list[str]:
+    return ["/".join((*parts, name)) for parts, names in files.items() for name in names]
+
+
+def stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def skipped(files: Files, images: Files, reported: Collection[str] = ()) -> Iterator[Problem]:
+    """Count what is no image, apart from the files that have been `reported` already."""
+    found = defaultdict(list)
+    parents = {parts[:-1] for parts in files if parts}
+    for parts, names in files.items():
+        in_hidden = any(map(is_hidden, parts))
+        if not names and parts not in parents and not in_hidden:
+            found["empty folder"].append("/".join(parts))
+        if len(names) == len(images.get(parts, ())):
+            continue
+        for name in names:
+            path = "/".join((*parts, name))
+            if in_hidden or is_hidden(name):
+                found["hidden file"].append(path)
+            elif not name.lower().endswith(IMAGE_SUFFIXES) and path not in reported:
+                found["DICOM file" if name.lower().endswith(DICOM_SUFFIXES) else "non-image file"].append(
+                    path
+                )
+    for what, paths in found.items():
+        message = f"skipped this {what}" + (f" and {len(paths) - 1} more." if len(paths) > 1 else ".")
+        if what == "DICOM file":
+            yield Problem("dicom", paths[0], f"{message} {DICOM_ADVICE}")
+        else:
+            yield Problem("skipped", paths[0], message, "note")

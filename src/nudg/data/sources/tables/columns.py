@@ -1,0 +1,160 @@
+"""The columns of a manifest or a hub data set, and the rows in them that cannot be used."""
+
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import pandas as pd
+
+from nudg.base.errors import UsageError, unknown
+from nudg.data.checks.problems import Problem
+from nudg.data.listing import text_column
+from nudg.data.sources.vocabulary import is_domain_column, is_subject_column, name_splits, words
+from nudg.data.spelling import spelling_key
+
+ROLES = ("path", "label", "domain", "group", "split", "subject")
+_COMPOUND = ("group", "subject", "label")
+# The likeliest first, as `usual_key` spells them.
+USUAL_NAMES = {
+    "path": (
+        *("path", "filepath", "filepaths", "imagepath", "imgpath", "filename", "filenames", "imagefilename"),
+        *("imgfilename", "image", "imagename", "imgname", "imagefile", "img", "file", "fname", "imageid"),
+        *("imgid", "imageindex", "idcode", "id"),
+    ),
+    "label": (
+        *("label", "labels", "labelname", "labelid", "class", "classes", "classname", "classid", "category"),
+        *("categoryname", "categoryid", "target", "diagnosis", "dx", "choice", "species", "breed", "y"),
+        *("findinglabels", "tags"),
+    ),
+    "split": ("split", "set", "subset", "dataset", "partition", "phase", "usage"),
+}
+
+
+def header_key(name: object) -> str:
+    return str(name).strip().casefold()
+
+
+def usual_key(name: str) -> str:
+    """Equal for `File Name`, `file_name` and `filename`."""
+    return "".join(words(name))
+
+
+def match_columns(
+    header: Sequence[str], chosen: Mapping[str, str], source: str, required: Sequence[str] = ("path", "label")
+) -> dict[str, list[int]]:
+    """The places of the columns that are chosen for a role, or named for it.
+
+    Several, joined by commas, may make up the group, the subject, or a one-hot label.
+    """
+    keys = [header_key(name) for name in header]
+    places: dict[str, list[int]] = {}
+    for role in ROLES:
+        if role == "subject" and role not in chosen:  # In a table of photos, it may as well be their topic.
+            continue
+        wanted = chosen.get(role, role)
+        is_single = header_key(wanted) in keys or role not in _COMPOUND
+        for name in [wanted] if is_single else wanted.split(","):
+            if keys.count(header_key(name)) > 1:
+                raise UsageError(f"{source} has more than one column named '{name}'. Rename or remove one.")
+            if header_key(name) in keys:
+                places.setdefault(role, []).append(keys.index(header_key(name)))
+            elif role in chosen:
+                raise UsageError(f"{source}: {unknown('column', name, map(str, header))}")
+            elif role in required:
+                raise UsageError(
+                    f"{source} has no '{role}' column; its columns are {', '.join(map(repr, header))}. "
+                    f"Name the right one with --{role}-column."
+                )
+    return places
+
+
+def usable_rows(
+    cells: Mapping[str, Sequence[str]], where: Sequence[str]
+) -> tuple[pd.DataFrame, list[Problem]]:
+    """Trim the cells, and leave out rows with a gap. The table's index says which rows stayed.
+
+    Args:
+        cells: The text of each role's column.
+        where: How to name each row to the user.
+    """
+    table = pd.DataFrame({role: text_column([cell.strip() for cell in cells[role]]) for role in cells})
+    table = table[(table != "").any(axis=1)]
+    table = table[[role for role in table if role in ("path", "label") or (table[role] != "").any()]]
+    problems = []
+    splits = pd.Series("", table.index)
+    if "split" in table:
+        splits = table["split"].map(name_splits(set(table["split"])))
+    for role in table.columns.drop("subject", errors="ignore"):  # An image without one stands alone.
+        is_gap = table[role] == ""
+        if role == "group" and (splits == "validation").any():  # Often only validation has group labels.
+            is_gap &= splits[table.index] != "train"
+        message = f"left out: its {role} is empty. Fill it in, or delete the row."
+        problems += [Problem("incomplete-row", where[row], message) for row in table.index[is_gap]]
+        table = table[~is_gap]
+    for role in {"domain", "group"} & set(table):
+        first_spelling: dict[str, str] = {}
+        for row, name in table[role].drop_duplicates().items():
+            if (first := first_spelling.setdefault(spelling_key(name), name)) != name:
+                message = (
+                    f"the {role}s '{name}' and '{first}' differ only in spelling. Use one, or rename one."
+                )
+                problems.append(Problem(f"{role}-spelling", where[row], message, "error"))
+    if "split" in table:
+        splits = splits[table.index]
+        for row, name in table["split"][splits.isna()].drop_duplicates().items():
+            message = f"the split '{name}' is not one of train, validation and test. Rename it."
+            problems.append(Problem("unknown-split", where[row], message, "error"))
+        table = table.assign(split=splits)[splits.notna()]
+    return table, problems
+
+
+def has_role(header: Sequence[str], role: str, name: str) -> bool:
+    """Whether the column or columns that are chosen for a role are there."""
+    keys = set(map(header_key, header))
+    return header_key(name) in keys or (role in _COMPOUND and set(map(header_key, name.split(","))) <= keys)
+
+
+def overlooked_columns(columns: Mapping[str, Sequence[str]], roles: Collection[str]) -> Iterator[Problem]:
+    """Point out, among columns that have no role, those that look as if they should."""
+    for name, cells in columns.items():
+        filled = [cell for cell in cells if cell]
+        values = set(filled)
+        if not 1 < len(values) < len(filled):
+            continue
+        flag = shlex.quote(name)
+        if "subject" not in roles and is_subject_column(name):
+            message = (
+                f"The column '{name}' repeats: {len(filled):,} images share {len(values):,} values. "
+                f"Splits may leak, with one subject on both sides. Add --subject-column {flag}."
+            )
+            yield Problem("subject-column", "", message)
+        elif "domain" not in roles and is_domain_column(name):
+            message = f"If the column '{name}' says where images come from, add --domain-column {flag}."
+            yield Problem("domain-column", "", message, "note")
+        elif "split" not in roles and holds_splits(name, values):
+            message = f"The column '{name}' names splits, but every row trains. Add --split-column {flag}."
+            yield Problem("split-column", "", message)
+
+
+def may_be_overlooked(name: str) -> bool:
+    return is_subject_column(name) or is_domain_column(name) or usual_key(name) in USUAL_NAMES["split"]
+
+
+def holds_splits(name: str, values: Collection[str]) -> bool:
+    return usual_key(name) in USUAL_NAMES["split"] and 1 < len(values) == len(name_splits(values))
+
+
+def joined(cells: Iterable[str]) -> str:
+    """Several columns' cells as one group name. It is empty if any of them is."""
+    parts = [cell.strip() for cell in cells]
+    return "/".join(parts) if all(parts) else ""
+
+
+def as_text(value: object) -> str:
+    """A typed cell as its user would write it: a whole number has no decimals, and a null is empty."""
+    if isinstance(value, dict) and "choices" in value:  # Label Studio's, where there are several.
+        value = value["choices"]
+    if isinstance(value, list):
+        return str(value) if len(value) > 1 else "".join(map(as_text, value))
+    if value is None or value != value:
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

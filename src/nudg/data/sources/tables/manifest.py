@@ -1,0 +1,229 @@
+"""A table that lists images, with each row's file and labels."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from nudg.base.errors import UsageError
+from nudg.data.checks.problems import Problem, question
+from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES
+from nudg.data.listing import Listing, file_listing
+from nudg.data.sources.folders.left_out import sort_out
+from nudg.data.sources.folders.walk import (
+    Files,
+    Parts,
+    images_in,
+    walk,
+    with_suffix,
+)
+from nudg.data.sources.tables.columns import (
+    USUAL_NAMES,
+    holds_splits,
+    joined,
+    match_columns,
+    may_be_overlooked,
+    overlooked_columns,
+    usable_rows,
+    usual_key,
+)
+from nudg.data.sources.tables.formats import read_sheet
+from nudg.data.sources.tables.label_columns import LabelColumns, find_labels
+from nudg.data.sources.tables.locating import Shelf
+from nudg.data.sources.tables.sheets import Sheet
+from nudg.data.sources.vocabulary import mentions_images, name_splits, split_of, words
+from nudg.data.spelling import some_of
+
+_SAMPLE = 64
+# With this share of the paths right as they stand, the rest are missing files, and nothing is searched for.
+_WHOLE_SHARE = 0.8
+
+
+class UnmatchedError(UsageError):
+    """No column of the table names images that are there."""
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """A table whose images have been looked for.
+
+    Attributes:
+        paths: Of each row's file from the images' root. One that was not found is as the table gives it.
+        found: Those that a search found, or None if the table's own paths are right.
+    """
+
+    sheet: Sheet
+    path_column: int
+    paths: list[str]
+    found: set[str] | None = None
+
+
+@dataclass(eq=False)
+class Labelled:
+    """A table's usable rows, under the names of the listing's columns, and the columns `chosen` for them."""
+
+    located: Located
+    labels: LabelColumns
+    table: pd.DataFrame
+    problems: list[Problem]
+    chosen: Mapping[str, str]
+
+    def describe(self) -> str:
+        sheet = self.located.sheet
+        images = sheet.header[self.located.path_column].strip()
+        return f"(images from column '{images}', labels from {self.labels.describe(sheet)})"
+
+
+def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | None = None) -> Listing:
+    labelled = label(locate_near(path, columns, image_root), columns)
+    table = labelled.table if labelled.located.found is None else with_folders_splits(labelled.table)
+    reading = f"through {path.name} {labelled.describe()}"
+    return file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
+
+
+def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None) -> Located:
+    """Take the paths as they stand if they are right, and otherwise search the folders nearby."""
+    sheet, root = read_sheet(path, columns), image_root or path.parent
+    place, share = _path_column(sheet, columns, lambda cell: os.path.isfile(root / _slashed(cell)))  # noqa: PTH113
+    as_given = Located(sheet, place, list(map(_slashed, sheet.column(place))))
+    if share >= _WHOLE_SHARE or not any(map(any, sheet.rows.values())):
+        return as_given
+    files = walk(root)[0]
+    try:
+        found = locate(sheet, columns, Shelf(root, sort_out(root, files, images_in(files)).nameable))
+        return as_given if found.paths == as_given.paths else found
+    except UnmatchedError as error:
+        if share:
+            return as_given
+        if with_suffix(files, DICOM_SUFFIXES):
+            raise UsageError(f"The images near {path} are DICOM files. {DICOM_ADVICE}") from error
+        if image_root:
+            raise
+    return locate(sheet, columns, Shelf(root, _beside(root, as_given.paths)))
+
+
+def locate(sheet: Sheet, columns: Mapping[str, str], shelf: Shelf, home: Parts = ()) -> Located:
+    """Find the rows' images on the shelf, where `home` is the table's folder."""
+    place, _ = _path_column(sheet, columns, shelf.has)
+    title = sheet.header[place].strip()
+    if sheet.header_row and shelf.has(title) and usual_key(title) not in USUAL_NAMES["path"]:
+        sheet = sheet.without_header()
+    cells = sheet.column(place)
+    paths = shelf.locate(cells, sheet.rows.values(), home, table_split((*home, sheet.path.stem)))
+    if not any(paths):
+        example = next(filter(None, cells), "")
+        raise UnmatchedError(
+            f"None of the images that {sheet.path} names, such as '{example}' in column "
+            f"'{sheet.header[place]}', is in {shelf.root}. Give their folder as --image-root, "
+            "or name their column with --path-column."
+        )
+    given = (cell and os.path.join(*home, _slashed(cell)) for cell in cells)  # noqa: PTH118
+    found = set(filter(None, paths))
+    return Located(sheet, place, [path or cell for path, cell in zip(paths, given, strict=True)], found)
+
+
+def label(located: Located, columns: Mapping[str, str]) -> Labelled:
+    sheet = located.sheet
+    places = match_columns(sheet.header, columns, str(sheet.path), required=())
+    # A table that names its own paths and labels names its splits too.
+    names_its_roles = {"path", "label"} <= places.keys()
+    places["path"] = [located.path_column]
+    spare = {
+        place: sheet.column(place)
+        for place, name in enumerate(sheet.header)
+        if may_be_overlooked(name) and not any(place in taken for taken in places.values())
+    }
+    for place in list(spare):
+        is_split = holds_splits(sheet.header[place], set(spare[place]) - {""})
+        if is_split and "split" not in places and not names_its_roles:
+            places["split"] = [place]
+            del spare[place]
+    taken = {place for found in places.values() for place in found}
+    labels = LabelColumns(places["label"]) if "label" in places else find_labels(sheet, taken)
+
+    cells = {"path": located.paths, "label": labels.cells(sheet)}
+    for role in (role for role in places if role not in cells):
+        cells[role] = [joined(row[place] for place in places[role]) for row in sheet.rows.values()]
+    name = sheet.path.name
+    table, problems = usable_rows(cells, [f"{name}, {sheet.unit} {number}" for number in sheet.rows])
+    if located.found is not None:  # Tables of boxes have a row for each.
+        table = table.drop_duplicates()
+    problems += overlooked_columns({sheet.header[at].strip(): spare[at] for at in spare}, places)
+    return Labelled(located, labels, table.reset_index(drop=True), problems, columns)
+
+
+def table_split(parts: Parts) -> str | None:
+    """The split in the name of a file, or else of the nearest folder above it."""
+    return next(filter(None, map(split_of, reversed(parts))), None)
+
+
+def with_folders_splits(table: pd.DataFrame) -> pd.DataFrame:
+    """Where a table has no splits, and its images are in folders that do."""
+    if "split" in table:
+        return table
+    folders = table["path"].map(lambda path: path.rpartition("/")[0])
+    named = {folder: next(filter(split_of, folder.split("/")), "") for folder in folders.unique()}
+    splits = name_splits(named.values())
+    if len(set(splits.values())) < 2 or any(folder and not name for folder, name in named.items()):
+        return table
+    return table.assign(split=folders.map(lambda folder: splits.get(named[folder], "train")).astype(object))
+
+
+def _slashed(cell: str) -> str:
+    return cell.replace("\\", "/")
+
+
+def _path_column(
+    sheet: Sheet, columns: Mapping[str, str], exists: Callable[[str], bool]
+) -> tuple[int, float]:
+    """The column that is named for the paths, or else names the most images; and the share that it finds."""
+    named = match_columns(
+        sheet.header, {role: columns[role] for role in columns if role == "path"}, str(sheet.path), ()
+    )
+    rows = list(sheet.rows.values())
+    sample = [row for row in rows[:: len(rows) // _SAMPLE + 1] if any(row)]
+    usual = USUAL_NAMES["path"]
+
+    def merit(place: int) -> tuple[float, int]:
+        cells = [cell for row in sample if (cell := row[place].strip())]
+        # A column of 0s and 1s is no list of the images 0.png and 1.png.
+        found = set(filter(exists, set(cells)))
+        count = sum(cell in found for cell in cells) if "path" in named else len(found)
+        key = usual_key(sheet.header[place])
+        return count / max(1, len(sample)), -usual.index(key) if key in usual else -len(usual)
+
+    merits = {place: merit(place) for place in named.get("path") or range(len(sheet.header))}
+    most = max(share for share, _ in merits.values())
+    close = [place for place, (share, _) in merits.items() if share >= 0.5 * most and (share or not most)]
+    best = max(close, key=lambda place: merits[place][::-1])
+    tied = [place for place in close if merits[place] == merits[best]]
+    whole = [at for at in tied if all("." in row[at] for row in sample)] or tied
+    if most and len(whole) > 1 and len({_stems(sample, place) for place in whole}) > 1:
+        names = [sheet.header[place].strip() for place in whole]
+        raise question(
+            f"{sheet.path} names images in the columns {some_of(names)}. Choose:",
+            {f"--path-column {shlex.quote(name)}": "" for name in names},
+        )
+    return whole[0], merits[best][0]
+
+
+def _stems(rows: Sequence[Sequence[str]], place: int) -> tuple[str, ...]:
+    return tuple(Path(_slashed(row[place])).stem for row in rows)
+
+
+def _beside(folder: Path, paths: Sequence[str]) -> Files:
+    """The images in a folder's likely neighbours, as where `labels/train.csv` goes with `images/`."""
+    named = {path.lstrip("./").partition("/")[0] for path in paths if "/" in path}
+    images: Files = {}
+    for neighbour in sorted(folder.resolve().parent.glob("[!.]*/")):
+        name = neighbour.name
+        if name != folder.resolve().name and (name in named or _is_for_images(name)):
+            images |= {("..", name, *parts): names for parts, names in images_in(walk(neighbour)[0]).items()}
+    return images
+
+
+def _is_for_images(name: str) -> bool:
+    return (mentions_images(name) or bool(split_of(name))) and len(words(name)) <= 3
