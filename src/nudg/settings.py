@@ -11,7 +11,7 @@ class RunSettings(Settings):
     seed: int = setting(0, "Seeds batches, augmentation and dropout; follows from the trial", ge=0, lt=2**63)
     init_seed: int | None = setting(None, "Seeds the initial weights, if not seed", ge=0, lt=2**63)
 
-    backbone: str = setting("resnet50.tv_in1k", "A timm name, hf:owner/name, or a local folder")
+    backbone: str = setting("resnet50.tv_in1k", "A timm name, hf:owner/name, a local folder, or FILE.py:NAME")
     pretrained: bool = setting(True, "Start from the backbone's published weights")
     tune: str = setting("all", "Train every weight, or an adapter on frozen features")
     freeze_bn: bool = setting(True, "Keep the backbone's BatchNorm statistics fixed")
@@ -28,7 +28,7 @@ class RunSettings(Settings):
     preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
     holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
     batch_size: int = setting(32, "Images from each source domain in a step", ge=1, le=10**6)
-    pools: int = setting(0, "Deal the sources into this many pools, and validate on whole domains", ge=0)
+    pools: int = setting(0, "Pools that many domains train in; 0 keeps each domain apart", ge=0)
     sampling: Literal["replacement", "passes"] = setting(
         "replacement", "Independent draws, or shuffled passes"
     )
@@ -46,11 +46,13 @@ class RunSettings(Settings):
     nu_form: Literal["paper"] = setting("paper", "The penalty: the paper's is weight · ‖Z‖_* / n")
 
     eval_every: int = setting(300, "Steps between evaluations", ge=1, le=10**18)
-    select_by: Literal["accuracy", "worst-group"] = setting("accuracy", "What picks a checkpoint or a draw")
+    select_by: Literal["accuracy", "worst-group"] = setting(
+        "accuracy", "What picks a checkpoint, a draw or a recipe"
+    )
     select_after_nu: bool = setting(False, "Keep or average only weights from steps at which NU acts")
     swad_n_converge: int = setting(3, "SWAD starts at a loss that is the best of this many", ge=1)
     swad_n_tolerance: int = setting(6, "SWAD stops after this many losses above its threshold", ge=1)
-    swad_tolerance_ratio: float = setting(0.3, "The threshold's share above the starting loss", ge=0)
+    swad_tolerance_ratio: float = setting(0.3, "The threshold's share above the valley's first losses", ge=0)
     sma_start: int = setting(100, "The update, after any warm start, at which sma- begins to average", ge=1)
     track_targets: bool = setting(False, "Score held-out domains at every evaluation")
 
@@ -58,6 +60,7 @@ class RunSettings(Settings):
     compile: Literal["auto", "on", "off"] = setting("auto", "auto is torch.compile where a run repays it")
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     deterministic: bool = setting(False, "Use only GPU kernels that repeat bit for bit, which are slower")
+    loader_workers: int | None = setting(None, "Processes that read a torch Dataset", ge=0, le=1000)
     checkpoint_every: float = setting(120.0, "Seconds between checkpoints", ge=0)
     tensorboard: bool = setting(False, "Also log to TensorBoard, in the run folder")
 
@@ -76,6 +79,10 @@ class RunSettings(Settings):
 
 
 # These change where and how a run is carried out, not what it is, so they may differ on resume.
-CIRCUMSTANCES = frozenset({"compile", "device", "deterministic", "checkpoint_every", "tensorboard"})
+CIRCUMSTANCES = frozenset(
+    {"compile", "device", "deterministic", "loader_workers", "checkpoint_every", "tensorboard"}
+)
+# These mean nothing for features or tensors.
+IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment"})
 # Settings that runs of format 1 lack, with the values at which those behave as they did.
 FORMAT_1_VALUES = {"init_seed": None, "select_after_nu": False, "preprocessing": 1, "pools": 0}

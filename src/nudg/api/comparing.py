@@ -4,8 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch.utils.data import Dataset
+
 from nudg.analysis.summary import summarise
 from nudg.api.comparison_result import Comparison
+from nudg.api.training import Data
 from nudg.base.errors import UsageError
 from nudg.base.files import sole_writer
 from nudg.data.catalog import build_catalog
@@ -13,8 +16,12 @@ from nudg.data.loading import DataSpec, list_aloud, outline_data, refuse_output_
 from nudg.data.outline import Outline
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher
-from nudg.planning.request import Names, StrPath, as_count, as_names, gather, setting_name
+from nudg.methods.method import Method
+from nudg.models.backbones.own import find_own
+from nudg.planning.planner import checked_choices
+from nudg.planning.request import Names, StrPath, as_count, gather, setting_name
 from nudg.report.comparison_page import write_page
+from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.run_folder import default_folder, slug
 from nudg.settings import CIRCUMSTANCES
 from nudg.studies.compare.comparison import check_jobs, require_distinct_names, run_comparison
@@ -22,9 +29,9 @@ from nudg.studies.compare.design import Design
 
 
 def compare(
-    data: StrPath | Iterable[StrPath] | None = None,
+    data: Data | Iterable[Data] | None = None,
     *,
-    methods: Names = None,
+    methods: Names | type[Method] | Iterable[str | type[Method]] = None,
     target: Names = None,
     source: Names = None,
     trials: int | None = None,
@@ -36,13 +43,15 @@ def compare(
     slurm: Mapping[str, Any] | None = None,
     keep_models: bool | None = None,
     config: StrPath | None = None,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Comparison:
     """Hold out each domain in turn, for each method and trial. Repeating the call does only what is missing.
 
     Args:
         data: One data set or several, as for `nudg.train`.
-        methods: By default `erm`, `erm-nu`, `swad` and `swad-nu`. The first is the baseline.
+        methods: Names, or subclasses of `nudg.Method`. The first is the baseline. By default `erm`,
+            `erm-nu`, `swad` and `swad-nu`.
         target: The domains to hold out, one at a time; by default all.
         source: The domains to train on; by default all the others.
         trials: 3 by default. Each has its own split and seeds.
@@ -54,6 +63,7 @@ def compare(
         slurm: Options for sbatch, such as `{"partition": "gpu", "gres": "gpu:1"}`.
         keep_models: Save each run's model too.
         config: A TOML file of these same arguments, which those given here beat.
+        callback: Is called in this process with each evaluation of a run, when that run ends.
         settings: As for `nudg.train`, with `plugin`, `data_dir` and `columns`. `nu` may be a list.
 
     Raises:
@@ -61,7 +71,7 @@ def compare(
     """
     what = {"data": data, "methods": methods, "target": target, "source": source}
     how = {"trials": trials, "search": search, "selection": selection, "keep_models": keep_models}
-    where = {"out": out, "launcher": launcher, "workers": workers, "slurm": slurm}
+    where = {"out": out, "launcher": launcher, "workers": workers, "slurm": slurm, "callback": callback}
     return Request(config, {**what, **how, **where, **settings}).run()
 
 
@@ -71,21 +81,33 @@ class Request:
     def __init__(self, config: StrPath | None, arguments: Mapping[str, Any]) -> None:
         asked = gather(config, arguments)
         options = DataSpec.take_options(asked)
-        self.specs = [DataSpec.of(name, **options) for name in as_names(asked.pop("data", None))]
-        if not self.specs:
+        data = asked.pop("data", [])
+        is_one = isinstance(data, str | Mapping | Dataset) or not isinstance(data, Iterable)
+        if not (data := [data] if is_one else list(data)):
             raise UsageError("Name the data to compare on, as in: nudg compare photos/")
         workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
-        self.launcher = Launcher(asked.pop("launcher", "local"), workers, asked.pop("slurm", {}))
+        self.launcher = Launcher(
+            asked.pop("launcher", "local"),
+            workers,
+            asked.pop("slurm", {}),
+            checked_callback(asked.pop("callback", None)),
+        )
         self.keep_models = bool(asked.pop("keep_models", False))
         out = asked.pop("out", None)
         from_flags = {setting_name(name) for name, value in arguments.items() if value is not None}
         self.design = Design.of(asked, from_flags - {"methods", "data"})
+        shared = checked_choices("erm", self.design.shared)
+        self.specs = [
+            DataSpec.of(each, **options, loader_workers=shared.get("loader_workers")) for each in data
+        ]
 
         extensible = {*CIRCUMSTANCES, "nu", "search"}
         lasting = sorted(
             (name, str(value)) for name, value in self.design.settings.items() if name not in extensible
         )
         lasting += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
+        if own := find_own(shared.get("backbone", ""), self.design.plugins.network):
+            lasting += [("network", own.version)]
         name = f"{slug(Path(self.specs[0].location).stem)}-compare"
         self.out = (
             Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, lasting)

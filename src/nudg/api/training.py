@@ -1,8 +1,10 @@
 """`nudg.train`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from torch.utils.data import Dataset
 
 from nudg.base.device import device_kind
 from nudg.base.errors import UsageError
@@ -11,9 +13,12 @@ from nudg.data.catalog import Catalog, build_catalog
 from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
 from nudg.data.outline import Outline
 from nudg.data.spelling import some_of
+from nudg.methods.method import Method
 from nudg.planning.plan import Plan
 from nudg.planning.planner import checked_choices, plan_run
-from nudg.planning.request import Names, StrPath, as_count, as_names, gather, plugin_paths
+from nudg.planning.plugins import Plugins
+from nudg.planning.request import Names, StrPath, as_count, as_names, gather
+from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.file_names import MODEL
 from nudg.runs.result import Result
 from nudg.runs.run_folder import default_folder, slug
@@ -21,36 +26,43 @@ from nudg.training.run import run_training
 
 DEFAULT_METHOD = "swad-nu"
 
+# A name or a path; or a torch Dataset for each domain.
+Data = StrPath | Mapping[str, Any] | Dataset[Any]
+
 
 def train(
-    data: StrPath,
+    data: Data,
     *,
-    method: str | None = None,
+    method: str | type[Method] | None = None,
     target: Names = None,
     source: Names = None,
     trial: int | None = None,
     out: StrPath | None = None,
     config: StrPath | None = None,
-    plugin: StrPath | list[StrPath] | None = None,
+    plugin: StrPath | type[Method] | Iterable[StrPath | type[Method]] | None = None,
     data_dir: StrPath | None = None,
     columns: Mapping[str, str] | None = None,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Result:
     """Train one model. Repeating the call resumes it, or gives the finished result again.
 
     Args:
-        data: A folder, a manifest, `hf:owner/name`, or a built-in name such as `digits`.
-        method: `[swad-|sma-]BASE[-nu]`; `swad-nu` by default.
+        data: A folder, an archive, a manifest, a file of features, `hf:owner/name`, a built-in name such as
+            `digits`, or a mapping from domain names to torch Datasets of (input, label).
+        method: `[swad-|sma-]BASE[-nu]`, or a subclass of `nudg.Method`; `swad-nu` by default.
         target: Domains to hold out and score.
         source: Domains to train on; by default all the others.
         trial: Chooses the split and the seeds; 0 by default.
         out: The run folder; by default a new one under `runs/`.
         config: A TOML file of these same arguments, which those given here beat.
-        plugin: Files that define further methods.
+        plugin: Further methods, which `method` can then name: files that define them, or the classes.
         data_dir: Where named benchmarks are kept.
         columns: A table's column for any of `path`, `label`, `domain`, `group`, `split` and `subject`.
+        callback: Is called with a dictionary of figures after each evaluation.
         settings: Any documented setting, such as `backbone`, `tune`, `steps`, `lr` or `nu`; and
-            `layout`, `image_root` and `exclude_label`, which say how to read the data.
+            `layout`, `image_root` and `exclude_label`, which say how to read the data. `backbone` may be a
+            module of your own that maps inputs to features, or a function that makes one.
 
     Raises:
         ValueError: For a mistake in the data or the arguments, with its cause and fix.
@@ -58,28 +70,33 @@ def train(
     """
     which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
     asked = gather(config, {**which, "plugin": plugin, "data_dir": data_dir, "columns": columns, **settings})
+    plugins, callback = Plugins.take(asked), checked_callback(callback)
     name, draw = str(asked.pop("method", DEFAULT_METHOD)), as_count("draw", asked.pop("draw", 0), 0)
     out = asked.pop("out", None)
-    plan, catalog = plan_and_open(data, name, asked, draw)
+    plan, catalog = plan_and_open(data, name, asked, plugins, draw)
     folder = choose_folder(out, plan, catalog, str(plan.method))
     log.info("Training %s on %s, in %s.", plan.method, some_of(plan.sources, 8), folder)
-    resumed_from = run_training({folder: plan}, catalog)
+    resumed_from = run_training({folder: plan}, catalog, callback=callback)
     if not (folder / MODEL).is_dir():
         raise UsageError(f"The finished run in {folder} has no model. Choose another --out to train one.")
     return Result.read(folder, resumed_from)
 
 
-def plan_and_open(data: StrPath, method: str, asked: dict[str, Any], draw: int = 0) -> tuple[Plan, Catalog]:
+def plan_and_open(
+    data: Data, method: str, asked: dict[str, Any], plugins: Plugins, draw: int = 0
+) -> tuple[Plan, Catalog]:
     """Every mistake that can be is refused before an image is opened. Only settings are left in `asked`."""
     asked.pop("data", None)
-    spec = DataSpec.of(str(data), **DataSpec.take_options(asked))
+    options = DataSpec.take_options(asked)
     which: dict[str, Any] = {
         "targets": as_names(asked.pop("target", None)),
         "sources": as_names(asked.pop("source", None)),
         "trial": as_count("trial", asked.pop("trial", 0), 0),
-        "plugins": plugin_paths(asked.pop("plugin", None)),
+        "plugins": plugins,
     }
-    device_kind(checked_choices(method, asked, which["plugins"]).get("device", "auto"))
+    chosen = checked_choices(method, asked, plugins)
+    device_kind(chosen.get("device", "auto"))
+    spec = DataSpec.of(data, **options, loader_workers=chosen.get("loader_workers"))
     listed = list_aloud(spec)
     plan = plan_run(spec, Outline.of(*listed), method, asked, draw=draw, **which)
     plan.check()
@@ -91,7 +108,8 @@ def choose_folder(
 ) -> Path:
     chosen = {key: value for key, value in plan.identity.items() if key in {*plan.given, "plugin_code"}}
     which = catalog.fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, chosen
-    default = default_folder(f"{slug(plan.outline.name)}-{name}", *which, *distinguishing)
+    network = [plan.weights] if plan.own_backbone else []
+    default = default_folder(f"{slug(plan.outline.name)}-{name}", *which, *network, *distinguishing)
     folder = Path(out).expanduser() if out else default
     refuse_output_inside(plan.data, folder)
     return folder

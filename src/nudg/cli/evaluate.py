@@ -10,7 +10,7 @@ from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Data, DataFlags, Device, Json, Model
+from nudg.cli.options import Data, DataFlags, Device, Json, Model, OwnBackbone
 from nudg.data.cache.location import keep_by_product
 
 
@@ -25,6 +25,7 @@ def evaluate(
     out: Annotated[
         Path | None, Option(help="An HTML file or a folder for the page of mistakes; by default the cache.")
     ] = None,
+    backbone: OwnBackbone = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -32,14 +33,14 @@ def evaluate(
     import numpy as np
 
     from nudg.data.catalog import build_catalog
-    from nudg.data.images.views import PlainView
     from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
     from nudg.evaluation import saved_model
+    from nudg.evaluation.model_feed import view_of
     from nudg.models.saving import load, seen_images
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
     from nudg.report.tables import as_text
 
-    classifier, spec = load(model, device), DataSpec.of(data, **data_flags.arguments())
+    classifier, spec = load(model, device, backbone=backbone), DataSpec.of(data, **data_flags.arguments())
     if out:
         out = out.expanduser()
         out = out / "evaluation.html" if out.is_dir() or not out.suffix else out
@@ -50,10 +51,10 @@ def evaluate(
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
         target, split = None, "test"
-    for name in target or []:
-        if name not in catalog.outline.domains:
-            raise unknown("domain", name, catalog.outline.domains)
-    chosen = table["domain"].isin(target or catalog.outline.domains)
+    outline = catalog.outline
+    for name in set(target or []) - {*outline.domains, *outline.folds}:
+        raise unknown("domain", name, [*outline.domains, *outline.folds])
+    chosen = table["domain"].isin(outline.members(target or outline.domains))
     splits = ["all", *sorted(set(table["split"][chosen]) - {""})]
     if split is None and "test" in splits:
         split = "test"
@@ -67,15 +68,14 @@ def evaluate(
     for warning in figures["warnings"]:
         log.warning("%s", warning)
     scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)
-    view = PlainView(classifier.image_size, classifier.center_crop, classifier.levels)
-    write = partial(write_evaluation_page, figures, catalog, view)
+    write = partial(write_evaluation_page, figures, catalog, view_of(classifier))
     if out:
         write(out)
     page = out or keep_by_product(f"evaluations/{scored:08x}.html", write)
     if json:
         say_json({**figures, "report": page})
         return
-    for table in evaluation_tables(figures):
+    for table in evaluation_tables(figures, catalog.form.noun):
         say(f"{as_text(table)}\n")
     if page:
         say(f"The worst mistakes: {page}")

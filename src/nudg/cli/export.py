@@ -8,13 +8,14 @@ from typer import Option
 from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Json, Model
+from nudg.cli.options import Json, Model, OwnBackbone
 
 
 def export(
     model: Model,
     out: Annotated[Path | None, Option(help="A file or a folder; by default model.onnx in MODEL.")] = None,
     kind: Annotated[str, Option("--format", help="onnx.")] = "onnx",
+    backbone: OwnBackbone = None,
     json: Json = False,
 ) -> None:
     """Write a model as one file that runs without nudg, and check that it answers the same."""
@@ -28,16 +29,22 @@ def export(
     file = out / "model.onnx" if out.is_dir() or not out.suffix else out
     if file.resolve() in [(folder / name).resolve() for name in (CARD, CONFIG, SEEN, WEIGHTS)]:
         raise UsageError(f"{file} is a part of the model. Give --out another name, such as model.onnx.")
-    classifier = load(folder)
+    classifier = load(folder, backbone=backbone)
     if classifier.network.predicts_from_batch:
         log.warning(BATCH_CAVEAT)
     card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).exists() else ""
     difference = export_onnx(classifier, card, file)
 
-    size = classifier.image_size
     if json:
-        say_json({"file": file, "classes": classifier.classes, "image_size": size, "difference": difference})
+        about = {
+            name: value
+            for name, value in classifier.preprocessing().items()
+            if name in ("image_size", "shape")
+        }
+        say_json({"file": file, "classes": classifier.classes, **about, "difference": difference})
         return
-    megabytes = file.stat().st_size / 1e6
+    megabytes, form = file.stat().st_size / 1e6, classifier.form
+    shape = "×".join(map(str, ["batch", *classifier.example(1).shape[1:]]))
     say(f"Wrote {file} ({megabytes:.1f} MB). Its logits are within {difference:.1e} of PyTorch's.")
-    say(f"It takes float32 RGB in [0, 1], of shape batch×3×{size}×{size}. Its metadata has the class names.")
+    values = "RGB in [0, 1]" if form.is_images else f"{form.kind}, unscaled"
+    say(f"It takes {form.dtype} {values}, of shape {shape}. Its metadata has the class names.")

@@ -40,7 +40,7 @@ def inspect(
     if out:
         refuse_output_inside(spec, out)
     catalog = inspect_data(spec)
-    sheet = _contact_sheet(catalog, image_size, out) if len(catalog) else None
+    sheet = _contact_sheet(catalog, image_size, out) if len(catalog) and catalog.form.is_images else None
     if json:
         say_json(
             {
@@ -89,7 +89,7 @@ def _groups_by_split(catalog: "Catalog") -> Counts:
 def _say_counts(catalog: "Catalog") -> None:
     domains = catalog.counts("domain", "label")
     say(
-        f"{catalog.name}: {len(catalog):,} usable images. Classes: {len(catalog.classes):,}. "
+        f"{catalog.name}: {len(catalog):,} usable {catalog.form.noun}s. Classes: {len(catalog.classes):,}. "
         f"Domains: {len(domains):,}."
     )
     width = max(map(len, ["Class", *catalog.classes])) + sum(max(len(name), 5) + 2 for name in domains)

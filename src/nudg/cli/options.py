@@ -13,9 +13,13 @@ from typer import Argument, Option
 from nudg.base.errors import UsageError
 
 Data = Annotated[
-    str, Argument(help="A folder, an archive, a manifest, hf:owner/name, or a name such as digits or pacs.")
+    str,
+    Argument(help="A folder, archive, manifest, file of features, hf:owner/name, or a name such as digits."),
 ]
 Model = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
+OwnBackbone = Annotated[
+    str | None, Option(help="If the model was trained from a network of your own.", metavar="FILE.py:NAME")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Trial = Annotated[int | None, Option(help="Chooses the split and the seeds; 0 by default.")]
@@ -64,7 +68,9 @@ class TrainingFlags:
         list[str] | None, _training("A domain to train on. Repeatable; all others by default.")
     ] = None
     protocol: Annotated[str | None, _training("nudg (the default), domainbed or swad.")] = None
-    backbone: Annotated[str | None, _training("A timm name, hf:owner/name, or a local folder.")] = None
+    backbone: Annotated[
+        str | None, _training("A timm name, hf:owner/name, a local folder, or FILE.py:NAME.")
+    ] = None
     tune: Annotated[str | None, _training("all weights, or an adapter on frozen features.")] = None
     image_size: Annotated[int | None, _training("Side of the square that the network sees.")] = None
     steps: Annotated[int | None, _training("Number of updates.")] = None

@@ -10,15 +10,18 @@ from typer import Argument, Option
 from nudg.base.errors import UsageError
 from nudg.base.escaping import printable, spreadsheet
 from nudg.cli.console import say_json
-from nudg.cli.options import Device, Json, Model
+from nudg.cli.options import Device, Json, Model, OwnBackbone
 
 
 def predict(
     model: Model,
-    paths: Annotated[list[Path], Argument(help="Image files, folders to search, archives or manifests.")],
+    paths: Annotated[
+        list[Path], Argument(help="Image files, folders, archives, manifests or files of features.")
+    ],
     top_k: Annotated[int, Option(min=1, help="Also give the next likeliest labels, up to this many.")] = 1,
     path_column: Annotated[str | None, Option(help="A manifest's column of paths.")] = None,
     image_root: Annotated[Path | None, Option(help="Where a manifest's images are.")] = None,
+    backbone: OwnBackbone = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -27,7 +30,7 @@ def predict(
 
     if not any(path.exists() for path in paths):
         raise UsageError(f"There is no file or folder {paths[0]}.")
-    classifier = load(model, device)
+    classifier = load(model, device, backbone=backbone)
     predictions = classifier.predict(paths, top_k, path_column=path_column, image_root=image_root)
     if not predictions:
         raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")

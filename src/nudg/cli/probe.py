@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import Device, Json
+from nudg.cli.options import Device, Json, OwnBackbone
 
 
 def probe(
@@ -15,6 +15,7 @@ def probe(
     target: Annotated[str | None, Option(help="Which of the run's targets, if it has several.")] = None,
     data: Annotated[str | None, Option(help="The run's data, if it has moved.")] = None,
     out: Annotated[Path | None, Option(help="For the chart and the new run; by default RUN/probe.")] = None,
+    backbone: OwnBackbone = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -25,7 +26,7 @@ def probe(
     from nudg.studies.probing import probe
 
     out = out or find_model(run).parent / "probe"
-    found = probe(run, out, target, data, device)
+    found = probe(run, out, target, data, device, backbone)
     chart = probe_bars(found, out / f"probe-{slug(found.target)}.png")
     if json:
         say_json({**dataclasses.asdict(found), "meaning": found.meaning, "chart": chart})

@@ -16,6 +16,7 @@ from nudg.data.checks.problems import Problem
 from nudg.data.checks.survey import survey
 from nudg.data.checks.tones import blank_images, fit_table, unfitted_depths
 from nudg.data.checks.whole_set import check
+from nudg.data.form import Form
 from nudg.data.images.decoding import Encoded
 from nudg.data.images.levels import Levels
 from nudg.data.listing import Listing, Rows, text_column
@@ -25,13 +26,13 @@ from nudg.data.spelling import join_spellings
 
 @dataclass(frozen=True)
 class Catalog:
-    """The usable images of a data set.
+    """The usable examples of a data set.
 
     Attributes:
-        table: The listing's columns, then `digest` (of the content), `width`, `height`, `cluster`
+        table: The listing's columns, then `digest` (of the content), `cluster`
             (shared by copies, and by a subject's images: no split that nudg draws divides one),
-            `source_row`, `depth` (a place in `DEPTHS`), and `darkest` and `brightest`, which are values
-            that the image reaches. An absent group, split or subject is "".
+            and `source_row`. Images also have `width`, `height`, `depth` (a place in `DEPTHS`), and `darkest`
+            and `brightest`, which are values that they reach. An absent group, split or subject is "".
         benchmark: The named data set that this is, if any.
     """
 
@@ -49,7 +50,17 @@ class Catalog:
 
     @cached_property
     def classes(self) -> list[str]:
-        return sorted(set(self.table["label"]))
+        places = {name: place for place, name in enumerate(self.listing.class_order)}
+        return sorted(set(self.table["label"]), key=lambda name: (places.get(name, len(places)), name))
+
+    @property
+    def form(self) -> Form:
+        return self.listing.form
+
+    @cached_property
+    def places(self) -> Rows:
+        """Of each example that is no image, in `listing.examples`."""
+        return self.table["place"].to_numpy()
 
     @cached_property
     def outline(self) -> Outline:
@@ -71,7 +82,7 @@ class Catalog:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any image, label, domain, group, split or subject, but not when the data is moved."""
-        summary = hashlib.sha256(self.digests.astype("<u8").tobytes())
+        summary = hashlib.sha256(self.digests.astype("<u8").tobytes() + self.listing.version.encode())
         summary.update(self.table["position"].to_numpy("<i8").tobytes())
         has_subjects = bool((self.table["subject"] != "").any())
         for column in ("label", "domain", "group", "split", *["subject"] * has_subjects):
@@ -108,21 +119,35 @@ class Catalog:
 
 def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catalog:
     """Check a listing. Every fault is gathered in `problems`, and none is raised."""
-    readable, facts, unreadable = survey(listing)
-    table = listing.table.iloc[readable].reset_index(drop=True)
+    table, faults = _surveyed(listing) if listing.form.is_images else (_with_copies(listing.table), [])
     names, spellings = join_spellings(table)
     table["label"] = text_column([names[label] for label in table["label"]])
+    units = _join_subjects(table["cluster"].to_numpy(), table["subject"])
+    problems = [
+        *listing.problems,
+        *faults,
+        *spellings,
+        *check(table, listing.table, units, listing.form.noun),
+    ]
+    table["cluster"] = units
+    return Catalog(listing, table, problems, benchmark)
+
+
+def _surveyed(listing: Listing) -> tuple[pd.DataFrame, list[Problem]]:
+    readable, facts, unreadable = survey(listing)
+    table = listing.table.iloc[readable].reset_index(drop=True)
     table["source_row"] = readable
     table["digest"] = facts["digest"].copy()
     table["width"], table["height"] = facts["size"].T.copy()
     table["depth"] = facts["depth"].copy()
     table["darkest"], table["brightest"] = facts["range"].T.astype(float)
     table["cluster"] = cluster_copies(facts["digest"], None if listing.generated else facts["thumbnail"])
-    blank = blank_images(table, fit_table(table))
-    units = _join_subjects(table["cluster"].to_numpy(), table["subject"])
-    problems = [*listing.problems, *unreadable, *blank, *spellings, *check(table, listing.table, units)]
-    table["cluster"] = units
-    return Catalog(listing, table, problems, benchmark)
+    return table, [*unreadable, *blank_images(table, fit_table(table))]
+
+
+def _with_copies(listed: pd.DataFrame) -> pd.DataFrame:
+    copies = pd.factorize(listed["cluster" if "cluster" in listed else "digest"])[0]
+    return listed.assign(source_row=np.arange(len(listed)), cluster=copies)
 
 
 def _join_subjects(copies: Rows, subjects: pd.Series) -> Rows:

@@ -1,9 +1,11 @@
 """What a source says it holds, before any image has been opened."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError, unknown
 from nudg.data.checks.problems import Problem
+from nudg.data.form import IMAGES, Form
 from nudg.data.images.decoding import Encoded
 from nudg.data.spelling import some_of, spelling_key
 
@@ -26,9 +29,13 @@ SPLIT_NAMES = {
 Rows = NDArray[np.intp]
 
 
+def _no_image(row: int) -> NoReturn:
+    raise TypeError("These examples are not images.")
+
+
 @dataclass
 class Listing:
-    """A source's images.
+    """A source's examples.
 
     Attributes:
         name: What the data set is called in tables.
@@ -40,18 +47,26 @@ class Listing:
         generated: Whether nudg made the images, so that likeness between them is no fault.
         reading: How the source was read, in words that follow "Read".
         otherwise: How to ask for another reading that would fit as well.
+        examples: If they are no images: an array or a Dataset, in place of `fetch` and `stamp`. The table
+            then gives each one's `place` in it and its `digest`, and may give a `cluster` of copies.
+        version: Changes with the examples, if their digests need not.
+        class_order: The order of the classes, if not that of the alphabet.
     """
 
     name: str
     table: pd.DataFrame
-    fetch: Callable[[int], Encoded]
-    stamp: Callable[[int], str]
+    fetch: Callable[[int], Encoded] = _no_image
+    stamp: Callable[[int], str] = _no_image
     problems: list[Problem] = field(default_factory=list)
     listed: dict[str, int] = field(default_factory=dict)
     generated: bool = False
     from_hub: bool = False
     reading: str = "as built in"
     otherwise: str = ""
+    form: Form = IMAGES
+    examples: Any = None
+    version: str = ""
+    class_order: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         refuse_too_many(len(self.table))
@@ -89,7 +104,7 @@ class Listing:
         keys = set(map(spelling_key, names))
         dropped = self.table["label"].isin([label for label, key in labels.items() if key in keys])
         kept = np.flatnonzero(~dropped).tolist()
-        message = f"Left out, as asked: the {dropped.sum():,} images labelled {some_of(names)}."
+        message = f"Left out, as asked: the {dropped.sum():,} {self.form.noun}s labelled {some_of(names)}."
         return replace(
             self,
             table=self.table.iloc[kept],
@@ -102,6 +117,12 @@ class Listing:
 def text_column(values: Sequence[str]) -> pd.Series:
     """Python strings rather than Arrow's, which cannot hold a file name that is not valid UTF-8."""
     return pd.Series(values, dtype=object)
+
+
+def numeric_order(labels: Iterable[str]) -> list[str]:
+    """Labels that are all whole numbers, by value, so that label 10 is the logit after 9. Otherwise none."""
+    names = set(labels)
+    return sorted(sorted(names), key=int) if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) else []
 
 
 def refuse_too_many(images: int) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import log
@@ -15,6 +15,8 @@ from nudg.data.listing import Listing
 from nudg.data.outline import Outline
 from nudg.data.sources.archives import archive_name, is_archive, unpacked
 from nudg.data.sources.discovery import read_folder
+from nudg.data.sources.feature_arrays import is_feature_file
+from nudg.data.sources.feature_file import read_feature_file
 from nudg.data.sources.folders.placing import parse_layout
 from nudg.data.sources.folders.walk import is_hidden
 from nudg.data.sources.hub import holds_images, read_hub, read_parquet_files
@@ -22,6 +24,9 @@ from nudg.data.sources.tables.columns import ROLES
 from nudg.data.sources.tables.label_columns import several_labels
 from nudg.data.sources.tables.manifest import read_manifest
 from nudg.data.sources.waterbirds import is_waterbirds, read_waterbirds
+
+if TYPE_CHECKING:  # Only data that is given in Python needs torch.
+    from nudg.data.sources.torch_datasets import Datasets
 
 HUB_COPY_MARK = ".from-hub"
 # Faults that matter only to training.
@@ -41,6 +46,7 @@ class DataSpec:
     layout: str | None = None
     image_root: str | None = None
     exclude_label: tuple[str, ...] = ()
+    datasets: "Datasets | None" = None
 
     def __repr__(self) -> str:
         """Default run folders are named for this, so an option that is not used must leave it as it is."""
@@ -51,20 +57,31 @@ class DataSpec:
     @classmethod
     def take_options(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         """Remove the keywords of `of` from a call's arguments, or from what a run stored, and give them."""
-        return {option.name: arguments.pop(option.name, None) for option in fields(cls)[1:]}
+        return {option.name: arguments.pop(option.name, None) for option in fields(cls)[1:-1]}
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "datasets"}
 
     @classmethod
     def of(
         cls,
-        data: str | Path,
+        data: Any,
         data_dir: str | Path | None = None,
         columns: Mapping[str, str] | None = None,
         *,
         layout: str | None = None,
         image_root: str | Path | None = None,
         exclude_label: str | Iterable[str] | None = None,
+        loader_workers: int | None = None,
     ) -> "DataSpec":
-        """A folder or file that exists wins over a built-in name."""
+        """A folder or file that exists wins over a built-in name. What is no name or path is Datasets."""
+        if not isinstance(data, str | os.PathLike):
+            from nudg.data.sources import torch_datasets
+
+            if columns or layout or image_root:
+                raise UsageError("columns, layout and image_root do not apply to Datasets. Leave them out.")
+            scanned = torch_datasets.scan(data, loader_workers)
+            return cls(torch_datasets.NAME, exclude_label=_as_labels(exclude_label), datasets=scanned)
         if not isinstance(columns or {}, Mapping) or not all(
             isinstance(name, str) for name in (columns or {}).values()
         ):
@@ -201,6 +218,8 @@ def _is_hub_copy(spec: DataSpec, benchmark: Benchmark) -> bool:
 
 
 def _read_location(spec: DataSpec) -> Listing:
+    if spec.datasets:
+        return spec.datasets.listing()
     if spec.location.startswith("hf:"):
         return read_hub(spec.location.removeprefix("hf:"), spec.columns)
     path = Path(spec.location)
@@ -226,6 +245,8 @@ def _read_path(path: Path, spec: DataSpec) -> Listing:
         if not path.is_dir():
             raise UsageError(f"--layout names the levels of a folder, and {path} is none. Leave it out.")
         return read_folder(path, layout=parse_layout(spec.layout))
+    if is_feature_file(path):
+        return read_feature_file(path, spec.columns)
     metadata = path / "metadata.csv" if path.is_dir() else path
     if not spec.columns and is_waterbirds(metadata):
         return read_waterbirds(metadata, image_root)

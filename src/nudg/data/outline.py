@@ -8,6 +8,7 @@ import pandas as pd
 
 from nudg.base.errors import UsageError, unknown
 from nudg.data.benchmarks.known import Benchmark
+from nudg.data.form import IMAGES, Form
 from nudg.data.listing import SOLE_DOMAIN, Listing
 
 TEST_SPLIT = "test"
@@ -37,6 +38,7 @@ class Outline:
     trains_without_groups: bool = False
     has_subjects: bool = False
     too_small: frozenset[str] = frozenset()
+    form: Form = IMAGES
 
     @classmethod
     def of(
@@ -62,6 +64,7 @@ class Outline:
             bool(ungrouped.any()),
             bool((table["subject"] != "").any()),
             _too_small(table),
+            listing.form,
         )
 
     @classmethod

@@ -150,7 +150,7 @@ def _require_usable(splits: Splits, catalog: Catalog) -> None:
     for parts, purpose in ((splits.train, "train on"), (splits.target, "score")):
         for name, rows in parts.items():
             if not len(rows):
-                raise UsageError(f"'{name}' has no readable image to {purpose}.")
+                raise UsageError(f"'{name}' has no readable {catalog.form.noun} to {purpose}.")
     if len(classes := splits.classes) < 2:
         raise UsageError(f"The sources have only one class, '{classes[0]}'. A classifier needs at least two.")
     for name, rows in splits.target.items():

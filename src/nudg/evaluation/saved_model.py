@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nudg.base.device import without_tf32
@@ -13,13 +12,11 @@ from nudg.base.errors import UsageError
 from nudg.base.progress import task
 from nudg.data.cache.store import Keys
 from nudg.data.catalog import Catalog
-from nudg.data.checks.problems import announce
-from nudg.data.images.views import PlainView, render
 from nudg.data.listing import Rows
 from nudg.data.spelling import spelling_key
+from nudg.evaluation.model_feed import check_feedable, model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
-from nudg.models.backbones.backbone import unit_images
-from nudg.models.classifier import BATCH_CAVEAT, Classifier, inference_batch
+from nudg.models.classifier import BATCH_CAVEAT, Classifier
 
 _CONFUSIONS_SHOWN, _MISTAKES_SHOWN = 20, 60
 
@@ -36,18 +33,17 @@ def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
             f"The data has none of the model's classes ({', '.join(model.classes[:8])}); its own are "
             f"{', '.join(catalog.classes[:8])}. To label images without scoring them, use `nudg predict`."
         )
-    view = PlainView(model.image_size, model.center_crop, model.levels)
-    batch = inference_batch(type(model.network), model.image_size**2, model.device)
     domains = catalog.table["domain"].to_numpy()[rows]
     with without_tf32(), task("Evaluating", len(rows)) as advance:
 
         def feed(batches: list[Rows]) -> Iterator[Tensor]:
-            for wanted in batches:
-                pixels = torch.from_numpy(np.stack(list(render(catalog, wanted, view))))
-                advance(len(wanted))
-                yield model.network_inputs(unit_images(pixels.to(model.device)))
+            for inputs in model_feed(model, catalog, batches):
+                advance(len(inputs))
+                yield model.network_inputs(inputs)
 
-        score = partial(compute_outputs, model.network, feed, batch=batch, temperature=model.temperature)
+        score = partial(
+            compute_outputs, model.network, feed, batch=model.batch_size, temperature=model.temperature
+        )
         return {domain: score(rows[domains == domain], labels, groups) for domain in sorted(set(domains))}
 
 
@@ -69,7 +65,7 @@ def _worst_mistakes(outputs: Outputs, catalog: Catalog, classes: list[str]) -> l
 
 def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dict[str, Any]:
     """`seen` are the digests of the images that trained or chose the model."""
-    announce(catalog.problems_under(model.levels, rows))
+    check_feedable(model, catalog, rows)
     by_domain = _outputs_by_domain(model, catalog, rows)
     outputs = Outputs.joined(list(by_domain.values()))
     if not np.isfinite(outputs.confidences).all():
@@ -80,8 +76,8 @@ def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dic
     warnings = [BATCH_CAVEAT] if model.network.predicts_from_batch else []
     if familiar:
         warnings.append(
-            f"The model was trained or validated on {familiar} of these {len(outputs.rows)} images, so these "
-            "figures overstate its accuracy on new ones."
+            f"The model was trained or validated on {familiar} of these {len(outputs.rows)} "
+            f"{catalog.form.noun}s, so these figures overstate its accuracy on new ones."
         )
     if unseen:
         found = ", ".join(f"'{name}' ({count})" for name, count in unseen.items())

@@ -1,4 +1,4 @@
-"""The output of a backbone's frozen part, computed once for each image and shared by every run."""
+"""Features: those of a file, or a frozen backbone's, which are computed once and shared by every run."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nudg.base.device import Compute, memory_format, without_tf32
+from nudg.base.device import Compute, without_tf32
 from nudg.base.progress import task
 from nudg.base.seeds import digest
 from nudg.data.cache.store import Reader, RowStore
@@ -20,8 +20,9 @@ from nudg.data.images.views import PlainView, cached_rows, render
 from nudg.data.listing import Rows
 from nudg.inputs.feed import open_feed
 from nudg.inputs.inputs import Inputs, Streams
-from nudg.models.backbones.backbone import Normalise, unit_images
+from nudg.models.backbones.backbone import Normalise, placed, unit_images
 from nudg.models.backbones.lookup import weights_version
+from nudg.models.backbones.own import OwnNetwork
 from nudg.models.classifier import inference_batch
 from nudg.models.featurizers import TunedBackbone
 from nudg.models.networks import Network
@@ -42,13 +43,18 @@ class FeatureInputs(Inputs):
 
 
 def cached_features(
-    catalog: Catalog, rows: Rows, settings: RunSettings, compute: Compute, levels: Levels
+    catalog: Catalog,
+    rows: Rows,
+    settings: RunSettings,
+    compute: Compute,
+    levels: Levels,
+    own: OwnNetwork | None = None,
 ) -> Reader:
     """A reader for any of these rows. The backbone is loaded only if some are not yet known."""
     tuning, view = find_tuning(settings.tune), PlainView(settings.image_size, settings.center_crop, levels)
-    weights = weights_version(settings.backbone, pretrained=settings.pretrained)
+    weights = own.version if own else weights_version(settings.backbone, pretrained=settings.pretrained)
     key = digest(repr((weights, tuning.cache_key(settings), view.name, compute.precision)))
-    frozen: Callable[[], Any] = cache(lambda: tuning.frozen_part(tuning.load_backbone(settings)))
+    frozen: Callable[[], Any] = cache(lambda: tuning.frozen_part(tuning.load_backbone(settings, own=own)))
     widths, _ = RowStore("feature-widths", np.int64).gather(
         np.array([key], np.uint64), lambda _: [np.array(frozen().width)]
     )
@@ -57,7 +63,7 @@ def cached_features(
         encoder = torch.nn.Sequential(
             Normalise(frozen().blueprint), TunedBackbone(frozen(), bfloat16=compute.bfloat16)
         )
-        encoder.to(compute.device, memory_format=memory_format(compute.device)).eval()  # type: ignore[call-overload]
+        placed(encoder, compute.device).eval()
         size = inference_batch(Network, settings.image_size**2, compute.device)
         decoded = render(catalog, missing, view)
         with task("Computing features", len(missing)) as advance:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nudg.data.images.levels import Levels
 from nudg.data.listing import Rows
+from nudg.models.scaling import Scaling
 
 Streams = Iterable[np.random.Generator] | None
 
@@ -18,10 +19,12 @@ class Inputs(ABC):
     Attributes:
         example_size: The pixels of one input, which decide how many are evaluated at once.
         levels: Black and white of deep images, which the saved model must decode by.
+        scaling: What was done to features, which the saved model must do too.
     """
 
     example_size: int = 1
     levels: Levels = None
+    scaling: Scaling | None = None
 
     @abstractmethod
     def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:

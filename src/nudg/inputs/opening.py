@@ -6,25 +6,43 @@ from nudg.base.device import Compute
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import announce
 from nudg.data.images.levels import Levels
-from nudg.data.splits import Splits
+from nudg.data.splits import Splits, union
+from nudg.inputs.dataset_inputs import DatasetInputs
 from nudg.inputs.feature_inputs import FeatureInputs, cached_features
 from nudg.inputs.image_inputs import ImageInputs
 from nudg.inputs.inputs import Inputs
+from nudg.inputs.scaled_inputs import ScaledInputs
 from nudg.models.backbones.backbone import Backbone
 from nudg.planning.plan import Plan
 
 
 def levels_for(plan: Plan, catalog: Catalog, splits: Splits) -> Levels:
-    return catalog.levels(splits.source_rows) if plan.settings.preprocessing > 1 else None
+    has_levels = catalog.form.is_images and plan.settings.preprocessing > 1
+    return catalog.levels(splits.source_rows) if has_levels else None
 
 
 def open_inputs(
     plan: Plan, catalog: Catalog, splits: Splits, compute: Compute, backbone: Callable[[], Backbone]
 ) -> Inputs:
+    if not catalog.form.is_images:
+        return _open_arrays(plan, catalog, splits, compute)
     rows, levels = splits.all_rows, levels_for(plan, catalog, splits)
     announce(catalog.problems_under(levels, rows))
-    if plan.tuning.sees_images:
+    if plan.tuning.trains_backbone:
         return ImageInputs(plan, catalog, splits, compute, levels, backbone().blueprint)
-    return FeatureInputs(
-        cached_features(catalog, rows, plan.settings, compute, levels), rows, compute, levels
-    )
+    read = cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
+    return FeatureInputs(read, rows, compute, levels)
+
+
+def _open_arrays(plan: Plan, catalog: Catalog, splits: Splits, compute: Compute) -> Inputs:
+    form, has_backbone = catalog.form, plan.tuning.trains_backbone
+    raw: Inputs
+    if form.kind == "features":
+        raw = FeatureInputs(
+            lambda rows: catalog.listing.examples[catalog.places[rows]], splits.all_rows, compute
+        )
+        is_ready = form.is_embedding and not has_backbone  # As an adapter gets them from the images.
+    else:
+        raw = DatasetInputs(catalog, compute, plan.settings.loader_workers)
+        is_ready = has_backbone
+    return raw if is_ready else ScaledInputs(raw, union(splits.train))

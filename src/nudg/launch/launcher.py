@@ -1,6 +1,8 @@
 """Prepare many trainings, and finish those that are missing."""
 
 import dataclasses
+import json
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, wait
@@ -8,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from nudg.base.device import choose_compute, device_kind
-from nudg.base.errors import RunError, import_extra, unknown
+from nudg.base.errors import RunError, UsageError, first_line, import_extra, unknown
 from nudg.base.progress import log, task
 from nudg.data.catalog import Catalog
 from nudg.data.images.levels import Levels
@@ -23,9 +26,9 @@ from nudg.launch.local import run_locally
 from nudg.launch.slurm import run_on_slurm
 from nudg.launch.worker import Worker, explained
 from nudg.planning.plan import Plan
-from nudg.runs.file_names import MODEL
+from nudg.runs.callback import Callback, tell
+from nudg.runs.file_names import METRICS, MODEL
 from nudg.runs.run_folder import is_finished
-from nudg.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,35 @@ class Launcher:
     Attributes:
         workers: Jobs at a time; by default what the machine suits, or all that Slurm will run.
         slurm: Options for sbatch.
+        callback: Is told of a job's evaluations when that ends, in this process, wherever the job ran.
     """
 
     kind: str = "local"
     workers: int | None = None
     slurm: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    callback: Callback | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in ("local", "slurm"):
             raise unknown("launcher", self.kind, ("local", "slurm"))
 
     def launch(self, jobs: Sequence[Job], out: Path) -> Iterator[Job]:
+        if self.kind == "slurm" or self.workers != 0:
+            _require_portable(jobs[0].plan)
         if self.kind == "slurm":
             return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
         return run_locally(jobs, self.workers)
+
+
+def _require_portable(plan: Plan) -> None:
+    try:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            cloudpickle.dump((plan.data, plan.plugins), nowhere)
+    except Exception as error:  # Each object that cannot be pickled says so in its own way.
+        raise UsageError(
+            f"Your Datasets, network or method cannot be sent to another process ({first_line(error)}). Open "
+            "files and connections on first use, not in __init__, or run in this process with workers=0."
+        ) from error
 
 
 def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
@@ -63,29 +81,30 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     alike: dict[str, list[Plan]] = defaultdict(list)
     for plan in plans:
         own, tuning = plan.settings, plan.tuning
-        key = own.backbone, own.image_size, own.center_crop, tuning.sees_images or tuning.cache_key(own)
+        key = own.backbone, own.image_size, own.center_crop, tuning.trains_backbone or tuning.cache_key(own)
         alike[repr(key)].append(plan)
     for first, *others in alike.values():
-        if is_local and not first.tuning.sees_images:
+        if is_local and catalog.form.is_images and not first.tuning.trains_backbone:
             rows = np.unique(np.concatenate([split.all_rows for split in splits.values()]))
             fill = _fill_features_apart if device_kind(first.settings.device) == "cuda" else _fill_features
             for each in {repr(each): each for each in levels.values()}.values():
-                fill(catalog, rows, first.settings, each)
+                fill(catalog, rows, first, each)
         else:
-            backbone = first.tuning.load_backbone(first.settings)
+            backbone = first.load_backbone()
             for plan in {plan.method.base: plan for plan in (first, *others)}.values():
                 plan.checked_backbone(backbone)
 
 
-def _fill_features(catalog: Catalog, rows: Rows, settings: RunSettings, levels: Levels) -> None:
-    cached_features(catalog, rows, settings, choose_compute(settings.device, settings.precision), levels)
+def _fill_features(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
+    compute = choose_compute(plan.settings.device, plan.settings.precision)
+    cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
 
 
-def _fill_features_apart(catalog: Catalog, rows: Rows, settings: RunSettings, levels: Levels) -> None:
+def _fill_features_apart(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
     """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
     log.info("Preparing the features of %d images on the GPU.", len(rows))
     worker = Worker({})
-    future = worker.submit(_fill_features, catalog, rows, settings, levels)
+    future = worker.submit(_fill_features, catalog, rows, plan, levels)
     try:
         while not future.done():  # On Windows, Ctrl-C cannot end a wait that has no limit.
             wait([future], timeout=0.1)
@@ -112,8 +131,16 @@ def finish_jobs(jobs: Sequence[Job], out: Path, launcher: Launcher) -> list[str]
         for job in launcher.launch(pending, out) if pending else ():
             if job.is_finished:
                 log.info("Finished %s.", job)
+                if launcher.callback:
+                    _replay(job, launcher.callback)
             else:
                 failures.append(f"{job}: {job.failure()}")
                 log.warning("Failed: %s", failures[-1])
             advance(1)
     return failures
+
+
+def _replay(job: Job, callback: Callback) -> None:
+    for folder, plan in job.runs.items():
+        for line in (folder / METRICS).read_bytes().splitlines():
+            tell(callback, json.loads(line), plan, folder)

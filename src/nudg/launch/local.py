@@ -15,6 +15,7 @@ from nudg.base.device import device_kind
 from nudg.base.errors import Interrupted
 from nudg.base.machine import core_count
 from nudg.base.signals import deferred_stops
+from nudg.data.form import IMAGES, Form
 from nudg.launch.jobs import Job
 from nudg.launch.worker import Worker, explained
 from nudg.models.tuning.tuning import find_tuning
@@ -38,7 +39,9 @@ def visible_gpus() -> list[str]:
     return names if count and all(name.startswith("MIG-") for name in names) else names[:count]
 
 
-def worker_environments(settings: RunSettings, workers: int | None) -> list[dict[str, str]]:
+def worker_environments(
+    settings: RunSettings, workers: int | None, form: Form = IMAGES
+) -> list[dict[str, str]]:
     """What confines each worker to its share. It does not depend on how many jobs are left, since the
     number of threads changes the rounding, and a repeated command must give the same table."""
     kind, cores, is_light = device_kind(settings.device), core_count(), find_tuning(settings.tune).is_light
@@ -46,7 +49,7 @@ def worker_environments(settings: RunSettings, workers: int | None) -> list[dict
     shares = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]
     room = psutil.virtual_memory().total // _BYTES_FOR_A_JOB
     if kind == "cpu":
-        is_small = is_light or settings.image_size <= _SMALL_IMAGES
+        is_small = is_light or form.size(settings.image_size) <= _SMALL_IMAGES**2
         wanted = cores if is_small else cores // _CORES_FOR_A_LARGE_JOB
     else:
         wanted = len(shares) * (_ADAPTERS_ON_A_GPU if is_light and kind == "cuda" else 1)
@@ -59,14 +62,16 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
     """Yield each job as it ends. With no workers, the jobs run in this process, which suits a debugger."""
     plan = jobs[0].plan
     # Starting a worker takes as long as one adapter's training, and only a plugin needs fencing off.
-    is_brief = len(jobs) == 1 and plan.tuning.is_light and not plan.plugins
+    is_brief = len(jobs) == 1 and plan.tuning.is_light and not plan.plugins.files
     if workers == 0 or (workers is None and is_brief):
         for job in jobs:
             job()
             yield job
         return
 
-    everyone = [Worker(environment) for environment in worker_environments(plan.settings, workers)]
+    everyone = [
+        Worker(environment) for environment in worker_environments(plan.settings, workers, plan.outline.form)
+    ]
     idle, waiting = deque(everyone), deque(jobs)
     running: dict[Future[None], tuple[Worker, Job]] = {}
     with deferred_stops() as stops, warnings.catch_warnings():

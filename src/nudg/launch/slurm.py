@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,6 +85,8 @@ def run_on_slurm(
         signal_delay_s=_WARNING_SECONDS,
         array_parallelism=workers or _ARRAY_SIZE,
         additional_parameters=sbatch,
+        # Datasets, networks and methods may be defined in modules beside the user's script.
+        setup=[f"export PYTHONPATH={shlex.quote(os.pathsep.join(map(os.path.abspath, sys.path)))}"],
     )
 
     # sbatch lets its variables beat the options in a script.

@@ -26,7 +26,7 @@ class Batch:
     """One step's examples: an equal share from each source domain, one domain after another.
 
     Attributes:
-        inputs: Normalised images, or a frozen backbone's features under `--tune adapter`.
+        inputs: Normalised images, a Dataset's tensors, or features, as under `--tune adapter`.
         labels: Class indices.
         groups: Group indices, or -1 where the data has no groups.
         domains: The number of source domains.
@@ -62,7 +62,8 @@ class RunFacts:
     domains: int
     has_groups: bool
     has_training_groups: bool
-    has_images: bool
+    trains_backbone: bool
+    has_pictures: bool
     batch_size: int
     steps: int
 
@@ -200,12 +201,14 @@ class Method(nn.Module):
     @classmethod
     def check(cls, facts: RunFacts, settings: Any) -> None:
         """Speak up before a run in which the method could not act, rather than let it become ERM."""
+        has_images = facts.has_pictures and facts.trains_backbone
+        remedy = "Add --tune all" if facts.has_pictures else "Choose a method that needs only features"
         lacks = {
             "two domains": facts.domains < 2
             and "at least two source domains, and there is one. erm, NU and SWAD need only one",
             "two examples": facts.batch_size < 2 and "two images from each domain. Raise --batch-size",
-            "images": not facts.has_images and "the images, not cached features. Add --tune all",
-            "stages": not facts.has_images and "a backbone's feature maps. Add --tune all",
+            "images": not has_images and f"the images, not features. {remedy}",
+            "stages": not has_images and f"a backbone's feature maps of images. {remedy}",
             "groups": not facts.has_groups and "group labels. Give a manifest with a group column",
         }
         for need in cls.needs:

@@ -1,27 +1,30 @@
-"""The model that users get: pixels in, class names out."""
+"""The model that users get: inputs in, class names out."""
 
 import itertools
-import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from numbers import Number
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 from nudg.averaging.weights import evaluating
 from nudg.base.device import without_tf32
-from nudg.base.machine import map_ahead
+from nudg.base.errors import UsageError
 from nudg.base.progress import log, task
-from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, plain_view
-from nudg.data.images.levels import Levels
-from nudg.data.sources.unlabelled import find_images
-from nudg.models.backbones.backbone import Backbone, Blueprint, Normalise, unit_images
+from nudg.data.form import Form
+from nudg.models.backbones.backbone import Backbone, Blueprint
 from nudg.models.networks import Network
 
-Source = str | os.PathLike[str] | Image.Image
+StrPath = str | os.PathLike[str]
+# A name for each example, if it has one; and each example, or why it cannot be read.
+Examples = tuple[Sequence[str | None], Iterable[Any]]
 
 # Networks that predict from the batch get this many images at once, in evaluation and prediction alike.
 CONTEXT_IMAGES = 64
@@ -33,10 +36,10 @@ BATCH_CAVEAT = (
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's label, or why it has none.
+    """One input's label, or why it has none.
 
     Attributes:
-        path: None for an image that was given in memory.
+        path: None for one that was given in memory.
         top: The `top_k` likeliest labels with their confidences, the likeliest first.
     """
 
@@ -55,35 +58,31 @@ def inference_batch(network: type[Network], example_size: int, device: torch.dev
     return max(1, min(512, pixels // example_size))
 
 
-class Classifier(nn.Module):
-    """A trained model. Calling it maps n×3×s×s RGB images in [0, 1] to logits; `predict` takes files.
+def inputs_of(given: Any) -> Iterator[Any]:
+    """The items of any iterable or Dataset, without the labels that a Dataset pairs them with."""
+    # A Dataset need not raise IndexError past its end.
+    is_dataset = isinstance(given, Dataset) and isinstance(given, Sized) and not isinstance(given, Iterable)
+    for item in map(given.__getitem__, range(len(given))) if is_dataset else given:
+        yield item[0] if isinstance(item, tuple) and not isinstance(item[0], Number) else item
+
+
+class Classifier(nn.Module, ABC):
+    """A trained model. Calling it maps a batch of inputs to logits.
 
     Attributes:
         classes: The class names, in the order of the logits.
-        image_size: The side s.
-        levels: The values that are black and white in images of more than 8 bits.
     """
 
+    form: Form
+
     def __init__(
-        self,
-        network: Network,
-        classes: Sequence[str],
-        image_size: int,
-        *,
-        frozen: Backbone | None = None,
-        center_crop: float = 1.0,
-        temperature: float = 1.0,
-        levels: Levels = None,
+        self, network: Network, classes: Sequence[str], frozen: Backbone | None, temperature: float
     ) -> None:
         super().__init__()
         self.classes = list(classes)
-        self.image_size = image_size
-        self.center_crop = center_crop
         self.temperature = temperature
-        self.levels = levels
         self.frozen = frozen
         self.network = network
-        self.normalise = Normalise(self.blueprint)
 
     @property
     def blueprint(self) -> Blueprint:
@@ -93,63 +92,102 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.network.head.weight.device
 
+    @property
+    def batch_size(self) -> int:
+        """How many inputs it takes at once."""
+        return inference_batch(type(self.network), self.form.size(self.example(1).shape[-1]), self.device)
+
+    @abstractmethod
+    def example(self, count: int) -> Tensor:
+        """A batch of zeros, such as it takes."""
+
+    @abstractmethod
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        """From what it takes to what its backbone does."""
+
+    @abstractmethod
+    def preprocessing(self) -> dict[str, Any]:
+        """Its part of config.json."""
+
+    @abstractmethod
+    def _read(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Examples: ...
+
+    @abstractmethod
+    def _stack(self, examples: list[Any]) -> Tensor:
+        """Some of those that `_read` gave, as a batch on the model's device."""
+
     def network_inputs(self, images: Tensor) -> Tensor:
-        normalised = self.normalise(images)
-        return normalised if self.frozen is None else self.frozen(normalised)
+        prepared = self.preprocess(images)
+        return prepared if self.frozen is None else self.frozen(prepared)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.network_inputs(images)) / self.temperature
 
     def predict(
         self,
-        images: Source | Iterable[Source],
+        images: Any,
         top_k: int = 1,
         *,
         path_column: str | None = None,
-        image_root: str | os.PathLike[str] | None = None,
+        image_root: StrPath | None = None,
     ) -> list[Prediction]:
-        """Label files, every image of a folder, archive or manifest, or Pillow images, in order.
+        """Label some inputs, in order.
 
-        An image that cannot be read, or for which the model's output is not finite, gets a prediction
-        with `error` set, and costs nothing else. `path_column` and `image_root` are for a manifest.
+        One that cannot be read, or for which the model's output is not finite, gets a prediction with
+        `error` set, and costs nothing else.
+
+        Args:
+            images: For a model of images: files, folders, archives, manifests or Pillow images. For any
+                other: a file of features, or an array or tensor with an example in each row. Or a Dataset.
+            path_column: A manifest's column of paths.
+            image_root: Where a manifest's images are.
         """
         if top_k < 1:
             raise ValueError(f"top_k must be 1 or more, not {top_k}.")
-        given = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
-        found = [pair for source in given for pair in find_images(source, path_column, image_root)]
-        paths, sources = [path for path, _ in found], [source for _, source in found]
         if self.network.predicts_from_batch:
             log.warning(BATCH_CAVEAT)
-        size = inference_batch(type(self.network), self.image_size**2, self.device)
-        decoded = zip(paths, map_ahead(self._view, sources), strict=True)
-        predictions: list[Prediction] = []
-        with evaluating(self), without_tf32(), task("Predicting", len(sources)) as advance:
-            while batch := list(itertools.islice(decoded, size)):
-                predictions += self._predict_batch(batch, min(top_k, len(self.classes)))
-                advance(len(batch))
+        most, predictions = min(top_k, len(self.classes)), []
+        for path, logits in self._each(self, self._read(images, path_column, image_root), "Predicting"):
+            if isinstance(logits, str):
+                predictions.append(Prediction(path, error=logits))
+            elif (shares := logits.softmax(0)).isfinite().all():
+                confidences, indices = (part.tolist() for part in shares.topk(most))
+                top = tuple(zip((self.classes[index] for index in indices), confidences, strict=True))
+                predictions.append(Prediction(path, *top[0], top=top))
+            else:
+                predictions.append(Prediction(path, error="the model's output is not a finite number"))
         return predictions
 
-    def _view(self, source: Encoded) -> Pixels | str:
-        try:
-            return plain_view(source, self.image_size, self.center_crop, self.levels)
-        except UnreadableImageError as error:
-            return str(error)
+    def embed(
+        self, images: Any, *, path_column: str | None = None, image_root: StrPath | None = None
+    ) -> NDArray[np.float32]:
+        """The n×d features that the last layer reads, of whatever `predict` takes, in the same order.
 
-    @torch.inference_mode()
-    def _predict_batch(
-        self, batch: list[tuple[str | None, Pixels | str]], top_k: int
-    ) -> Iterator[Prediction]:
-        ranked: Iterator[tuple[list[float], list[int]]] = iter(())
-        if readable := [view for _, view in batch if not isinstance(view, str)]:
-            pixels = torch.from_numpy(np.stack(readable)).to(self.device)
-            confidences, indices = self(unit_images(pixels)).softmax(1).topk(top_k)
-            ranked = zip(confidences.tolist(), indices.tolist(), strict=True)
-        for path, view in batch:
-            if isinstance(view, str):
-                yield Prediction(path, error=view)
-                continue
-            top = tuple((self.classes[index], share) for share, index in zip(*next(ranked), strict=True))
-            if all(math.isfinite(share) for _, share in top):
-                yield Prediction(path, *top[0], top=top)
-            else:
-                yield Prediction(path, error="the model's output is not a finite number")
+        Raises:
+            ValueError: If an input cannot be read.
+        """
+        rows: list[Tensor] = []
+        for path, row in self._each(self.features, self._read(images, path_column, image_root), "Embedding"):
+            if isinstance(row, str):
+                raise UsageError(f"Cannot embed {path or f'input {len(rows)}'}: {row}.")
+            rows.append(row)
+        if not rows:
+            raise UsageError("There is nothing to embed.")
+        return torch.stack(rows).numpy()
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.network.features(self.network_inputs(inputs))
+
+    def _each(
+        self, function: Callable[[Tensor], Tensor], examples: Examples, doing: str
+    ) -> list[tuple[str | None, Tensor | str]]:
+        """Each example's name, with its row of the function's output, or why it has none."""
+        names, contents = examples[0], iter(examples[1])
+        outputs: list[Tensor | str] = []
+        with evaluating(self), torch.no_grad(), without_tf32(), task(doing, len(names)) as advance:
+            while batch := list(itertools.islice(contents, self.batch_size)):
+                readable = [each for each in batch if not isinstance(each, str)]
+                rows = iter(function(self._stack(readable)).cpu() if readable else ())
+                outputs += [each if isinstance(each, str) else next(rows) for each in batch]
+                advance(len(batch))
+        return list(zip(names, outputs, strict=True))

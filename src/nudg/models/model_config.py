@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from nudg.base.errors import DamagedError
 from nudg.base.files import read_document
@@ -24,17 +24,30 @@ class _Part(BaseModel):
 
 class _Backbone(_Part):
     name: str
-    library: Literal["timm", "transformers", "nudg"]
+    library: Literal["timm", "transformers", "nudg", "user"]
     arguments: dict[str, Any]
     mean: list[float] = Field(min_length=3, max_length=3)
     std: list[_Positive] = Field(min_length=3, max_length=3)
     licence: str | None
 
 
-class _Preprocessing(_Part):
+class ImagePreprocessing(_Part):
     image_size: _Count
     center_crop: float = Field(gt=0, le=1)
     levels: dict[str, Annotated[list[float], AfterValidator(_black_then_white)]] | None = None
+
+
+class ArrayPreprocessing(_Part):
+    kind: Literal["features", "tensors"]
+    shape: list[_Count]
+    dtype: str = Field(pattern=r"^(bool|(u?int|b?float|complex)\d+)$")
+    is_scaled: bool
+
+
+def _preprocessing(stored: Any) -> Any:
+    """Choose by hand, so that an error names the key that is wrong, and not every alternative."""
+    is_arrays = isinstance(stored, dict) and "kind" in stored
+    return (ArrayPreprocessing if is_arrays else ImagePreprocessing).model_validate(stored)
 
 
 class _Network(_Part, extra="allow"):
@@ -51,7 +64,7 @@ class ModelConfig(_Part):
 
     backbone: _Backbone
     classes: list[str] = Field(min_length=1)
-    preprocessing: _Preprocessing
+    preprocessing: Annotated[ImagePreprocessing | ArrayPreprocessing, BeforeValidator(_preprocessing)]
     network: _Network
     temperature: _Positive
     sha256: dict[str, str] = {}

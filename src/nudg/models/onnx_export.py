@@ -16,8 +16,9 @@ from torch.nn.functional import interpolate
 from nudg.base.errors import RunError, first_line, import_extra
 from nudg.base.files import atomic_write
 from nudg.models.classifier import Classifier
+from nudg.models.image_classifier import ImageClassifier
 
-INPUT, OUTPUT = "images", "logits"
+OUTPUT = "logits"
 _OPSET = 18
 # Of a logit, as a share of the largest one, or of 1 if they are all smaller.
 _TOLERANCE = 1e-3
@@ -37,7 +38,10 @@ def export_onnx(model: Classifier, card: str, path: Path) -> float:
     content = graph.SerializeToString()
     try:
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        trials = [(images, session.run([OUTPUT], {INPUT: images.numpy()})[0]) for images in _batches(model)]
+        trials = [
+            (images, session.run([OUTPUT], {input_name(model): images.numpy()})[0])
+            for images in _batches(model)
+        ]
     except Exception as error:  # Its errors share no base class.
         raise RunError(
             f"onnxruntime cannot run the export, so it was not kept: {first_line(error)}"
@@ -54,14 +58,17 @@ def export_onnx(model: Classifier, card: str, path: Path) -> float:
     return difference
 
 
+def input_name(model: Classifier) -> str:
+    return "inputs" if model.form.kind == "tensors" else model.form.kind
+
+
 def _convert(model: Classifier) -> Any:
-    example = torch.zeros(2, 3, model.image_size, model.image_size)
     try:
         with _quiet_exporter():
             program: Any = torch.onnx.export(
                 model,
-                (example,),
-                input_names=[INPUT],
+                (model.example(2),),
+                input_names=[input_name(model)],
                 output_names=[OUTPUT],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=_OPSET,
@@ -77,30 +84,39 @@ def _convert(model: Classifier) -> Any:
 
 
 def _metadata(model: Classifier, card: str) -> dict[str, str]:
+    common = {"classes": json.dumps(model.classes), "model_card": card}
+    confidences = "The softmax of the logits gives calibrated confidences."
+    if not isinstance(model, ImageClassifier):
+        return common | {
+            "preprocessing": f"Give a batch of {model.form}, as the training data had them. {confidences}"
+        }
     size = model.image_size
     side = round(size / model.center_crop)
     crop = f", keep the central {size}×{size}" if side != size else ""
-    return {
-        "classes": json.dumps(model.classes),
+    return common | {
         "image_size": str(size),
         "levels": json.dumps(model.levels or {}),
         "preprocessing": (
             "Turn the image upright, and make it 8-bit sRGB: scale deeper values (from black to white, "
             "where `levels` gives those for their depth), and lay any transparency over white. "
             f"Resize it to {side}×{side} (bilinear, antialiased){crop}, and divide by 255. "
-            f"Give float32 of shape batch×3×{size}×{size}. "
-            "The softmax of the logits gives calibrated confidences."
+            f"Give float32 of shape batch×3×{size}×{size}. {confidences}"
         ),
-        "model_card": card,
     }
 
 
 def _batches(model: Classifier) -> Iterator[Tensor]:
-    """Blotches of several sizes, in batches of other lengths than the one that was traced."""
+    """Random inputs, in batches of other lengths than the one that was traced. Images are blotches."""
     random = torch.Generator().manual_seed(0)
     for count, blotches in ((1, 3), (3, 8), (5, 32)):
-        coarse = torch.rand(count, 3, blotches, blotches, generator=random)
-        yield interpolate(coarse, model.image_size, mode="bilinear")
+        example = model.example(count)
+        if model.form.is_images:
+            coarse = torch.rand(count, 3, blotches, blotches, generator=random)
+            yield interpolate(coarse, example.shape[2:], mode="bilinear")
+        elif example.is_floating_point():
+            yield example.normal_(generator=random)
+        else:  # Indices, of which only the first few are sure to exist.
+            yield example.random_(2, generator=random)
 
 
 @contextmanager

@@ -4,21 +4,27 @@ import dataclasses
 import os
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
 
-from nudg.base.device import choose_compute, memory_format
+from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, remove_partial_files, write_document, write_text
 from nudg.data.cache.store import Keys
-from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite
-from nudg.models.backbones.lookup import rebuild_backbone
+from nudg.data.form import IMAGES, Form
+from nudg.models.array_classifier import ArrayClassifier
+from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite, placed
+from nudg.models.backbones.lookup import canonical_name, rebuild_backbone
+from nudg.models.backbones.own import LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
 from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
-from nudg.models.model_config import ModelConfig, damaged, read_config
+from nudg.models.image_classifier import ImageClassifier
+from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config
 from nudg.models.networks import NETWORKS
+from nudg.models.scaling import Scaling
 from nudg.models.tuning.tuning import Tuning, find_tuning
 
 WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "seen.npy"
@@ -26,7 +32,10 @@ WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "
 
 def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen: Keys) -> None:
     """`seen` are the digests of the images that trained or chose the model."""
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in _lasting_state(model).items()}
+    tensors = {  # Copies, since safetensors refuses weights that share their memory.
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in _lasting_state(model).items()
+    }
     remove_partial_files(folder)
     with atomic_write(folder / WEIGHTS) as file:
         file.write(safetensors.torch.save(tensors))
@@ -36,11 +45,7 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
     config = {
         "backbone": dataclasses.asdict(model.blueprint),
         "classes": model.classes,
-        "preprocessing": {
-            "image_size": model.image_size,
-            "center_crop": model.center_crop,
-            "levels": model.levels,
-        },
+        "preprocessing": model.preprocessing(),
         "network": {
             "kind": model.network.kind,
             "batch_size": model.network.batch_size,
@@ -67,17 +72,27 @@ def find_model(path: str | os.PathLike[str]) -> Path:
     raise UsageError(f"There is no model in {folder}. Give the folder that `nudg train` wrote.")
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu") -> Classifier:
-    """Open a model folder, or the run folder that holds one. The model is in evaluation mode."""
+def load(
+    path: str | os.PathLike[str], device: str = "cpu", *, backbone: NetworkSource | str | None = None
+) -> Classifier:
+    """Open a model folder, or the run folder that holds one. The model is in evaluation mode.
+
+    Args:
+        backbone: For a model that was trained from a network of your own: that module, function or
+            `FILE.py:NAME` again. The saved weights go into a copy. No code that the folder names is ever run.
+    """
     folder = find_model(path)
     compute = choose_compute(device)
     config = read_config(folder / CONFIG)
     weights = _read_weights(folder / WEIGHTS, config)
+    own = _own_network(config, backbone)
     try:
         # Building draws initial weights, which must not shift the caller's random numbers.
         with torch.random.fork_rng([]):
-            model = _build(config)
+            model = _build(config, own)
     except Exception as error:  # Each library has its own errors for arguments that it cannot use.
+        if own and isinstance(error, UsageError):
+            raise
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else first_line(error)
         raise UsageError(
             f"Cannot build the model that {folder / CONFIG} describes ({cause.rstrip('.')}). The file is "
@@ -87,11 +102,14 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Classifier:
         model.load_state_dict(weights)
     except (RuntimeError, KeyError) as error:
         cause = textwrap.shorten(str(error).split("\n", 1)[-1], 200)
+        if own:
+            raise UsageError(
+                f"{own.name} is not the network that {folder} was trained with. {cause}"
+            ) from error
         raise UsageError(
             f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
         ) from error
-    layout = memory_format(compute.device)
-    return model.to(compute.device, memory_format=layout).eval()  # type: ignore[call-overload]
+    return placed(model, compute.device).eval()
 
 
 def seen_images(path: str | os.PathLike[str]) -> Keys:
@@ -118,15 +136,37 @@ def _lasting_state(model: Classifier) -> dict[str, torch.Tensor]:
     return state
 
 
-def _build(config: ModelConfig) -> Classifier:
-    backbone = rebuild_backbone(Blueprint(**dict(config.backbone)), config.preprocessing.image_size)
+def _own_network(config: ModelConfig, given: NetworkSource | str | None) -> OwnNetwork | None:
+    name = config.backbone.name
+    if config.backbone.library != LIBRARY:
+        if given is not None:
+            raise UsageError(f"This model brings its own backbone, {name}. Open it without giving one.")
+        return None
+    if callable(given):
+        return OwnNetwork.of(given)
+    if given is None or not is_file_name(str(given)):
+        raise UsageError(
+            f"This model was trained from a network of your own, {name}, and holds only its weights. "
+            "Give the network again: --backbone FILE.py:NAME, or nudg.load(path, backbone=...)."
+        )
+    return find_own(canonical_name(str(given)))
+
+
+def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
+    inputs = config.preprocessing
+    if isinstance(inputs, ImagePreprocessing):
+        form, image_size = IMAGES, inputs.image_size
+    else:
+        form, image_size = Form(inputs.kind, tuple(inputs.shape), inputs.dtype), 0
+    backbone = rebuild_backbone(Blueprint(**dict(config.backbone)), form, image_size, own)
     tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
     featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
-    frozen = tuning.frozen_part(backbone)
-    return Classifier(
-        network, config.classes, frozen=frozen, temperature=config.temperature, **dict(config.preprocessing)
-    )
+    rest: dict[str, Any] = {"frozen": tuning.frozen_part(backbone), "temperature": config.temperature}
+    if isinstance(inputs, ImagePreprocessing):
+        return ImageClassifier(network, config.classes, **dict(inputs), **rest)
+    scaling = Scaling(*form.shape) if inputs.is_scaled else None
+    return ArrayClassifier(network, config.classes, form, scaling=scaling, **rest)
 
 
 def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:

@@ -50,7 +50,7 @@ def should_compile(
 
 def _is_compilable(settings: RunSettings, method: type[Method]) -> bool:
     """A compiled graph runs no hooks that come later, and can be differentiated only once."""
-    has_backbone = find_tuning(settings.tune).sees_images
+    has_backbone = find_tuning(settings.tune).trains_backbone
     return has_backbone and method.step is Method.step and "stages" not in method.needs
 
 

@@ -13,13 +13,15 @@ from nudg.data.outline import Outline
 from nudg.data.splits import Splits, split_catalog
 from nudg.methods.method import Method, RunFacts
 from nudg.methods.names import MethodName
-from nudg.methods.registry import find_method, load_methods
+from nudg.methods.registry import find_method
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.lookup import weights_version
+from nudg.models.backbones.own import OwnNetwork, find_own
 from nudg.models.tuning.tuning import Tuning, find_tuning
 from nudg.planning.compiling import check_compilable
+from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.protocol import Protocol, find_protocol
-from nudg.settings import CIRCUMSTANCES, RunSettings
+from nudg.settings import CIRCUMSTANCES, IMAGE_SETTINGS, RunSettings
 
 _FEWEST_STAGES = 4
 
@@ -48,13 +50,13 @@ class Plan:
     own: Mapping[str, Any]
     given: frozenset[str]
     departures: tuple[str, ...]
-    plugins: tuple[str, ...] = ()
+    plugins: Plugins = NO_PLUGINS
     is_fold: bool = False
     findings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def method_type(self) -> type[Method]:
-        return find_method(self.method, load_methods(self.plugins))
+        return find_method(self.method, self.plugins.methods)
 
     @property
     def protocol(self) -> Protocol:
@@ -65,8 +67,14 @@ class Plan:
         return find_tuning(self.settings.tune)
 
     @property
+    def own_backbone(self) -> OwnNetwork | None:
+        return find_own(self.settings.backbone, self.plugins.network)
+
+    @property
     def weights(self) -> str:
         """A digest of the backbone's files, which may have to be downloaded."""
+        if own := self.own_backbone:
+            return own.version
         return weights_version(self.settings.backbone, pretrained=self.settings.pretrained)
 
     @property
@@ -81,7 +89,8 @@ class Plan:
             domains=self.pools or len(self.sources),
             has_groups=self.outline.has_groups,
             has_training_groups=self.outline.has_groups and not self.outline.trains_without_groups,
-            has_images=self.tuning.sees_images,
+            trains_backbone=self.tuning.trains_backbone,
+            has_pictures=self.outline.form.is_pictures,
             batch_size=settings.batch_size,
             steps=settings.steps,
         )
@@ -89,16 +98,15 @@ class Plan:
     @property
     def identity(self) -> dict[str, Any]:
         """Everything but the data that makes this run what it is."""
-        lasting = {
-            name: value for name, value in self.settings.as_dict().items() if name not in CIRCUMSTANCES
-        }
+        idle = CIRCUMSTANCES if self.outline.form.is_images else CIRCUMSTANCES | IMAGE_SETTINGS
+        lasting = {name: value for name, value in self.settings.as_dict().items() if name not in idle}
         which = {
             "targets": [*self.targets],
             "sources": [*self.sources],
             "trial": self.trial,
             "draw": self.draw,
         }
-        plugin = {"plugin_code": code} if self.plugins and (code := self.method_type.plugin_code) else {}
+        plugin = {"plugin_code": code} if (code := self.method_type.plugin_code) else {}
         return {"method": str(self.method), **which, **lasting, **self.own, **plugin}
 
     @property
@@ -125,11 +133,16 @@ class Plan:
             is_fold=self.is_fold,
         )
 
+    def load_backbone(self) -> Backbone:
+        return self.checked_backbone(
+            self.tuning.load_backbone(self.settings, self.outline.form, self.own_backbone)
+        )
+
     def checked_backbone(self, backbone: Backbone) -> Backbone:
         if "stages" in self.method_type.needs and len(backbone.stages) < _FEWEST_STAGES:
             raise UsageError(
-                f"{self.method.base} needs a backbone with convolutional stages, and "
-                f"{self.settings.backbone} has none. Use a ResNet, such as --backbone resnet50.a1_in1k."
+                f"{self.method.base} needs a backbone with convolutional stages, and nudg knows of none in "
+                f"{self.settings.backbone}. Use a ResNet, such as --backbone resnet50.a1_in1k."
             )
         return backbone
 
@@ -138,6 +151,8 @@ class Plan:
         settings, method = self.settings, self.method_type
         method.check(self.facts, method.Settings.checked(self.own))
         check_compilable(settings, method)
+        if "stages" in method.needs and (own := self.own_backbone):
+            self.checked_backbone(own.build(0))
         if settings.select_by == "worst-group" and not self.outline.has_groups:
             raise UsageError("select_by=worst-group needs group labels. Give a manifest with a group column.")
         if not settings.freeze_bn and settings.batch_size < 2:

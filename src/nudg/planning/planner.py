@@ -9,10 +9,13 @@ from nudg.base.schema import Like, Search, draw_setting
 from nudg.data.loading import DataSpec
 from nudg.data.outline import Outline
 from nudg.methods.names import MethodName
-from nudg.methods.registry import find_method, load_methods
+from nudg.methods.registry import find_method
 from nudg.models.backbones.lookup import canonical_name
+from nudg.models.backbones.own import find_own
 from nudg.models.tuning.tuning import find_tuning
+from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for
 from nudg.planning.plan import Plan
+from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
 from nudg.planning.protocols.protocol import Values, find_protocol
 from nudg.settings import CIRCUMSTANCES, RunSettings
@@ -28,17 +31,24 @@ def plan_run(
     sources: Sequence[str] = (),
     trial: int = 0,
     draw: int = 0,
-    plugins: Sequence[str] = (),
+    plugins: Plugins = NO_PLUGINS,
 ) -> Plan:
     """The user's settings beat a search's draws, which beat the protocol's defaults."""
     name, chosen = MethodName.parse(method), checked_choices(method, given, plugins)
-    method_type = find_method(name, load_methods(plugins))
+    method_type = find_method(name, plugins.methods)
+    form, own = outline.form, find_own(chosen.get("backbone", ""), plugins.network)
     targets, sources = outline.choose(targets, sources)
     protocol, benchmark = find_protocol(chosen.get("protocol", "nudg")), outline.benchmark_name
 
     expected = RunSettings().as_dict() | method_type.Settings().as_dict()
-    expected |= {"protocol": protocol.name, "tune": protocol.default_tuning(benchmark)}
+    expected |= {
+        "protocol": protocol.name,
+        "tune": tuning_for(form, own) or protocol.default_tuning(benchmark),
+    }
     expected |= protocol.defaults(benchmark, name, find_tuning(chosen.get("tune", expected["tune"])))
+    expected |= defaults_for(form, own)
+    if own and not own.is_trained:
+        expected |= protocol.for_untrained_networks
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
     if len(sources) > protocol.pools and outline.needs_pools([*sources, *outline.members(targets)]):
         expected["pools"] = protocol.pools
@@ -51,6 +61,7 @@ def plan_run(
         free = {key: search for key, search in ranges.items() if key not in chosen}
         expected |= _drawn(free, method_type.Settings.searched(), draw, trial) | protocol.grid_point(draw)
     values = expected | chosen
+    check_fit(form, own, values, chosen)
     values |= protocol.adjusted(values, expected, chosen, method_type.schedule)
 
     departures = [
@@ -58,6 +69,7 @@ def plan_run(
         for key, value in values.items()
         if value != expected[key] and key not in {*CIRCUMSTANCES, "track_targets"}
     ]
+    departures += [f"{form.kind} in place of image files"] * (not form.is_images)
     departures += ["splits that keep each subject whole"] * outline.has_subjects
     departures += [f"without the label {label}" for label in data.exclude_label]
     return Plan(
@@ -74,14 +86,14 @@ def plan_run(
         ).as_dict(),
         given=frozenset(given),
         departures=(*departures, *protocol.own_departures(draw)) if protocol.is_published else (),
-        plugins=tuple(plugins),
+        plugins=plugins,
     )
 
 
-def checked_choices(method: str, given: Mapping[str, Any], plugins: Sequence[str]) -> Values:
+def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO_PLUGINS) -> Values:
     """The user's settings in their proper types, since flags give text. This needs no data."""
     name = MethodName.parse(method)
-    method_type = find_method(name, load_methods(plugins))
+    method_type = find_method(name, plugins.methods)
     general, own = RunSettings.fields().keys(), method_type.Settings.fields().keys()
     if clash := own & {*general, "method", "targets", "sources", "trial", "draw"}:
         raise UsageError(f"The method {name.base} cannot have a setting '{min(clash)}': every run has one.")

@@ -57,7 +57,9 @@ def read_config(config: StrPath) -> dict[str, Any]:
         values["data"] = [
             beside(data) if Path(beside(data)).exists() else data for data in as_names(values["data"])
         ]
-    if "backbone" in values and Path(beside(values["backbone"])).is_dir():
+    if "backbone" in values and (
+        Path(beside(values["backbone"])).is_dir() or ".py:" in str(values["backbone"])
+    ):
         values["backbone"] = beside(values["backbone"])
     return values
 

@@ -27,9 +27,9 @@ _CONFUSIONS_SHOWN, _THUMBNAIL = 10, 224
 _MOST_ROWS, _WORST_SHOWN = 100, 20
 
 
-def evaluation_tables(figures: Mapping[str, Any]) -> Iterator[Table]:
+def evaluation_tables(figures: Mapping[str, Any], noun: str) -> Iterator[Table]:
     rows = [(name, f"{figures[key]:.1%}") for key, name in _HEADLINE.items() if figures.get(key) is not None]
-    yield Table("", [f"{figures['images']} images", ""], rows)
+    yield Table("", [f"{figures['images']} {noun}s", ""], rows)
     for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
         scores, notes = list(figures.get(key, {}).items()), []
         if len(scores) > _MOST_ROWS:
@@ -39,18 +39,20 @@ def evaluation_tables(figures: Mapping[str, Any]) -> Iterator[Table]:
             yield Table("", [title, "Accuracy"], [(name, f"{value:.1%}") for name, value in scores], notes)
     if confusions := figures["confusions"][:_CONFUSIONS_SHOWN]:
         cells = [[*map(str, entry.values())] for entry in confusions]
-        yield Table("", ["Class", "Mistaken for", "Images"], cells, text_columns=2)
+        yield Table("", ["Class", "Mistaken for", f"{noun.capitalize()}s"], cells, text_columns=2)
 
 
-def write_evaluation_page(figures: Mapping[str, Any], catalog: Catalog, view: PlainView, path: Path) -> None:
+def write_evaluation_page(
+    figures: Mapping[str, Any], catalog: Catalog, view: PlainView | None, path: Path
+) -> None:
     rows = np.array([mistake["row"] for mistake in figures["mistakes"]], np.intp)
-    pictures = map(_data_address, render(catalog, rows, view))
+    pictures = map(_data_address, render(catalog, rows, view)) if view else [""] * len(rows)
     write_html(
         path,
         "evaluation.html",
         data=catalog.name,
         warnings=figures["warnings"],
-        tables=list(evaluation_tables(figures)),
+        tables=list(evaluation_tables(figures, catalog.form.noun)),
         mistakes=list(zip(figures["mistakes"], pictures, strict=True)),
         wrong=round(figures["images"] * (1 - figures["accuracy"])),
     )

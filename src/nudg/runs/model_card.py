@@ -6,6 +6,8 @@ from typing import Any
 
 from nudg.base.escaping import markdown
 from nudg.data.spelling import some_of
+from nudg.models.backbones.own import LIBRARY
+from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.classifier import BATCH_CAVEAT, Classifier
 from nudg.planning.plan import Plan
 
@@ -24,7 +26,8 @@ def describe_estimate(estimate: Mapping[str, Any], escape: Callable[[str], str] 
 
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
-    settings, blueprint = plan.settings, model.blueprint
+    settings, blueprint, form = plan.settings, model.blueprint, model.form
+    is_own = blueprint.library == LIBRARY
 
     def names(items: Any) -> str:
         return ", ".join(map(markdown, items))
@@ -32,15 +35,17 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
     backbone = Path(blueprint.name).name if Path(blueprint.name).is_absolute() else blueprint.name
     more = len(model.classes) - _CLASSES_SHOWN
     facts = {
-        "Data": f"{markdown(plan.outline.name)}: {images:,} images from {markdown(some_of(plan.sources, 16))}",
+        "Data": markdown(f"{plan.outline.name}: {images:,} {form.noun}s from {some_of(plan.sources, 16)}"),
         "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
         "Backbone": f"{markdown(backbone)}, {plan.tuning.description}",
         "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
         "Recipe": (
             f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at "
-            f"rate {settings.lr:g}, {settings.batch_size} images a domain, NU weight {settings.nu:g}"
+            f"rate {settings.lr:g}, {settings.batch_size} {form.noun}s a domain, NU weight {settings.nu:g}"
         ),
-        "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}",
+        "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}"
+        if form.is_images
+        else str(form),
         "Validation accuracy": f"{result['validation_accuracy']:.1%}, on the domains that it trained on",
         **{
             f"Accuracy on {markdown(name)}": f"{value:.1%}, held out"
@@ -52,18 +57,22 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         if result.get("estimate")
         else "not estimated" + "; `nudg fit` estimates it" * ("estimate" not in result)
     )
+    if blueprint.name == NO_BACKBONE:
+        del facts["Backbone's licence"]
+        facts["Backbone"] = "none; one hidden layer reads the features"
     if plan.departures:
         facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
     limits = [
         "Validation accuracy overstates what a new domain will give.",
-        "Every image gets one of the classes above, even one that shows none of them.",
+        f"Every {form.noun} gets one of the classes above, even one that belongs to none of them.",
+        *["The folder holds weights but no code, so opening it takes the network as `backbone`."] * is_own,
         *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
         *map(markdown, [*result["warnings"], *result.get("notes", ())]),
     ]
     return "\n".join(
         [
             f"# Classifier for {markdown(plan.outline.name)}\n",
-            "Trained with nudg. Label images with `nudg predict THIS_FOLDER IMAGES`, or",
+            "Trained with nudg. Label new data with `nudg predict THIS_FOLDER PATHS`, or",
             "`nudg.load(folder).predict(paths)` in Python.\n",
             "| | |\n|---|---|",
             *(f"| {name} | {value} |" for name, value in facts.items()),

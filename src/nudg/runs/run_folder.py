@@ -1,6 +1,5 @@
 """A run folder: whose it is, and the files in it."""
 
-import dataclasses
 import importlib.metadata
 import json
 import platform
@@ -20,6 +19,8 @@ from nudg.planning.plan import Plan
 from nudg.runs.documents import Record, ResultDocument, SettingsDocument
 from nudg.runs.file_names import CHECKPOINT, METRICS, RESULT, SETTINGS
 from nudg.settings import FORMAT_1_VALUES
+
+_OWN_NETWORK = ", or its code has. If they are drawn at random, give backbone= the function that makes it"
 
 
 def slug(text: str) -> str:
@@ -52,7 +53,7 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
     if "weights" in stored and stored["weights"] != plan.weights:  # Runs of format 1 name none.
         raise UsageError(
             f"{folder} holds a run from other weights: those of {plan.settings.backbone} have changed since "
-            "it began. Choose another --out."
+            f"it began{_OWN_NETWORK if plan.own_backbone else ''}. Choose another --out."
         )
     return plan
 
@@ -77,8 +78,9 @@ def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict
 def refuse_other_data(folder: Path, stored: Mapping[str, Any], catalog: Catalog) -> None:
     if stored["fingerprint"] != catalog.fingerprint:
         raise UsageError(
-            f"{folder} holds a run on other data: {stored['images']} images from {stored['location']}. The "
-            f"{len(catalog)} given now differ in content, labels or order. Choose another --out."
+            f"{folder} holds a run on other data: {stored['images']} {catalog.form.noun}s from "
+            f"{stored['location']}. The {len(catalog)} given now differ in content, labels or order. "
+            "Choose another --out."
         )
 
 
@@ -86,7 +88,8 @@ def describe_data(plan: Plan, catalog: Catalog) -> dict[str, Any]:
     return {
         "name": catalog.name,
         "benchmark": catalog.benchmark.name if catalog.benchmark else None,
-        **dataclasses.asdict(plan.data),
+        "kind": catalog.form.kind,
+        **plan.data.stored(),
         "fingerprint": catalog.fingerprint,
         "images": len(catalog),
         "domains": list(plan.outline.possible_targets),
@@ -100,7 +103,7 @@ def claim(plan: Plan, catalog: Catalog, folder: Path, compute: Compute | None = 
         "settings": plan.identity,
         "given": sorted(plan.given),
         "departures": plan.departures,
-        "plugins": plan.plugins,
+        "plugins": plan.plugins.files,
         "data": describe_data(plan, catalog),
         "versions": _versions(),
     }

@@ -17,11 +17,14 @@ from nudg.base.progress import log
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.loading import DataSpec, inspect_data, usable
+from nudg.data.sources import torch_datasets
 from nudg.data.splits import Splits, stratified_holdout
 from nudg.evaluation.outputs import Outputs
+from nudg.models.backbones.own import is_file_name
 from nudg.models.saving import find_model, load
 from nudg.planning.plan import Plan
 from nudg.planning.planner import plan_run
+from nudg.planning.plugins import Plugins
 from nudg.runs.documents import SettingsDocument
 from nudg.runs.file_names import SETTINGS
 from nudg.runs.result import Result
@@ -96,10 +99,16 @@ def split_target(catalog: Catalog, splits: Splits, target: str, trial: int) -> P
 
 
 def probe(
-    run: Path, out: Path, target: str | None = None, data: str | None = None, device: str = "auto"
+    run: Path,
+    out: Path,
+    target: str | None = None,
+    data: str | None = None,
+    device: str = "auto",
+    backbone: str | None = None,
 ) -> Probe:
     """The end-to-end arm repeats the run with the target as one more source, in `out`, and can be resumed."""
-    plan, catalog = _reopen(find_model(run).parent, data, device)
+    network = load(run, device, backbone=backbone).network
+    plan, catalog = _reopen(find_model(run).parent, data, device, backbone)
     if target is None and len(plan.targets) != 1:
         fix = (
             f"Choose one with --target: {', '.join(plan.targets)}."
@@ -115,7 +124,7 @@ def probe(
 
     compute = choose_compute(device, plan.settings.precision)
     with compute.session():
-        network, evaluator = load(run, device).network, Trainer(plan, catalog, splits, compute).evaluator
+        evaluator = Trainer(plan, catalog, splits, compute).evaluator
         train, validation, scored = (
             evaluator.outputs(network, rows, len(rows)) for rows in dataclasses.astuple(parts)
         )
@@ -135,11 +144,19 @@ def probe(
     return Probe(str(plan.method), target, len(parts.scored), scored.accuracy, linear, again)
 
 
-def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]:
+def _reopen(folder: Path, data: str | None, device: str, backbone: str | None) -> tuple[Plan, Catalog]:
     if not (folder / SETTINGS).exists():
         raise UsageError("A probe needs the whole run folder, with its settings.json, not the model alone.")
     stored = read_document(folder / SETTINGS, SettingsDocument)
     about, settings = stored["data"], FORMAT_1_VALUES | stored["settings"]
+    if about["location"] == torch_datasets.NAME:
+        raise UsageError("This run's data was given in Python as Datasets, which a probe cannot open again.")
+    if backbone:
+        settings["backbone"] = backbone
+    elif is_file_name(settings["backbone"]):
+        raise UsageError(
+            f"This run names the code in {settings['backbone']}. To run it, give it as --backbone."
+        )
     try:
         spec = DataSpec.of(data or about["location"], **DataSpec.take_options(dict(about)))
     except UsageError as error:
@@ -150,7 +167,8 @@ def _reopen(folder: Path, data: str | None, device: str) -> tuple[Plan, Catalog]
     method, settings["device"] = settings.pop("method"), device
     which = {key: settings.pop(key) for key in ("targets", "sources", "trial", "draw")}
     settings.pop("plugin_code", None)
-    return plan_run(spec, catalog.outline, method, settings, plugins=stored["plugins"], **which), catalog
+    plugins = Plugins(tuple(stored["plugins"]))
+    return plan_run(spec, catalog.outline, method, settings, plugins=plugins, **which), catalog
 
 
 def _new_head_accuracy(train: Outputs, validation: Outputs, scored: Outputs) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -13,7 +14,10 @@ from nudg.evaluation.calibration import fit_temperature
 from nudg.evaluation.collapse import collapse_warning
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.outputs import Outputs
+from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.classifier import Classifier
+from nudg.models.image_classifier import ImageClassifier
+from nudg.models.networks import Network
 from nudg.models.saving import save_model
 from nudg.nuclear import stable_rank
 from nudg.planning.plan import Plan
@@ -75,14 +79,8 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     }
     result["warnings"] = [*filter(None, [collapse]), *_selection_warnings(selector, result)]
     if keep_model:
-        model = Classifier(
-            network,
-            splits.classes,
-            settings.image_size,
-            frozen=plan.tuning.frozen_part(trainer.backbone()),
-            center_crop=settings.center_crop,
-            levels=trainer.inputs.levels,
-            temperature=fit_temperature(validation.logits, validation.sampled_labels),
+        model = _classifier(
+            plan, trainer, network, fit_temperature(validation.logits, validation.sampled_labels)
         )
         seen = trainer.catalog.digests[splits.source_rows]
         save_model(model, plan.tuning, folder / MODEL, model_card(model, plan, result, len(seen)), seen)
@@ -90,6 +88,15 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     if plan.protocol.logs_like_domainbed:
         write_domainbed_results(folder, plan, splits, candidates)
     write_document(folder / RESULT, result)
+
+
+def _classifier(plan: Plan, trainer: Trainer, network: Network, temperature: float) -> Classifier:
+    settings, inputs, classes = plan.settings, trainer.inputs, trainer.splits.classes
+    rest: dict[str, Any] = {"frozen": plan.tuning.frozen_part(trainer.backbone()), "temperature": temperature}
+    if not plan.outline.form.is_images:
+        return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
+    rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}
+    return ImageClassifier(network, classes, settings.image_size, **rest)
 
 
 def _candidates(

@@ -15,6 +15,7 @@ from nudg.data.catalog import Catalog
 from nudg.data.splits import Splits
 from nudg.evaluation.collapse import collapse_warning
 from nudg.planning.plan import Plan
+from nudg.runs.callback import Callback, tell
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
 from nudg.runs.file_names import METRICS
@@ -31,7 +32,12 @@ _PROGRESS = (
 
 
 def run_training(
-    runs: Mapping[Path, Plan], catalog: Catalog, *, keep_model: bool = True, splits: Splits | None = None
+    runs: Mapping[Path, Plan],
+    catalog: Catalog,
+    *,
+    keep_model: bool = True,
+    splits: Splits | None = None,
+    callback: Callback | None = None,
 ) -> int | None:
     """Finish these runs, which may differ only in their averaging.
 
@@ -72,6 +78,8 @@ def run_training(
             histories = [trainer.selectors[kind].records for kind in averagings]
             for folder, records in zip(pending, histories, strict=True):
                 write_lines(folder / METRICS, records)
+                if callback and records[-1]["step"] == record["step"]:
+                    tell(callback, records[-1], pending[folder], folder)
             for listener in listeners:
                 listener(record)
             longest, chance = max(histories, key=len), trainer.evaluator.chance
@@ -118,9 +126,11 @@ def _explained_errors(plan: Plan, checkpoint: Checkpoint) -> Iterator[None]:
         if "does not have a deterministic implementation" in message:
             raise RunError(f"{message.partition(',')[0]}. Drop --set deterministic=true.") from error
         if isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message:
+            form = plan.outline.form
+            what = f"images of {settings.image_size} px" if form.is_images else str(form)
             raise RunError(
-                f"A batch of {plan.facts.domains} × {settings.batch_size} images of {settings.image_size} px "
-                "does not fit in memory. Lower --batch-size, which counts the images of each domain, or "
-                "--image-size."
+                f"A batch of {plan.facts.domains} × {settings.batch_size} {what} does not fit in memory. "
+                f"Lower --batch-size, which counts the {form.noun}s of each domain"
+                f"{', or --image-size' * form.is_images}."
             ) from error
         raise

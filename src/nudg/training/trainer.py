@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nudg.base.device import Compute, memory_format
+from nudg.base.device import Compute
 from nudg.base.errors import Interrupted, UsageError
 from nudg.base.progress import log, task
 from nudg.base.seeds import seed_hash, stream
@@ -24,6 +24,7 @@ from nudg.inputs.sampling import Sampler
 from nudg.methods.method import Batch, Context, Method
 from nudg.methods.optimizers import make_optimizer
 from nudg.methods.warm_start import WarmStart
+from nudg.models.backbones.backbone import placed
 from nudg.nuclear import NuclearNormPenalty
 from nudg.planning.compiling import should_compile
 from nudg.planning.plan import Plan
@@ -51,7 +52,7 @@ class Trainer:
         self.catalog, self.splits, self.compute = catalog, splits, compute
         if plan.pools:
             log.info("The %d sources train in %d pools, or validate whole.", len(plan.sources), plan.pools)
-        self.backbone = cache(lambda: plan.checked_backbone(plan.tuning.load_backbone(settings)))
+        self.backbone = cache(plan.load_backbone)
         self.inputs = open_inputs(plan, catalog, splits, compute, self.backbone)
         self.evaluator = Evaluator(plan, catalog, splits, self.inputs)
         self._sampler = Sampler(list(splits.train.values()), self.evaluator.labels, settings)
@@ -66,7 +67,7 @@ class Trainer:
         optimizer, rates = partial(make_optimizer, settings), (settings.lr, settings.weight_decay)
         context = Context(plan.facts, len(catalog.groups), *rates, penalty, optimizer)
         self.method = plan.method_type(self.network, plan.method_type.Settings.checked(plan.own), context)
-        self.method.to(compute.device, memory_format=memory_format(compute.device)).train()  # type: ignore[call-overload]
+        placed(self.method, compute.device).train()
         probing = dataclasses.replace(context, make_optimizer=partial(optimizer, lr=settings.warm_start_lr))
         self.warm_start = WarmStart(self.network, None, probing)
 

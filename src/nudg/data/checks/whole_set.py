@@ -15,24 +15,24 @@ _FEW_DOMAINS = 8
 _MANY_CLASSES = 20
 
 
-def check(table: pd.DataFrame, listed: pd.DataFrame, units: Rows) -> Iterator[Problem]:
-    """Examine the usable rows of those `listed`. Rows of one unit cannot be split apart."""
+def check(table: pd.DataFrame, listed: pd.DataFrame, units: Rows, noun: str) -> Iterator[Problem]:
+    """Examine the usable rows of those `listed`, each of which is a `noun`. A unit cannot be split."""
     classes = table["label"].value_counts()
     if len(classes) == 0:
-        yield Problem("no-images", "", "No image could be read, so there is nothing to work with.", "error")
+        yield Problem("no-images", "", f"No {noun} could be read, so there is nothing to work with.", "error")
         return
     if len(classes) == 1:
         message = f"There is only one class, '{classes.index[0]}'. A classifier needs at least two."
         yield Problem("one-class", "", message, "error")
     elif classes.iloc[0] >= _IMBALANCE * classes.iloc[-1]:
         message = (
-            f"Class '{classes.index[0]}' has {classes.iloc[0]} images and '{classes.index[-1]}' only "
+            f"Class '{classes.index[0]}' has {classes.iloc[0]} {noun}s and '{classes.index[-1]}' only "
             f"{classes.iloc[-1]}. Add --set class_balanced=true to sample classes equally."
         )
         yield Problem("imbalance", "", message)
     if len(classes) >= max(_MANY_CLASSES, len(table) * 2 / 3):
         message = (
-            f"There are {len(classes):,} classes for {len(table):,} images. Check that the labels are "
+            f"There are {len(classes):,} classes for {len(table):,} {noun}s. Check that the labels are "
             "classes, and not measurements, captions or identifiers."
         )
         yield Problem("many-classes", "", message)
@@ -40,11 +40,11 @@ def check(table: pd.DataFrame, listed: pd.DataFrame, units: Rows) -> Iterator[Pr
         yield Problem("empty-domain", "", f"Domains without a readable image are left out: {some_of(lost)}.")
     if len(classes) > 1:
         yield from _unusable_splits(table)
-    yield from _missing_classes(table)
-    yield from _small_domains(table, units)
+    yield from _missing_classes(table, noun)
+    yield from _small_domains(table, units, noun)
     yield from _divided_subjects(table)
     yield from _domain_shortcut(table)
-    yield from _copies(table)
+    yield from _copies(table, noun)
 
 
 def _unusable_splits(table: pd.DataFrame) -> Iterator[Problem]:
@@ -72,7 +72,7 @@ def _unusable_splits(table: pd.DataFrame) -> Iterator[Problem]:
         yield Problem("unknown-classes", "", message, "error")
 
 
-def _missing_classes(table: pd.DataFrame) -> Iterator[Problem]:
+def _missing_classes(table: pd.DataFrame, noun: str) -> Iterator[Problem]:
     classes = set(table["label"].unique())
     present = table.groupby("domain")["label"].unique()
     lacking = {domain: labels for domain, labels in present.items() if len(labels) < len(classes)}
@@ -85,20 +85,20 @@ def _missing_classes(table: pd.DataFrame) -> Iterator[Problem]:
         absent = sorted(classes - set(labels))
         names = ", ".join(f"'{name}'" for name in absent[:8]) + ", ..." * (len(absent) > 8)
         yield Problem(
-            "missing-class", str(domain), f"this domain has no image of {names}. {consequence}", "note"
+            "missing-class", str(domain), f"this domain has no {noun} of {names}. {consequence}", "note"
         )
 
 
-def _small_domains(table: pd.DataFrame, units: Rows) -> Iterator[Problem]:
+def _small_domains(table: pd.DataFrame, units: Rows, noun: str) -> Iterator[Problem]:
     if (table["split"] == "validation").any():
         return
     training = table[["domain", "label"]].assign(unit=units)[table["split"].isin(["", "train"])]
     largest_class = training.groupby(["domain", "label"])["unit"].nunique().groupby("domain").max()
     if small := list(largest_class.index[largest_class < 2]):
-        what = "subjects" if (table["subject"] != "").any() else "different images"
+        what = "subjects" if (table["subject"] != "").any() else f"different {noun}s"
         message = (
             f"Domains that are too small to validate on, with no class of two {what}: {len(small):,} of "
-            f"{len(largest_class):,} ({some_of(small)}). Among many domains they are pooled, and need not."
+            f"{len(largest_class):,} ({some_of(small)}). Where domains are many, whole ones validate."
         )
         yield Problem("small-domain", "", message, "warning" if len(small) == len(largest_class) else "note")
 
@@ -128,7 +128,7 @@ def _domain_shortcut(table: pd.DataFrame) -> Iterator[Problem]:
         yield Problem("domain-predicts-class", "", message)
 
 
-def _copies(table: pd.DataFrame) -> Iterator[Problem]:
+def _copies(table: pd.DataFrame, noun: str) -> Iterator[Problem]:
     faults = [
         ("label", "conflict", "in another class", "Keep the one with the right label."),
         ("domain", "leak", "in another domain", "It flatters held-out accuracy; keep one."),
@@ -141,7 +141,7 @@ def _copies(table: pd.DataFrame) -> Iterator[Problem]:
         if first is copy:
             continue
         likeness = "the same" if copy["digest"] == first["digest"] else "nearly the same"
-        found = f"{likeness} image as {first['path']}"
+        found = f"{likeness} {noun} as {first['path']}"
         broken = [fault for fault in faults if copy[fault[0]] != first[fault[0]]]
         for _, kind, where, fix in broken:
             yield Problem(kind, copy["path"], f"{found}, {where}. {fix}")

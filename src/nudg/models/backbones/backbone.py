@@ -4,15 +4,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from nudg.base.device import memory_format
 from nudg.base.errors import UsageError
+from nudg.data.form import Form
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Blueprint:
     """Enough to build a backbone again without the network or a hub cache.
 
     Attributes:
-        library: `timm`, `transformers` or `nudg`.
+        library: `timm`, `transformers`, `nudg`, or `user` for one that must be given again.
         arguments: What that library needs for the architecture.
     """
 
@@ -33,11 +36,13 @@ class Blueprint:
 
 
 class Backbone(nn.Module):
-    """Maps normalised n×3×s×s images to n×`width` features.
+    """Maps a batch of inputs, usually normalised n×3×s×s images, to n×`width` features.
 
     Attributes:
         stages: The names of the submodules that end its stem and each stage, if it is convolutional.
     """
+
+    takes_channels_last: ClassVar[bool] = True
 
     def __init__(self, blueprint: Blueprint, body: nn.Module, stages: list[str]) -> None:
         super().__init__()
@@ -55,12 +60,12 @@ class Backbone(nn.Module):
         return self.state_dict()
 
     @torch.no_grad()
-    def measure(self, image_size: int) -> None:
-        """Find the widths by a trial pass, which also shows whether the image size will do."""
+    def measure(self, example: Tensor) -> None:
+        """Find the widths by a trial pass, which also shows whether such inputs will do."""
         self.eval()
         self.stage_widths = []
         with self.tapped(lambda stage, maps: self.stage_widths.append(maps.shape[1])):
-            self.width = self(torch.zeros(1, 3, image_size, image_size)).shape[1]
+            self.width = self(example).shape[1]
 
     @contextmanager
     def tapped(self, tap: Callable[[int, Tensor], Tensor | None]) -> Iterator[None]:
@@ -90,6 +95,18 @@ class Normalise(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         layout = memory_format(self.scale.device)
         return torch.addcmul(self.shift, images, self.scale).contiguous(memory_format=layout)
+
+
+def example_inputs(form: Form, image_size: int, count: int = 1) -> Tensor:
+    shape = (3, image_size, image_size) if form.is_images else form.shape
+    return torch.zeros(count, *shape, dtype=getattr(torch, form.dtype))
+
+
+def placed(module: Module, device: torch.device) -> Module:
+    """On the device, and in its quickest layout if every backbone in it can take that."""
+    if all(each.takes_channels_last for each in module.modules() if isinstance(each, Backbone)):
+        return module.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+    return module.to(device)
 
 
 def first_not_finite(tensors: Mapping[str, Tensor]) -> str | None:

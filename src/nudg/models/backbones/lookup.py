@@ -8,13 +8,18 @@ from pathlib import Path
 import torch
 
 from nudg.base.errors import UsageError, first_line
+from nudg.data.dataset_reader import seeded
+from nudg.data.form import IMAGES, Form
 from nudg.models.backbones import repository, small
-from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite
+from nudg.models.backbones.backbone import Backbone, Blueprint, example_inputs, first_not_finite
+from nudg.models.backbones.own import OwnNetwork, is_file_name
 
 
 def canonical_name(name: str) -> str:
-    """One spelling for each backbone: a timm name, `hf:owner/name`, or an absolute folder."""
+    """One spelling for each backbone: a timm name, `hf:owner/name`, or an absolute folder or file."""
     folder = Path(name).expanduser()
+    if is_file_name(name):
+        return str(folder.absolute())
     if (folder / "config.json").is_file():
         return str(folder.resolve())
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and folder.exists()):
@@ -31,7 +36,7 @@ def weights_version(name: str, *, pretrained: bool = True) -> str:
     It downloads what `fetch_backbone` would, and both then keep to the same revision.
     """
     with _explained(name):
-        if name in small.SMALL_NETWORKS:
+        if name in small.NAMES:
             facts = [name]
         elif repository.is_repository(name):
             folder = repository.local_folder(name, pretrained)
@@ -52,6 +57,7 @@ def fetch_backbone(
     blocks: int = 1,
     seed: int = 0,
     as_format_1: bool = False,
+    form: Form = IMAGES,
 ) -> Backbone:
     """Build a backbone from its canonical name, downloading its weights or else drawing them from `seed`.
 
@@ -60,7 +66,7 @@ def fetch_backbone(
     with _explained(name), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
-        if name in small.SMALL_NETWORKS:
+        if name in small.NAMES:
             backbone = small.build(name)
         elif folder and (not repository.is_timm_folder(folder) or (as_format_1 and name.startswith("hf:"))):
             from nudg.models.backbones import from_transformers
@@ -72,20 +78,40 @@ def fetch_backbone(
             backbone = from_timm.fetch(name, folder, image_size, pretrained)
     if broken := first_not_finite(backbone.body.state_dict()):
         raise UsageError(f"The weights of {name} are damaged: {broken} is not finite. Fetch them again.")
+    return _measured(backbone, form, image_size)
+
+
+def fetch_own(network: OwnNetwork, form: Form, image_size: int, seed: int = 0) -> Backbone:
+    backbone = network.build(seed)
+    with seeded(seed):  # Lazy layers draw their weights in their first pass.
+        _measured(backbone, form, image_size, count=2)
+    if broken := first_not_finite(backbone.body.state_dict()):
+        raise UsageError(f"The weights of {network.name} are damaged: {broken} is not finite.")
+    return backbone
+
+
+def _measured(backbone: Backbone, form: Form, image_size: int, count: int = 1) -> Backbone:
+    name = backbone.blueprint.name
     try:
-        backbone.measure(image_size)
+        backbone.measure(example_inputs(form, image_size, count))
+    except UsageError:
+        raise
     except (RuntimeError, AssertionError, ValueError) as error:
+        if not form.is_images:
+            raise UsageError(f"{name} cannot take a batch of {form} ({first_line(error)}).") from error
         message = f"{name} cannot take images of {image_size} px ({first_line(error)}). Change --image-size."
         raise UsageError(message) from error
     except (TypeError, AttributeError, IndexError) as error:
         raise UsageError(
-            f"{name} makes no features of images alone ({first_line(error)}). Choose another --backbone."
+            f"{name} makes no features of {form} alone ({first_line(error)}). Choose another --backbone."
         ) from error
     return backbone
 
 
-def rebuild_backbone(blueprint: Blueprint, image_size: int) -> Backbone:
-    """The architecture alone, offline."""
+def rebuild_backbone(blueprint: Blueprint, form: Form, image_size: int, own: OwnNetwork | None) -> Backbone:
+    """The architecture alone, offline. A user's own is never looked for under the blueprint's name."""
+    if own:
+        return _measured(own.build(0, blueprint), form, image_size, count=2)
     if blueprint.library == "transformers":
         from nudg.models.backbones import from_transformers
 
@@ -96,7 +122,7 @@ def rebuild_backbone(blueprint: Blueprint, image_size: int) -> Backbone:
         backbone = from_timm.rebuild(blueprint)
     else:
         backbone = small.build(blueprint.name)
-    backbone.measure(image_size)
+    backbone.measure(example_inputs(form, image_size))
     return backbone
 
 

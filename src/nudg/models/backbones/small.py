@@ -1,17 +1,22 @@
-"""Two small convolutional networks for tiny images. They train from scratch."""
+"""The built-in backbones: two small convolutional networks for tiny images, and none at all."""
 
 from torch import nn
 
 from nudg.models.backbones.backbone import Backbone, Blueprint
 
+# For inputs that are features already.
+NO_BACKBONE = "none"
 # The channels and stride of each convolution. `mnist-cnn` is DomainBed's MNIST network.
 SMALL_NETWORKS = {
     "small-cnn": [(16, 2), (32, 1), (32, 2), (64, 2)],
     "mnist-cnn": [(64, 1), (128, 2), (128, 1), (128, 1)],
 }
+NAMES = (*SMALL_NETWORKS, NO_BACKBONE)
 
 
 def build(name: str) -> Backbone:
+    if name == NO_BACKBONE:
+        return Backbone(Blueprint(name, "nudg"), nn.Identity(), [])
     blocks, channels = [], 3
     for width, stride in SMALL_NETWORKS[name]:
         blocks.append(

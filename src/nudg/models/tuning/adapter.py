@@ -46,7 +46,7 @@ class AdapterTuning(Tuning):
     name = "adapter"
     description = "an adapter on its frozen features"
     defaults: ClassVar = {"backbone": "hf:facebook/dinov2-small", "steps": 401, "eval_every": 25, "lr": 6e-4}
-    sees_images = False
+    trains_backbone = False
     is_light = True
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:

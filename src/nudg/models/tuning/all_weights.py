@@ -16,7 +16,7 @@ class AllWeights(Tuning):
     name = "all"
     description = "all weights tuned"
     defaults: ClassVar = {"backbone": "resnet50.a1_in1k", "steps": 2001, "eval_every": 100}
-    sees_images = True
+    trains_backbone = True
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
         return {"seed": settings.weight_seed("featurizer")}
@@ -24,7 +24,8 @@ class AllWeights(Tuning):
     def featurizer(
         self, settings: RunSettings, backbone: Callable[[], Backbone], sample: Callable[[], Tensor]
     ) -> Featurizer:
-        use_small_map_convolutions(backbone())
+        if backbone().takes_channels_last:
+            use_small_map_convolutions(backbone())
         return TunedBackbone(
             backbone(), settings.dropout, settings.freeze_bn, settings.precision == "bfloat16"
         )

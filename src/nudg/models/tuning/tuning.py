@@ -9,8 +9,10 @@ from torch import Tensor
 
 from nudg.base.discovery import named_beside
 from nudg.base.errors import unknown
+from nudg.data.form import IMAGES, Form
 from nudg.models.backbones.backbone import Backbone
-from nudg.models.backbones.lookup import fetch_backbone
+from nudg.models.backbones.lookup import fetch_backbone, fetch_own
+from nudg.models.backbones.own import OwnNetwork
 from nudg.models.featurizers import Featurizer
 from nudg.settings import RunSettings
 
@@ -21,32 +23,32 @@ class Tuning(ABC):
     Attributes:
         description: For the model card.
         defaults: Its settings under the nudg protocol.
-        sees_images: Whether the featurizer takes augmented images. If not, it takes the cached output of
-            `frozen_part`, and cannot serve methods that need images or feature maps.
+        trains_backbone: Whether the featurizer takes the examples themselves, augmented. If not, it takes
+            the cached output of `frozen_part`, and cannot serve methods that need images or feature maps.
         is_light: Whether a step is so small that it trains on one thread, and many jobs share a device.
     """
 
     name: ClassVar[str]
     description: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]]
-    sees_images: ClassVar[bool]
+    trains_backbone: ClassVar[bool]
     is_light: ClassVar[bool] = False
 
-    def load_backbone(self, settings: RunSettings) -> Backbone:
-        options: dict[str, Any] = {
-            "pretrained": settings.pretrained,
-            "as_format_1": settings.preprocessing == 1,
-        }
-        return fetch_backbone(
-            settings.backbone, settings.image_size, **options, **self.backbone_options(settings)
-        )
+    def load_backbone(
+        self, settings: RunSettings, form: Form = IMAGES, own: OwnNetwork | None = None
+    ) -> Backbone:
+        options = self.backbone_options(settings)
+        if own:
+            return fetch_own(own, form, settings.image_size, options.get("seed", 0))
+        options |= {"pretrained": settings.pretrained, "as_format_1": settings.preprocessing == 1}
+        return fetch_backbone(settings.backbone, settings.image_size, form=form, **options)
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
         """For `fetch_backbone`. Without a `seed`, an untrained backbone is the same in every run."""
         return {}
 
     def frozen_part(self, backbone: Backbone) -> Backbone | None:
-        return None if self.sees_images else backbone
+        return None if self.trains_backbone else backbone
 
     def cache_key(self, settings: RunSettings) -> object:
         """Whatever changes the frozen part's output, beside the weights, the images and the precision."""

@@ -1,7 +1,7 @@
 """The default protocol: whatever serves a user's own data best. It may improve between releases."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nudg.base.schema import Search
 from nudg.methods.names import MethodName
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class Nudg(Protocol):
     name = "nudg"
     pools = 4
+    for_untrained_networks: ClassVar = {"lr": 1e-3, "freeze_bn": False}
     is_stratified = True
     is_published = False
 
@@ -22,7 +23,7 @@ class Nudg(Protocol):
         return "all" if benchmark in FROM_SCRATCH else "adapter"
 
     def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
-        from_scratch = FROM_SCRATCH.get(benchmark) if tuning.sees_images else None
+        from_scratch = FROM_SCRATCH.get(benchmark) if tuning.trains_backbone else None
         return {"select_after_nu": True, **(from_scratch or tuning.defaults)}
 
     def ranges(self, benchmark: str, method: MethodName, defaults: Values) -> dict[str, Search]:

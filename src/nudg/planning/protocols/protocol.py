@@ -34,6 +34,7 @@ class Protocol(ABC):
 
     Attributes:
         pools: How many pools it makes of domains that are too many, or too small, to train apart.
+        for_untrained_networks: Its defaults for a network of the user's own that starts from nothing.
         is_stratified: Whether it splits by class and scores whole targets, rather than as DomainBed does.
         is_paired: Whether the methods of a trial share their seeds.
         is_published: Whether a setting that differs from its defaults is named with the result.
@@ -43,6 +44,7 @@ class Protocol(ABC):
 
     name: ClassVar[str]
     pools: ClassVar[int] = 0
+    for_untrained_networks: ClassVar[Values] = {}
     is_stratified: ClassVar[bool] = False
     is_paired: ClassVar[bool] = True
     is_published: ClassVar[bool] = True

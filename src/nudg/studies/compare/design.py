@@ -15,10 +15,11 @@ from nudg.data.loading import DataSpec
 from nudg.data.outline import TEST_SPLIT, Outline
 from nudg.launch.jobs import Job
 from nudg.methods.names import MethodName
-from nudg.methods.registry import find_method, load_methods
+from nudg.methods.registry import find_method
 from nudg.planning.plan import Plan
 from nudg.planning.planner import checked_choices, plan_run
-from nudg.planning.request import as_count, as_list, as_names, plugin_paths
+from nudg.planning.plugins import Plugins
+from nudg.planning.request import as_count, as_list, as_names
 from nudg.runs.run_folder import slug
 from nudg.settings import RunSettings
 
@@ -40,7 +41,7 @@ class Design:
     sources: tuple[str, ...]
     trials: int
     selection: str
-    plugins: tuple[str, ...]
+    plugins: Plugins
     settings: Mapping[str, Any]
     overrides: Sequence[Mapping[str, Any]]
 
@@ -48,6 +49,7 @@ class Design:
     def of(cls, asked: Mapping[str, Any], from_flags: set[str]) -> "Design":
         """`from_flags` names the settings that beat the file, its overrides included."""
         settings = dict(asked)
+        plugins = Plugins.take(settings)
         overrides = settings.pop("override", [])
         if not isinstance(overrides, list) or not all(isinstance(entry, dict) for entry in overrides):
             raise UsageError("Write each override of the configuration under its own [[override]] heading.")
@@ -57,7 +59,7 @@ class Design:
             tuple(dict.fromkeys(as_names(settings.pop("source", None)))),
             as_count("trials", settings.pop("trials", 3), 1),
             str(settings.pop("selection", "source")),
-            tuple(plugin_paths(settings.pop("plugin", None))),
+            plugins,
             settings,
             [{key: value for key, value in entry.items() if key not in from_flags} for entry in overrides],
         )
@@ -66,10 +68,10 @@ class Design:
 
     def reference(self, spec: DataSpec, outline: Outline) -> Plan:
         """A run with only the settings that all runs share, by which a repeated command is recognised."""
-        return plan_run(spec, outline, "erm", self._shared, sources=self.sources)
+        return plan_run(spec, outline, "erm", self.shared, sources=self.sources, plugins=self.plugins)
 
     @property
-    def _shared(self) -> dict[str, Any]:
+    def shared(self) -> dict[str, Any]:
         return {
             key: self.settings[key] for key in RunSettings.fields() if key in self.settings and key != "nu"
         }
@@ -146,7 +148,7 @@ class Design:
         if self.selection == "leave-one-out":
             values["track_targets"] = True
         draws, weights = as_count("search", values.pop("search", 1), 1), as_list(values.pop("nu", None))
-        own = find_method(method, load_methods(self.plugins)).Settings.fields()
+        own = find_method(method, self.plugins.methods).Settings.fields()
         known = RunSettings.fields().keys() | own.keys()
         given = {key: value for key, value in values.items() if key in known}
         if method.nu and weights:
@@ -159,13 +161,13 @@ class Design:
             raise UsageError(f"--methods is empty. Name some, as in --methods {DEFAULT_METHODS}.")
         if self.selection not in RULES:
             raise unknown("selection rule", self.selection, RULES)
-        available = load_methods(self.plugins)
+        available = self.plugins.methods
         own = [name for method in self.methods for name in find_method(method, available).Settings.fields()]
         valid = [*RunSettings.fields(), "search"]
         for key in self.settings:
             if key not in [*valid, *own]:
                 raise unknown("setting", key, [*valid, *own, "methods", "trials"])
-        checked_choices("erm", self._shared, ())
+        checked_choices("erm", self.shared)
         anyones = [*valid, "methods", "data"]
         anyones += [name for kind in available.values() for name in kind.Settings.fields()]
         for entry in self.overrides:

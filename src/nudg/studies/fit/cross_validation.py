@@ -69,7 +69,7 @@ class Fitting:
             final = dataclasses.replace(self._plan(recipe), findings=findings)
             run_folder.claim(final, self._catalog, out)
             log.info("Training the final model on %s, in %s.", some_of(final.sources, 8), out)
-            return run_training({out: final}, self._catalog)
+            return run_training({out: final}, self._catalog, callback=launcher.callback)
 
     def _claim(self, out: Path) -> None:
         """Refuse another fit's folder. This fit's own gives back the defaults and recipes it began with."""

@@ -1,0 +1,77 @@
+"""`nudg embed`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nudg.base.errors import UsageError
+from nudg.cli.console import say, say_json
+from nudg.cli.options import Data, DataFlags, Device, Json, pairs
+
+
+def embed(
+    data: Data,
+    data_flags: DataFlags,
+    out: Annotated[Path, Option(help="The .npz file to write.")],
+    backbone: Annotated[
+        str | None, Option(help="A timm name, hf:owner/name, a local folder, or FILE.py:NAME.")
+    ] = None,
+    model: Annotated[Path | None, Option(help="A trained model, whose features to take instead.")] = None,
+    image_size: Annotated[int | None, Option(help="Side of the square that the backbone sees.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", help="Another setting of the backbone. Repeatable.", metavar="KEY=VALUE"),
+    ] = None,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="Take every image, as `nudg predict` does, and write no labels.")
+    ] = False,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Write the features of the images to a file, which the other commands take as data."""
+    import numpy as np
+
+    from nudg.data.catalog import build_catalog
+    from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
+    from nudg.data.sources.feature_file import write_feature_file
+    from nudg.models.saving import load
+    from nudg.studies import embedding
+
+    spec, out = DataSpec.of(data, **data_flags.arguments()), out.expanduser()
+    if out.suffix.lower() != ".npz" or out.is_dir() or out.resolve() == Path(spec.location).resolve():
+        raise UsageError(
+            f"--out needs a name that ends in .npz and is not the data's own, which {out} is not."
+        )
+    refuse_output_inside(spec, out)
+    given = pairs("--set", settings) | ({"image_size": image_size} if image_size is not None else {})
+    if model and given:
+        raise UsageError(f"A trained model has its own {min(given)}. Leave that out, or leave out --model.")
+    if model:
+        source = load(model, device, backbone=backbone)
+    else:
+        chosen = embedding.backbone_settings(
+            {"device": device, **given, **({"backbone": backbone} if backbone else {})}
+        )
+
+    if unlabelled:
+        listing = embedding.unlabelled_listing(Path(spec.location), spec.columns.get("path"), spec.image_root)
+        catalog = usable(build_catalog(listing), to_train=False)
+    else:
+        try:
+            listed = list_aloud(spec)
+        except UsageError as error:
+            raise UsageError(f"{error}\nIf the images have no labels, add --unlabelled.") from error
+        catalog = usable(build_catalog(*listed), to_train=False)
+    features = (
+        embedding.model_features(catalog, source) if model else embedding.backbone_features(catalog, chosen)
+    )
+    if not np.isfinite(features).all():
+        raise UsageError(
+            "The network's output is not a finite number for some images, so nothing was written."
+        )
+    write_feature_file(out, catalog, features)
+    if json:
+        say_json({"file": out, "images": len(features), "width": features.shape[1]})
+    else:
+        say(f"Wrote {out}: {len(features):,} rows of {features.shape[1]:,} features.")

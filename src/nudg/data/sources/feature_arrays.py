@@ -1,0 +1,126 @@
+"""The arrays in a file of features: a .npz, or a Parquet table with a list of numbers in each row."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from nudg.base.errors import UsageError, first_line
+
+FEATURES = "features"
+Arrays = dict[str, NDArray[Any]]
+
+
+def is_feature_file(path: Path) -> bool:
+    if path.suffix.lower() != ".parquet" or not path.is_file():
+        return path.suffix.lower() in (".npz", ".npy") and path.is_file()
+    try:
+        return FEATURES in map(_key, pyarrow.parquet.read_schema(path).names)
+    except (OSError, pa.ArrowException):  # The reader of manifests says what is wrong with it.
+        return False
+
+
+def read_arrays(path: Path, wanted: Iterable[str]) -> tuple[NDArray[np.float32], Arrays, list[str]]:
+    """The n×d features; those of the `wanted` arrays that are there, by lower-case name; and every name."""
+    read = _read_parquet if path.suffix.lower() == ".parquet" else _read_npz
+    try:
+        arrays, names = read(path, {FEATURES, *map(_key, wanted)})
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+        raise UsageError(f"{path} is damaged or incomplete ({first_line(error)}). Write it again.") from error
+    if len(set(map(_key, names))) < len(names):
+        raise UsageError(f"{path} has names that differ only in case: {', '.join(names)}. Rename one.")
+    if FEATURES not in arrays:
+        raise UsageError(
+            f"{path} has no array named 'features', only {', '.join(names) or 'nothing'}. Write it with "
+            "numpy.savez(file, features=..., labels=..., domains=...)."
+        )
+    features = _checked(arrays.pop(FEATURES), path)
+    for name, values in arrays.items():
+        if values.shape not in ((len(features),), (len(features), 1)):
+            raise UsageError(
+                f"'{name}' in {path} has the shape {values.shape}. It needs one value for each of the "
+                f"{len(features):,} rows of features."
+            )
+    return features, {name: values.reshape(-1) for name, values in arrays.items()}, names
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _read_npz(path: Path, wanted: set[str]) -> tuple[Arrays, list[str]]:
+    if not zipfile.is_zipfile(path):
+        raise UsageError(
+            f"{path} is not a whole .npz file. Write it with numpy.savez(file, features=..., labels=...)."
+        )
+    arrays = {}
+    with np.load(path, allow_pickle=False) as stored:
+        for name in (name for name in stored.files if _key(name) in wanted):
+            try:
+                arrays[_key(name)] = np.asarray(stored[name])
+            except ValueError as error:
+                if "pickle" not in str(error):
+                    raise EOFError(str(error)) from error
+                fix = (
+                    "n×d numbers, with no ragged rows"
+                    if _key(name) == FEATURES
+                    else "numpy.array(values, dtype=str)"
+                )
+                raise UsageError(
+                    f"'{name}' in {path} holds pickled Python objects, which nudg never opens, since "
+                    f"they can run code. Save it as {fix}."
+                ) from error
+        return arrays, stored.files
+
+
+def _read_parquet(path: Path, wanted: set[str]) -> tuple[Arrays, list[str]]:
+    names = pyarrow.parquet.read_schema(path).names
+    table = pyarrow.parquet.read_table(path, columns=[name for name in names if _key(name) in wanted])
+    arrays = {
+        _key(name): _stacked(column, path)
+        if _key(name) == FEATURES
+        else np.fromiter(column.to_pylist(), object)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+    return arrays, names
+
+
+def _stacked(column: Any, path: Path) -> NDArray[Any]:
+    if not isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        raise UsageError(f"'features' in {path} holds {column.type}. Each row needs a list of numbers.")
+    lengths = pyarrow.compute.list_value_length(column).fill_null(0).to_numpy()
+    width = int(np.median(lengths)) if len(lengths) else 0
+    if len(odd := np.flatnonzero(lengths != width)):
+        raise UsageError(
+            f"The features in {path} are ragged: row {odd[0]} has {lengths[odd[0]]} numbers, and most have "
+            f"{width}. Give every row the same number."
+        )
+    return pyarrow.compute.list_flatten(column).to_numpy().reshape(len(lengths), width)
+
+
+def _checked(stored: NDArray[Any], path: Path) -> NDArray[np.float32]:
+    if stored.dtype.kind not in "fiub":
+        raise UsageError(f"'features' in {path} holds {stored.dtype.name} values, and needs real numbers.")
+    if stored.ndim != 2 or not stored.size:
+        raise UsageError(
+            f"'features' in {path} has the shape {stored.shape}. It needs a row of numbers for each example, "
+            "n×d. In Python, a torch Dataset can hold any shape."
+        )
+    with np.errstate(over="ignore"):
+        features = np.ascontiguousarray(stored, np.float32)
+    if len(rows := np.flatnonzero(~np.isfinite(features).all(1))):
+        column = np.flatnonzero(~np.isfinite(features[rows[0]]))[0]
+        value = stored[rows[0], column]
+        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else "too large for float32"
+        raise UsageError(
+            f"The features in {path} are not finite in {len(rows):,} of {len(features):,} rows: column "
+            f"{column} of row {rows[0]}, counting from 0, is {fault}. Fill those values in, or drop the rows."
+        )
+    return features

@@ -1,0 +1,25 @@
+"""Features of unknown units, scaled by what the training examples alone show."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from nudg.data.listing import Rows
+from nudg.inputs.inputs import Inputs, Streams
+from nudg.models.scaling import Scaling
+
+_SAMPLE = 20_000
+
+
+class ScaledInputs(Inputs):
+    scaling: Scaling
+
+    def __init__(self, raw: Inputs, training: Rows) -> None:
+        self._raw, self.example_size = raw, raw.example_size
+        (sample,) = raw.batches([np.random.default_rng(0).permutation(training)[:_SAMPLE]])
+        self.scaling = Scaling(sample.shape[1]).to(sample.device)
+        self.scaling.learn_from(sample)
+
+    def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
+        return map(self.scaling, self._raw.batches(rows, streams))

@@ -1,0 +1,78 @@
+"""A trained model of features, or of a Dataset's tensors."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nudg.base.errors import UsageError
+from nudg.data.dataset_reader import as_tensor
+from nudg.data.form import Form
+from nudg.data.sources.feature_arrays import is_feature_file
+from nudg.data.sources.feature_file import read_unlabelled
+from nudg.models.backbones.backbone import Backbone, example_inputs
+from nudg.models.classifier import Classifier, Examples, StrPath, inputs_of
+from nudg.models.networks import Network
+from nudg.models.scaling import Scaling
+
+
+class ArrayClassifier(Classifier):
+    """Calling it maps a batch of inputs, as the training data had them, to logits. It scales them itself."""
+
+    def __init__(
+        self,
+        network: Network,
+        classes: Sequence[str],
+        form: Form,
+        *,
+        scaling: Scaling | None = None,
+        frozen: Backbone | None = None,
+        temperature: float = 1.0,
+    ) -> None:
+        super().__init__(network, classes, frozen, temperature)
+        self.form = form
+        self.scaling = scaling or nn.Identity()
+
+    def example(self, count: int) -> Tensor:
+        return example_inputs(self.form, 0, count)
+
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        return self.scaling(inputs)
+
+    def preprocessing(self) -> dict[str, Any]:
+        form, is_scaled = self.form, isinstance(self.scaling, Scaling)
+        return {"kind": form.kind, "shape": form.shape, "dtype": form.dtype, "is_scaled": is_scaled}
+
+    def _read(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Examples:
+        if isinstance(given, Tensor | np.ndarray):
+            given = [given] if tuple(given.shape) == self.form.shape else given
+        elif hasattr(given, "to_numpy"):  # Iterating a table gives the names of its columns.
+            given = given.to_numpy()
+        sources = [given] if isinstance(given, str | os.PathLike) else inputs_of(given)
+        found = [pair for source in sources for pair in self._examples_in(source, path_column)]
+        return [name for name, _ in found], [example for _, example in found]
+
+    def _examples_in(self, source: Any, path_column: str | None) -> Iterator[tuple[str | None, Tensor]]:
+        refusal = f"This model takes {self.form}, and"
+        if not isinstance(source, str | os.PathLike):
+            try:
+                example = as_tensor(source)
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"{refusal} was given a {type(source).__name__} that is not one.") from error
+            if tuple(example.shape) != self.form.shape:
+                raise UsageError(f"{refusal} was given an example of shape {tuple(example.shape)}.")
+            yield None, example
+            return
+        if not is_feature_file(Path(source)):
+            raise UsageError(f"{refusal} {source} is no file of features. `nudg embed` makes one of images.")
+        names, features = read_unlabelled(Path(source), path_column)
+        if features.shape[1:] != self.form.shape:
+            raise UsageError(f"{refusal} {source} has rows of {features.shape[1]}.")
+        yield from zip(names, torch.from_numpy(features), strict=True)
+
+    def _stack(self, examples: list[Any]) -> Tensor:
+        return torch.stack(examples).to(self.device, getattr(torch, self.form.dtype))

@@ -1,0 +1,78 @@
+"""A trained model of images."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from nudg.base.errors import UsageError
+from nudg.base.machine import map_ahead
+from nudg.data.form import IMAGES
+from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, plain_view
+from nudg.data.images.levels import Levels
+from nudg.data.sources.feature_arrays import is_feature_file
+from nudg.data.sources.unlabelled import find_images
+from nudg.models.backbones.backbone import Backbone, Normalise, example_inputs, unit_images
+from nudg.models.classifier import Classifier, Examples, StrPath, inputs_of
+from nudg.models.networks import Network
+
+
+class ImageClassifier(Classifier):
+    """Calling it maps n×3×s×s RGB images in [0, 1] to logits; `predict` and `embed` take files.
+
+    Attributes:
+        image_size: The side s.
+        levels: The values that are black and white in images of more than 8 bits.
+    """
+
+    form = IMAGES
+
+    def __init__(
+        self,
+        network: Network,
+        classes: Sequence[str],
+        image_size: int,
+        *,
+        frozen: Backbone | None = None,
+        center_crop: float = 1.0,
+        temperature: float = 1.0,
+        levels: Levels = None,
+    ) -> None:
+        super().__init__(network, classes, frozen, temperature)
+        self.image_size = image_size
+        self.center_crop = center_crop
+        self.levels = levels
+        self.normalise = Normalise(self.blueprint)
+
+    def example(self, count: int) -> Tensor:
+        return example_inputs(IMAGES, self.image_size, count)
+
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        return self.normalise(inputs)
+
+    def preprocessing(self) -> dict[str, Any]:
+        return {"image_size": self.image_size, "center_crop": self.center_crop, "levels": self.levels}
+
+    def _read(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Examples:
+        found = []
+        for source in [given] if isinstance(given, str | os.PathLike | Image.Image) else inputs_of(given):
+            if not isinstance(source, str | os.PathLike | Image.Image):
+                raise UsageError(f"This model takes files or Pillow images, not a {type(source).__name__}.")
+            if not isinstance(source, Image.Image) and is_feature_file(Path(source)):
+                raise UsageError(f"This model takes images, and {source} is a file of features.")
+            found += find_images(source, path_column, image_root)
+        return [name for name, _ in found], map_ahead(self._view, [source for _, source in found])
+
+    def _view(self, source: Encoded) -> Pixels | str:
+        try:
+            return plain_view(source, self.image_size, self.center_crop, self.levels)
+        except UnreadableImageError as error:
+            return str(error)
+
+    def _stack(self, examples: list[Any]) -> Tensor:
+        return unit_images(torch.from_numpy(np.stack(examples)).to(self.device))

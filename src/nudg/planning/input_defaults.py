@@ -1,0 +1,51 @@
+"""What follows from the form of the data and from a network of the user's own, under any protocol."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nudg.base.errors import UsageError
+from nudg.data.form import Form
+from nudg.models.backbones.own import OwnNetwork
+from nudg.models.backbones.small import NO_BACKBONE
+from nudg.models.tuning.tuning import find_tuning
+from nudg.planning.protocols.protocol import Values
+from nudg.settings import IMAGE_SETTINGS
+
+
+def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
+    """None leaves it to the protocol."""
+    if own:
+        return "all"
+    return None if form.is_images else "adapter" if form.is_vectors else "all"
+
+
+def defaults_for(form: Form, own: OwnNetwork | None) -> Values:
+    if own:  # Its code may not bear bfloat16, or compiling.
+        return {"precision": "float32", "compile": "off"}
+    if form.is_vectors:
+        return {"backbone": NO_BACKBONE, "precision": "float32"}
+    # A transformer is built for one size of image.
+    return {"image_size": max(8, form.shape[-1])} if form.shape and form.is_pictures else {}
+
+
+def check_fit(
+    form: Form, own: OwnNetwork | None, values: Mapping[str, Any], chosen: Mapping[str, Any]
+) -> None:
+    """Refuse settings that do not go with such data."""
+    has_backbone, trains_it = values["backbone"] != NO_BACKBONE, find_tuning(values["tune"]).trains_backbone
+    yours = "Give a network of your own as the backbone: FILE.py:NAME, or in Python a module or a function"
+    if form.is_images:
+        if not has_backbone:
+            raise UsageError("Images need a backbone. --backbone none is for features.")
+    elif idle := IMAGE_SETTINGS & chosen.keys():
+        raise UsageError(f"{min(idle)} applies to images, and the data is {form}. Leave it out.")
+    elif not has_backbone:
+        if trains_it or not form.is_vectors:
+            raise UsageError(f"There is no backbone to tune on {form}. {yours}.")
+    elif not own and not form.is_pictures:
+        raise UsageError(f"{values['backbone']} is for images, and the data is {form}. {yours}.")
+    elif not trains_it:
+        raise UsageError(
+            f"--tune {values['tune']} caches the features of images, and the data is {form}. Use --tune all; "
+            "parameters that do not require a gradient stay frozen."
+        )
