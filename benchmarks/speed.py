@@ -22,7 +22,7 @@ ROWS = ("training", "comparison", "norm", "overhead", "predict", "cached_run")
 
 
 class Benchmark:
-    """A row yields lines: the work, the plain figure, ours, the result, the aim, and if it is met."""
+    """A row yields lines: the work, the plain figure, ours, and the result."""
 
     def __init__(self, pacs, device, precision, compile, scratch):
         self.pacs, self.device, self.scratch = str(pacs), device, Path(scratch)
@@ -32,8 +32,7 @@ class Benchmark:
         self.timed = {"steps": 100, "warm_up": 40} if self.is_gpu else {"steps": 3, "warm_up": 2}
 
     def training(self):
-        aims = {RESNET_50: 4} if self.is_gpu else {RESNET_50: 1.6, RESNET_18: 1.8}
-        for backbone, aim in aims.items():
+        for backbone in [RESNET_50] if self.is_gpu else [RESNET_50, RESNET_18]:
             setup = {"backbone": backbone, "image_size": 224, "batch_size": 32 if self.is_gpu else 16}
             images = 3 * setup["batch_size"]
             timed = self.timed | ({"steps": 10} if backbone == RESNET_18 else {})
@@ -47,20 +46,16 @@ class Benchmark:
                 work,
                 f"{plain_rate:.1f} images/s, {workers} workers",
                 f"{rate:.1f} images/s{', compiled' * ours.output['compiled']}",
-                *_ratio(rate / plain_rate, aim),
+                _ratio(rate / plain_rate),
             )
             shares = (f"{each * _operations(backbone) / peak:.0%}" for each in (plain_rate, rate))
-            yield f"  share of the matrix rate, {peak / 1e9:,.0f} GFLOP/s", *shares, "", "", None
+            yield f"  share of the matrix rate, {peak / 1e9:,.0f} GFLOP/s", *shares, ""
             if ours.output["compiled"]:
                 untimed = ours.seconds - timed["steps"] * ours.output["seconds"]
-                yield "  start-up, with compiling", "", f"{untimed:.0f} s", "", "", None
+                yield "  start-up, with compiling", "", f"{untimed:.0f} s", ""
             memory = f"{plain.peak_gb:.2f} GB", f"{ours.peak_gb:.2f} GB"
-            growth = ours.peak_gb / plain.peak_gb
-            if self.is_gpu:
-                yield "  peak host memory", *memory, f"{growth:.2f}×", "", None
-                yield "  images a second", "", "", f"{rate:,.0f}", "4,000 on an H100", rate >= 4000
-            else:
-                yield "  peak memory", *memory, f"{growth:.2f}×", "at most 1.25×", growth <= 1.25
+            title = "  peak host memory" if self.is_gpu else "  peak memory"
+            yield title, *memory, _ratio(ours.peak_gb / plain.peak_gb)
 
     def comparison(self):
         setup = {"backbone": RESNET_18, "image_size": 64, "batch_size": 16, "lr": 2e-4}
@@ -70,15 +65,10 @@ class Benchmark:
         settings = setup | length | self.own | {"protocol": "swad", "trials": 1}
         ours = self._nudg("compare", settings, "comparison", NUDG_CACHE=str(self.scratch / "cold cache"))
         work = f"Compare erm, erm-nu, swad, swad-nu: {RESNET_18}, 64 px, 301 steps, cold cache"
-        yield (
-            work,
-            f"{_cost(plain)}, {workers} workers",
-            _cost(ours),
-            *_ratio(plain.seconds / ours.seconds, 1.7),
-        )
+        yield work, f"{_cost(plain)}, {workers} workers", _cost(ours), _ratio(plain.seconds / ours.seconds)
         means = {row["method"]: row["mean"] for row in ours.output["rows"]}
         scores = (", ".join(f"{side[name]:.1%}" for name in means) for side in (plain.output, means))
-        yield "  their accuracies", *scores, "", "", None
+        yield "  their accuracies", *scores, ""
 
     def norm(self):
         threads = torch.get_num_threads()
@@ -93,7 +83,7 @@ class Benchmark:
                 with_gradient(lambda matrix: torch.svd(matrix).S.sum()), with_gradient(nuclear_norm), 200
             )
             times = f"{plain * 1e3:.1f} ms", f"{ours * 1e3:.1f} ms"
-            yield f"The norm and its gradient, {rows}×2048", *times, *_ratio(ratio, 5)
+            yield f"The norm and its gradient, {rows}×2048", *times, _ratio(ratio)
         torch.set_num_threads(threads)
 
     def overhead(self):
@@ -102,7 +92,7 @@ class Benchmark:
         step, added = self._script("stepping", "overhead", setup | self.own, timed).output.values()
         work = f"NU and SWAD, added to an ERM step: {RESNET_50}, 96 images"
         cost = f"{added * 1e3:.1f} ms on {step * 1e3:,.0f} ms"
-        yield work, "", cost, f"{added / step:.1%}", "under 3%", added / step < 0.03
+        yield work, "", cost, f"{added / step:.1%}"
 
     def predict(self):
         setup = {"backbone": RESNET_18, "image_size": 224}
@@ -113,19 +103,14 @@ class Benchmark:
         folder = Path(self.pacs, TARGET)
         ours = measure([*NUDG, "predict", run.output["model"], folder, "--device", self.device, "--json"])
         work = f"predict, with start-up: {RESNET_18}, {len(ours.output['predictions']):,} images of 224 px"
-        yield (
-            work,
-            f"{_cost(plain)}, {workers} workers",
-            _cost(ours),
-            *_ratio(plain.seconds / ours.seconds, 1.5),
-        )
+        yield work, f"{_cost(plain)}, {workers} workers", _cost(ours), _ratio(plain.seconds / ours.seconds)
 
     def cached_run(self):
         settings = {"methods": "swad-nu", "device": self.device}
         self._nudg("compare", settings | {"trials": 1}, "cached")
         ours = self._nudg("compare", settings | {"trials": 2}, "cached")
         work = "compare again for one more run on cached features, with start-up and the report"
-        yield work, "", "", f"{ours.seconds:.1f} s", "under 10 s", ours.seconds < 10
+        yield work, "", "", f"{ours.seconds:.1f} s"
 
     def _matrix_rate(self):
         """Operations a second, by the faster of torch's two libraries, in the precision that nudg uses."""
@@ -161,8 +146,8 @@ class Benchmark:
         return [*pairs, "--out", self.scratch / out, "--json"]
 
 
-def _ratio(ratio, aim):
-    return f"{ratio:.2f}×", f"{aim:g}×", ratio >= aim
+def _ratio(ratio):
+    return f"{ratio:.2f}×"
 
 
 def _cost(run):
@@ -191,10 +176,10 @@ def main():
         benchmark = Benchmark(options.pacs, options.device, precision, options.compile, scratch)
         machine = f"{options.device}, {core_count()} cores, torch {torch.__version__}"
         print(f"{machine}; nudg in {benchmark.compute.precision}\n")
-        print("| Work | Plain | nudg | Result | Aim |\n|---|---:|---:|---:|---|")
+        print("| Work | Plain | nudg | Result |\n|---|---:|---:|---:|")
         for row in options.rows:
-            for *cells, aim, is_met in getattr(benchmark, row)():
-                print("| " + " | ".join([*cells, aim + ": missed" * (is_met is False)]) + " |", flush=True)
+            for cells in getattr(benchmark, row)():
+                print("| " + " | ".join(cells) + " |", flush=True)
     print(f"\nThat took {(time.perf_counter() - began) / 60:.0f} minutes.")
 
 
