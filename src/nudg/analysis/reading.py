@@ -44,6 +44,8 @@ class Run:
         given: The settings that the user chose, which no search then varied.
         result: `result.json`, which DomainBed's runs lack.
         folds: Those of `domains` that are each a share of many real ones.
+        kind: What the examples are, such as `images`.
+        alters_data: Whether it left out a label, or split by subject.
     """
 
     folder: Path
@@ -62,6 +64,8 @@ class Run:
     result: Mapping[str, Any] = field(default_factory=dict)
     weights: str = ""
     folds: tuple[str, ...] = ()
+    kind: str = "images"
+    alters_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,8 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
         result=result,
         weights=about.get("weights", ""),
         folds=tuple(data.get("folds", ())),
+        kind=data.get("kind", "images"),
+        alters_data=bool(data.get("exclude_label") or data["columns"].get("subject")),
     )
 
 

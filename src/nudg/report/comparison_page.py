@@ -13,9 +13,10 @@ from nudg.analysis.summary import DatasetResults, Row, Summary
 from nudg.planning.protocols.protocol import find_protocol
 from nudg.report import plots
 from nudg.report.canvas import COLOURS, data_address, styled
-from nudg.report.comparison_tables import dataset_tables, describe_setting, left_out_table, overall_table
+from nudg.report.comparison_tables import dataset_tables, left_out_table, overall_table
 from nudg.report.html import write_html
 from nudg.report.tables import Table
+from nudg.report.wording import describe_setting
 
 _PLOTTED_DATASETS, _PLOTTED_TARGETS, _MATRIX_CLASSES, _LISTED_RUNS = 8, 12, 12, 200
 _SHOWN_SETTINGS = "protocol steps eval_every batch_size lr weight_decay dropout nu select_by"
@@ -94,7 +95,7 @@ def _confusions(row: Row) -> dict[str, Any] | None:
     classes = sorted({name for pair in counts for name in pair})
     if len(classes) > _MATRIX_CLASSES:
         mistakes = [[*pair, str(count)] for pair, count in counts.most_common() if pair[0] != pair[1]]
-        table = Table("", ["Class", "Mistaken for", "Images"], mistakes[:15], text_columns=2)
+        table = Table("", ["Class", "Mistaken for", "Examples"], mistakes[:15], text_columns=2)
         return {"label": row.label, "table": table}
     totals = {label: sum(counts[label, other] for other in classes) for label in classes}
     shares = {

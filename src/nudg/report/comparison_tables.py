@@ -11,14 +11,10 @@ from nudg.planning.protocols.protocol import find_protocol
 from nudg.report.published import published_table
 from nudg.report.records import as_csv
 from nudg.report.tables import Table, as_latex, as_markdown, as_text
+from nudg.report.wording import METRICS, describe_setting
 
 _WRITERS = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
 FORMATS = (*_WRITERS, "csv")
-METRICS = {
-    "accuracy": "accuracy",
-    "worst_group": "worst-group accuracy",
-    "weighted_accuracy": "accuracy with groups weighted as in training",
-}
 _LISTED = 20
 
 
@@ -26,14 +22,6 @@ def percent(cell: Cell | None) -> str:
     if cell is None:
         return "X"
     return f"{100 * cell.mean:.1f}" + ("" if cell.stderr is None else f" ± {100 * cell.stderr:.1f}")
-
-
-def describe_setting(dataset: DatasetResults) -> str:
-    settings = dataset.example.settings
-    protocols = " and ".join(dict.fromkeys(row.runs[0].settings["protocol"] for row in dataset.rows))
-    tuning = f", --tune {settings['tune']}" if "tune" in settings else ""
-    size = f", {settings['image_size']} px" if "image_size" in settings else ""
-    return f"{settings['backbone']}{tuning}{size}; {protocols} protocol"
 
 
 def dataset_tables(dataset: DatasetResults, selection: str) -> dict[str, Table]:
@@ -125,7 +113,7 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
             yield f"{row.label} collapsed in {collapsed} of {len(row.runs)} runs. Lower --nu."
         # A searched setting departs from another value in each draw, so only ours is given.
         stored = (departure for run in row.runs for departure in run.result.get("departures", ()))
-        found = (departure.rpartition(", not ")[0] for departure in stored)
+        found = (departure.rsplit(", not ", 1)[0] for departure in stored)
         if departures := "; ".join(dict.fromkeys(found)):
             departing.setdefault(departures, []).append(row.label)
     for departures, labels in departing.items():

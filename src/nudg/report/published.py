@@ -6,6 +6,7 @@ from importlib import resources
 
 from nudg.analysis.summary import DatasetResults
 from nudg.report.tables import Table
+from nudg.report.wording import describe_network
 
 
 @cache
@@ -15,9 +16,11 @@ def published_rows() -> dict[str, dict[str, str]]:
 
 
 def published_table(dataset: DatasetResults, ours: dict[str, str]) -> Table | None:
-    """Only where our figure is also a mean over every domain of the same benchmark."""
+    """Only where our figure is also a mean over every domain of the same benchmark, as it was published."""
     example = dataset.example
     if set(dataset.targets) != set(example.domains) or len(example.sources) != len(example.domains) - 1:
+        return None
+    if any(run.alters_data or run.kind != "images" for row in dataset.rows for run in row.runs):
         return None
     benchmark = example.benchmark or ""
     rows = [
@@ -27,8 +30,7 @@ def published_table(dataset: DatasetResults, ours: dict[str, str]) -> Table | No
     ]
     if not rows:
         return None
-    tuning = f", --tune {example.settings['tune']}" if "tune" in example.settings else ""
-    own = f"Ours ({example.settings['backbone']}{tuning})"
+    own = f"Ours ({describe_network(example.settings)})"
     header = ["Method", own, "Our protocol", "Published (ResNet-50)", "Its protocol"]
     note = (
         "Published by Shi et al., CPAL 2024: ImageNet V1 weights, all tuned, at 224 px. The "
