@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from nudg.analysis.reading import Run, read_lines
 from nudg.analysis.summary import DatasetResults, Row
@@ -71,20 +71,28 @@ def curves(rows: Sequence[Row], target: str) -> Figure | None:
     for index, row, run in runs:
         if not run.result:
             steps, values = zip(*((entry.step, 100 * entry.score) for entry in run.candidates), strict=True)
-            axes.plot(steps, values, color=_colour(index), label=printable(row.label))
+            _curve(axes, steps, values, "-", index, row)
             axes.set_ylabel("Validation accuracy (%)")
         elif (run.folder / METRICS).exists():
             records = [each for each in read_lines(run.folder / METRICS, []) if "validation_loss" in each]
             window = run.result["averaged_steps"]
             steps, values = (tuple(record[key] for record in records) for key in ("step", "validation_loss"))
-            style = "--" if window else "-"
-            axes.plot(steps, values, style, color=_colour(index), label=printable(row.label))
+            _curve(axes, steps, values, "--" if window else "-", index, row)
             if window:
                 bottom = 0.3 + 0.04 * index  # A bar each, since windows overlap.
                 axes.axvspan(window[0], window[1], bottom, bottom + 0.03, color=_colour(index), linewidth=0)
-            _logarithmic(axes, "Validation loss")
+    if any(run.result for _, _, run in runs):
+        _logarithmic(axes, "Validation loss")
     axes.set_xlabel("Step")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     return _with_legend(figure, axes)
+
+
+def _curve(
+    axes: Axes, steps: Sequence[int], values: Sequence[float], style: str, index: int, row: Row
+) -> None:
+    marker = "o" if len(steps) == 1 else ""  # A line through one point would not show.
+    axes.plot(steps, values, style + marker, color=_colour(index), label=printable(row.label))
 
 
 def spectra(rows: Sequence[Row], target: str) -> Figure | None:
@@ -121,9 +129,13 @@ def _logarithmic(axes: Axes, label: str) -> None:
     axes.set_yscale("log")
     axes.set_ylabel(label)
     low, high = axes.get_ylim()
-    plain = StrMethodFormatter("{x:g}")
-    axes.yaxis.set_major_formatter(plain)
-    axes.yaxis.set_minor_formatter(plain if high < 8 * low else NullFormatter())
+    # A tick at each power of ten would leave a short range with one, or none.
+    if high < 10 * low:
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+    elif high < 1000 * low:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.yaxis.set_minor_locator(NullLocator())
 
 
 def _with_legend(figure: Figure, axes: Axes) -> Figure | None:
