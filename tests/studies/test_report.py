@@ -7,38 +7,7 @@ from pathlib import Path
 
 import pytest
 from samples import cli, cli_json, refusal
-
-
-def write_run(
-    name, held_out, checkpoints, draw=0, trial=0, algorithm="ERM", dataset="Toy", steps=100, **hparams
-):
-    """A DomainBed run of three domains. Each checkpoint is (in accuracies, out accuracies)."""
-    folder = Path("sweep", name)
-    folder.mkdir(parents=True)
-    arguments = {
-        "dataset": dataset,
-        "algorithm": algorithm,
-        "test_envs": held_out,
-        "hparams_seed": draw,
-        "trial_seed": trial,
-        "steps": steps,
-    }
-    lines = [
-        {"step": step, "args": arguments, "hparams": hparams}
-        | {
-            f"env{index}_{part}_acc": value
-            for part, values in zip(("in", "out"), pair, strict=True)
-            for index, value in enumerate(values)
-        }
-        for step, pair in enumerate(checkpoints)
-    ]
-    (folder / "results.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    (folder / "done").write_text("done")
-    return folder
-
-
-def flat(value):
-    return [([value] * 3, [value] * 3)]
+from sweeps import flat, write_run
 
 
 def first_cell(*options):
@@ -137,7 +106,9 @@ def test_every_format_holds_the_figures_and_keeps_names_as_text():
     assert r"=a_b\|&lt;c&gt;%" in markdown
     assert "| irm | -9.0 | -11.5 to -6.5 | worse |" in markdown
     assert "not its seed" in markdown
-    assert r"erm & 86.0 $\pm$ 1.2 \\" in (latex := cli("report", "sweep", "--format", "latex").stdout)
+    assert r"erm & \textbf{86.0 $\pm$ 1.2} \\" in (
+        latex := cli("report", "sweep", "--format", "latex").stdout
+    )
     assert r"=a\_b\textbar{}\textless{}c\textgreater{}\%" in latex
     last = list(csv.DictReader(io.StringIO(cli("report", "sweep", "--format", "csv").stdout)))[-1]
     assert (last["dataset"], last["target"], float(last["difference"])) == (

@@ -22,6 +22,15 @@ def table_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
 
 
+def varied_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
+    """The values of each setting that differs within a row, which only a search brings about."""
+    values: dict[str, dict[str, Any]] = defaultdict(dict)
+    for run in runs:
+        for name in run.settings.keys() - _FREE - {"overridden"}:
+            values[name][repr(run.settings[name])] = run.settings[name]
+    return {name: list(values[name].values()) for name in sorted(values) if len(values[name]) > 1}
+
+
 def comparable_rows(
     runs: Sequence[Run], left_out: list[LeftOut], planned: Sequence[str] = ()
 ) -> dict[RowKey, list[Run]]:

@@ -19,8 +19,11 @@ PairRuns = Mapping[tuple[frozenset[str], int], Run]
 
 @dataclass(frozen=True)
 class Pick:
+    """The model that a rule prefers within one run, and the score that the rule gave it."""
+
     run: Run
     candidate: Candidate
+    score: float
 
     @property
     def details(self) -> Mapping[str, Any]:
@@ -39,14 +42,15 @@ class Pick:
         return self.candidate.held_out[self.run.targets[0]].get(metric, self.details.get(metric))
 
 
-def select(rule: str, draws: Sequence[Run], pairs: PairRuns) -> Pick | None:
-    """Choose among runs that hold out one target. Ties go to the largest draw, then the earliest step."""
-    scored = [
-        (score, run.draw, -order, Pick(run, candidate))
-        for run in draws
-        for order, (score, candidate) in enumerate(_scores(rule, run, pairs))
-    ]
-    return max(scored, key=lambda entry: entry[:3])[3] if scored else None
+def pick_within(rule: str, run: Run, pairs: PairRuns) -> Pick | None:
+    """Choose in a run that holds out one target. Ties go to the earliest step."""
+    best = max(_scores(rule, run, pairs), key=lambda scored: scored[0], default=None)
+    return Pick(run, best[1], best[0]) if best else None
+
+
+def winner(draws: Sequence[Pick]) -> Pick:
+    """Ties go to the largest draw."""
+    return max(draws, key=lambda pick: (pick.score, pick.run.draw))
 
 
 def _scores(rule: str, run: Run, pairs: PairRuns) -> Iterator[tuple[float, Candidate]]:

@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from nudg.analysis.comparable import RowKey, comparable_rows
+from nudg.analysis.comparable import RowKey, comparable_rows, varied_settings
 from nudg.analysis.reading import COMPARISON, LeftOut, Run, read_runs
-from nudg.analysis.rules import RULES, Pick, select
+from nudg.analysis.rules import RULES, Pick, pick_within, winner
 from nudg.analysis.statistics import Cell, Difference, average_cell, paired_differences
 from nudg.base.errors import unknown
 from nudg.base.files import read_document
@@ -22,14 +24,30 @@ class Row:
     Attributes:
         label: The method, with its NU weight if the table has it at several.
         picks: The selected model, by target and trial.
-        draws: The size of its search.
+        tried: The best model of every draw, in every target and trial.
     """
 
     label: str
     method: str
     nu: float
     picks: Mapping[str, Mapping[int, Pick]]
-    draws: int
+    tried: Sequence[Pick]
+
+    @property
+    def is_searched(self) -> bool:
+        return any(pick.run.draw for pick in self.tried)
+
+    @property
+    def draw_counts(self) -> set[int]:
+        """The size of its search, which differs between targets and trials if some runs are missing."""
+        return set(Counter((pick.run.targets, pick.run.trial) for pick in self.tried).values())
+
+    @cached_property
+    def varied(self) -> dict[str, list[Any]]:
+        return varied_settings([pick.run for pick in self.tried]) if self.is_searched else {}
+
+    def has_chosen(self, pick: Pick) -> bool:
+        return self.picks[pick.run.targets[0]][pick.run.trial] is pick
 
     @property
     def runs(self) -> list[Run]:
@@ -128,14 +146,22 @@ def _results(
     rows = []
     for method, nu in sorted(grouped, key=lambda key: ([*order, key[0]].index(key[0]), key)):
         runs = grouped[method, nu]
-        if picks := _picks(runs, selection, left_out):
+        if searches := _searches(runs, selection, left_out):
+            picks: dict[str, dict[int, Pick]] = {}
+            for (target, trial), draws in searches.items():
+                picks.setdefault(target, {})[trial] = winner(draws)
             label = f"{method} (nu {nu:g})" if weights[method] > 1 else method
-            rows.append(Row(label, method, nu, picks, len({run.draw for run in runs})))
+            rows.append(
+                Row(label, method, nu, picks, [pick for draws in searches.values() for pick in draws])
+            )
     domains = rows[0].runs[0].domains if rows else ()
     return DatasetResults(name, [each for each in domains if any(each in row.picks for row in rows)], rows)
 
 
-def _picks(runs: Sequence[Run], selection: str, left_out: list[LeftOut]) -> dict[str, dict[int, Pick]]:
+def _searches(
+    runs: Sequence[Run], selection: str, left_out: list[LeftOut]
+) -> dict[tuple[str, int], list[Pick]]:
+    """By target and trial, the best model of each draw that the rule can judge."""
     searches: dict[tuple[str, int], list[Run]] = defaultdict(list)
     pairs: dict[int, dict[tuple[frozenset[str], int], Run]] = defaultdict(dict)
     for run in runs:
@@ -147,13 +173,14 @@ def _picks(runs: Sequence[Run], selection: str, left_out: list[LeftOut]) -> dict
         elif len(run.targets) > 1:
             left_out.append(LeftOut(str(run.folder), "it holds out several domains at once"))
 
-    picks: dict[str, dict[int, Pick]] = defaultdict(dict)
+    judged = {}
     for (target, trial), draws in sorted(searches.items()):
-        if pick := select(selection, draws, pairs[trial]):
-            picks[target][trial] = pick
+        found = (pick_within(selection, run, pairs[trial]) for run in sorted(draws, key=lambda run: run.draw))
+        if picks := [pick for pick in found if pick]:
+            judged[target, trial] = picks
         else:
             reason = (
                 f"it lacks the scores that the {selection} rule needs; compare with that rule, in a new --out"
             )
             left_out += [LeftOut(str(run.folder), reason) for run in draws]
-    return dict(picks)
+    return judged

@@ -1,6 +1,7 @@
 """Keep users' names as plain text in every format that we write."""
 
 import re
+import unicodedata
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?")
 _LATEX = {
@@ -14,7 +15,14 @@ _LATEX = {
     # After a row's closing \\, these two would be read as its options.
     "[": "{[}",
     "*": "{*}",
+    # The usual font has no straight quotation mark, and joins ! or ? with a backtick into one sign.
+    '"': r"\texttt{\char34}",
+    "`": "{}`",
+    "±": r"$\pm$",
+    "×": r"$\times$",
 }
+# What pdfLaTeX sets without a package: ASCII, some punctuation, and Latin letters but for a few.
+_BEYOND_PDFLATEX = re.compile("([^ -~°±µÀ-ž–—‘’“”]|[ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])")
 
 
 def printable(text: str) -> str:
@@ -30,7 +38,12 @@ def markdown(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    return printable(text).translate(str.maketrans(_LATEX))
+    """A character that would stop pdfLaTeX shows there as its code point. Unicode engines get it as it is."""
+    escaped = unicodedata.normalize("NFC", printable(text)).translate(str.maketrans(_LATEX))
+    return _BEYOND_PDFLATEX.sub(
+        lambda match: rf"\ifdefined\Umathchar{{}}{match[0]}\else(U+{ord(match[0]):04X})\hspace{{0pt}}\fi{{}}",
+        re.sub("-(?=-)", "-{}", escaped),
+    )
 
 
 def spreadsheet(text: str) -> str:

@@ -12,11 +12,14 @@ from nudg.analysis.rules import RULES
 from nudg.analysis.summary import DatasetResults, Row, Summary
 from nudg.planning.protocols.protocol import find_protocol
 from nudg.report import plots
+from nudg.report.answer import answer, dataset_answer
 from nudg.report.canvas import COLOURS, data_address, styled
 from nudg.report.comparison_tables import dataset_tables, left_out_table, overall_table
 from nudg.report.html import write_html
+from nudg.report.search import draws_table
 from nudg.report.tables import Table
-from nudg.report.wording import describe_setting
+from nudg.report.wording import describe_setting, value_range
+from nudg.settings import RunSettings
 
 _PLOTTED_DATASETS, _PLOTTED_TARGETS, _MATRIX_CLASSES, _LISTED_RUNS = 8, 12, 12, 200
 _SHOWN_SETTINGS = "protocol steps eval_every batch_size lr weight_decay dropout nu select_by"
@@ -34,8 +37,9 @@ def write_page(summary: Summary, path: Path) -> Path:
         datasets = [
             {
                 "name": dataset.name,
-                "setting": describe_setting(dataset),
+                "answer": dataset_answer(dataset, summary.selection),
                 "tables": list(dataset_tables(dataset, summary.selection).values()),
+                "draws": [(row.label, draws_table(dataset, row)) for row in dataset.rows if row.is_searched],
                 "galleries": [gallery for gallery in _galleries(dataset) if gallery.pictures]
                 if index < _PLOTTED_DATASETS
                 else [],
@@ -47,6 +51,7 @@ def write_page(summary: Summary, path: Path) -> Path:
     write_html(
         path,
         "comparison.html",
+        answer=answer(summary),
         datasets=datasets,
         rule=RULES[summary.selection],
         is_oracle=summary.selection == "oracle",
@@ -110,14 +115,23 @@ def _protocol(dataset: DatasetResults, selection: str) -> Table:
     """The settings of the selected runs. Where a search chose differently for each, their range."""
 
     def values(row: Row, name: str) -> str:
-        found = sorted({run.settings[name] for run in row.runs if run.settings.get(name) is not None})
-        ends = dict.fromkeys(
-            f"{value:.3g}" if isinstance(value, float) else str(value) for value in found[:1] + found[-1:]
-        )
-        return " to ".join(ends)
+        return value_range(run.settings[name] for run in row.runs if run.settings.get(name) is not None)
+
+    def own_settings(row: Row) -> str:
+        """DomainBed's files do not set a method's settings apart, so there a search has to show them."""
+        run = row.runs[0]
+        own = (run.settings if run.result else row.varied).keys() - {*RunSettings.fields(), "plugin_code"}
+        return ", ".join(f"{name} {found}" for name in sorted(own) if (found := values(row, name)))
 
     names = [name for name in _SHOWN_SETTINGS.split() if any(values(row, name) for row in dataset.rows)]
-    rows = [[row.label, *(values(row, name) for name in names), str(row.draws)] for row in dataset.rows]
+    rows = [
+        [row.label, *(values(row, name) for name in names), value_range(row.draw_counts)]
+        for row in dataset.rows
+    ]
+    header = ["Method", *names, "draws"]
+    if has_own := any(map(own_settings, dataset.rows)):
+        header.append("The method's own")
+        rows = [[*cells, own_settings(row)] for cells, row in zip(rows, dataset.rows, strict=True)]
     is_whole = find_protocol(dataset.example.settings["protocol"]).is_stratified
     scored = "the whole of each target" if is_whole else "each target's in split"
     notes = [
@@ -126,4 +140,4 @@ def _protocol(dataset: DatasetResults, selection: str) -> Table:
         "The standard error is DomainBed's: the population deviation of the trials, over the "
         "root of their number.",
     ]
-    return Table("", ["Method", *names, "draws"], rows, notes)
+    return Table("", header, rows, notes, ends_in_text=has_own)

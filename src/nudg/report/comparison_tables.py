@@ -1,20 +1,24 @@
 """A summary as tables of text."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from nudg.analysis.rules import RULES
 from nudg.analysis.statistics import MOST_TRIALS, Cell, Difference
 from nudg.analysis.summary import DatasetResults, Summary
+from nudg.base import escaping
 from nudg.planning.protocols.protocol import find_protocol
+from nudg.report.answer import answer, dataset_answer
+from nudg.report.latex import as_latex
 from nudg.report.published import published_table
 from nudg.report.records import as_csv
-from nudg.report.tables import Table, as_latex, as_markdown, as_text
-from nudg.report.wording import METRICS, describe_setting
+from nudg.report.search import describe_search, winners_table
+from nudg.report.tables import Table, as_markdown, as_text
+from nudg.report.wording import METRICS, counted, describe_setting, listed
 
-_WRITERS = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
-FORMATS = (*_WRITERS, "csv")
+FORMATS = ("text", "markdown", "latex", "csv")
+_BOLD_MEANS = "Bold marks the highest mean of a column, which alone does not show that a method is better."
 _LISTED = 20
 
 
@@ -28,14 +32,15 @@ def dataset_tables(dataset: DatasetResults, selection: str) -> dict[str, Table]:
     """By name, in reading order."""
     tables: dict[str, Table | None] = {
         "accuracy": _scores(dataset, "accuracy", selection),
-        "differences": _differences(dataset, "accuracy"),
+        "differences": _differences(dataset, "accuracy", selection),
     }
     if dataset.has_groups:
         tables["worst_group"] = _scores(dataset, "worst_group", selection)
-        tables["worst_group_differences"] = _differences(dataset, "worst_group")
+        tables["worst_group_differences"] = _differences(dataset, "worst_group", selection)
     if dataset.example.benchmark == "waterbirds":
         tables["weighted_accuracy"] = _scores(dataset, "weighted_accuracy", selection)
-    tables["sweep"] = _sweep(dataset)
+    tables["search"] = winners_table(dataset, selection)
+    tables["sweep"] = _sweep(dataset, selection)
     if selection == "source":
         averages = {row.label: percent(dataset.average(row)) for row in dataset.rows}
         tables["published"] = published_table(dataset, averages)
@@ -52,7 +57,24 @@ def overall_table(summary: Summary) -> Table | None:
         mean = f"{100 * fmean(cell.mean for cell in cells if cell):.1f}" if all(cells) else "X"
         rows.append([label, *map(percent, cells), mean])
     title = f"All data sets: held-out accuracy (%), selected by {RULES[summary.selection]}"
-    return Table(title, ["Method", *(dataset.name for dataset in summary.datasets), "Average"], rows)
+    searches: dict[str, list[str]] = {}
+    for dataset in summary.datasets:
+        searches.setdefault(describe_search(dataset), []).append(dataset.name)
+    trials = counted((len(cell.by_trial) for each in averages for cell in each.values() if cell), "trial")
+    notes = [f"Means over each data set's targets and {trials}, ± the standard error if there are several."]
+    notes += [f"{listed(names)}. " * (len(searches) > 1) + search for search, names in searches.items()]
+    header = ["Method", *(dataset.name for dataset in summary.datasets), "Average"]
+    return Table(title, header, rows, notes, bold=_highest(rows), bold_means=_BOLD_MEANS)
+
+
+def all_tables(summary: Summary) -> list[tuple[str, Table]]:
+    """Every table of results, named by its data set and its kind."""
+    named = [
+        (f"{dataset.name} {name}", table)
+        for dataset in summary.datasets
+        for name, table in dataset_tables(dataset, summary.selection).items()
+    ]
+    return [*named, ("overall", overall)] if (overall := overall_table(summary)) else named
 
 
 def left_out_table(summary: Summary, most: int = _LISTED) -> Table | None:
@@ -65,11 +87,19 @@ def left_out_table(summary: Summary, most: int = _LISTED) -> Table | None:
 def formatted(summary: Summary, kind: str) -> str:
     if kind == "csv":
         return as_csv(summary)
-    tables = [
-        table for dataset in summary.datasets for table in dataset_tables(dataset, summary.selection).values()
-    ]
+    if kind == "latex":
+        # The tables of several rules can then stand in one paper.
+        rule = "" if summary.selection == "source" else summary.selection
+        named = [(f"{name} {rule}", table) for name, table in all_tables(summary)]
+        return as_latex(named, answer(summary))
+    write, escape = (as_text, escaping.printable) if kind == "text" else (as_markdown, escaping.markdown)
+    parts = [escape(answer(summary))]
+    for dataset in summary.datasets:
+        if len(summary.datasets) > 1:
+            parts.append(escape(dataset_answer(dataset, summary.selection)))
+        parts += map(write, dataset_tables(dataset, summary.selection).values())
     extras = [overall_table(summary), left_out_table(summary) if kind == "text" else None]
-    return "\n\n".join(_WRITERS[kind](table) for table in [*tables, *extras] if table)
+    return "\n\n".join([*parts, *(write(table) for table in extras if table)])
 
 
 def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
@@ -85,7 +115,7 @@ def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
     spread = (
         "One trial, so no standard error" if trials == "1" else f"Mean ± standard error over {trials} trials"
     )
-    notes = [f"{spread}. {describe_setting(dataset)}."]
+    notes = [f"{spread}. {describe_setting(dataset)}.", describe_search(dataset)]
     if any("X" in row[1:] for row in rows) or len(counts) > 1:
         notes.append(
             "Some runs are missing: X has none, and an average uses only trials that have every target."
@@ -93,18 +123,29 @@ def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
     if metric == "accuracy":
         notes += _cautions(dataset)
     title = f"{dataset.name}: held-out {METRICS[metric]} (%), selected by {RULES[selection]}"
-    return Table(title, ["Method", *dataset.targets, *(["Average", "Worst"] if several else [])], rows, notes)
+    header = ["Method", *dataset.targets, *(["Average", "Worst"] if several else [])]
+    return Table(title, header, rows, notes, bold=_highest(rows), bold_means=_BOLD_MEANS)
+
+
+def _highest(rows: Sequence[Sequence[str]]) -> frozenset[tuple[int, int]]:
+    """Means are compared as printed, so that figures which look equal are marked alike."""
+    best = set()
+    for column in range(1, len(rows[0])):
+        means = {place: float(row[column].split()[0]) for place, row in enumerate(rows) if row[column] != "X"}
+        if len(means) > 1:
+            best |= {(place, column) for place, mean in means.items() if mean == max(means.values())}
+    return frozenset(best)
 
 
 def _cautions(dataset: DatasetResults) -> Iterator[str]:
     budgets = {row.label: row.runs[0].settings["steps"] for row in dataset.rows}
     if len(set(budgets.values()) - {None}) > 1:
-        listed = ", ".join(f"{label} {steps}" for label, steps in budgets.items())
-        yield f"The methods had different numbers of steps: {listed}."
+        each = ", ".join(f"{label} {steps}" for label, steps in budgets.items())
+        yield f"The methods had different numbers of steps: {each}."
     computed_on = Counter(run.result.get("computed_on") for row in dataset.rows for run in row.runs)
     if len(computed_on) > 1:
-        listed = "; ".join(f"{count} on {kind}" for kind, count in computed_on.items())
-        yield f"The runs mix devices or precisions, which round differently: {listed}."
+        each = "; ".join(f"{count} on {kind}" for kind, count in computed_on.items())
+        yield f"The runs mix devices or precisions, which round differently: {each}."
     departing: dict[str, list[str]] = {}
     for row in dataset.rows:
         if early := sum(pick.precedes_nu for by_trial in row.picks.values() for pick in by_trial.values()):
@@ -121,7 +162,7 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
         yield f"Departures from the protocol{who}: {departures}."
 
 
-def _differences(dataset: DatasetResults, metric: str) -> Table | None:
+def _differences(dataset: DatasetResults, metric: str, selection: str) -> Table | None:
     differences = dataset.differences(metric)
     if not differences:
         return None
@@ -133,6 +174,7 @@ def _differences(dataset: DatasetResults, metric: str) -> Table | None:
         "Paired by trial. The interval ranges over seeds and splits, not over new domains.",
         *["Each interval stands alone; a verdict allows for all the rows, by Holm's correction."]
         * (len(rows) > 1),
+        *_oracle_note(selection),
     ]
     protocols = {row.runs[0].settings["protocol"] for row in dataset.rows}
     if len(protocols) > 1 or not all(find_protocol(name).is_paired for name in protocols):
@@ -153,7 +195,7 @@ def _verdict(found: Difference, rows: int) -> str:
     return f"cannot tell; about {found.more_trials} more trial{'s' * (found.more_trials > 1)} might"
 
 
-def _sweep(dataset: DatasetResults) -> Table | None:
+def _sweep(dataset: DatasetResults, selection: str) -> Table | None:
     rows = [
         [name, f"{row.nu:g}", percent(dataset.average(row)), f"{rank.mean:.2f}" if rank else "X"]
         for name, sweep in dataset.sweeps.items()
@@ -162,4 +204,13 @@ def _sweep(dataset: DatasetResults) -> Table | None:
     ]
     note = "To take the best weight from this table is to select on the target. --search uses the sources."
     header = ["Method", "NU weight", "Accuracy (%)", "Stable rank"]
-    return Table(f"{dataset.name}: by NU weight", header, rows, [note]) if rows else None
+    return (
+        Table(f"{dataset.name}: by NU weight", header, rows, [note, *_oracle_note(selection)])
+        if rows
+        else None
+    )
+
+
+def _oracle_note(selection: str) -> list[str]:
+    """A table may be copied alone, so each says so."""
+    return [f"Models were selected by {RULES[selection]}."] * (selection == "oracle")

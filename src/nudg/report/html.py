@@ -15,5 +15,9 @@ _templates = jinja2.Environment(
 )
 
 
+def render_html(template: str, **values: Any) -> str:
+    return _templates.get_template(template).render(**values)
+
+
 def write_html(path: Path, template: str, **values: Any) -> None:
-    write_text(path, _templates.get_template(template).render(**values))
+    write_text(path, render_html(template, **values))

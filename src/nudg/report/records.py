@@ -1,4 +1,4 @@
-"""A summary as the plain records behind `--json` and CSV."""
+"""A summary as the plain records behind `--json`, CSV and pandas."""
 
 import csv
 import dataclasses
@@ -67,6 +67,19 @@ def as_csv(summary: Summary) -> str:
                 }
             )
     return text.getvalue().rstrip("\n")
+
+
+def draw_records(summary: Summary) -> Iterator[dict[str, Any]]:
+    """One for each draw in each target and trial, with the settings that the search varied."""
+    for dataset in summary.datasets:
+        for row in dataset.rows:
+            for pick in row.tried:
+                run = pick.run
+                facts: dict[str, Any] = {"dataset": dataset.name, "method": row.label}
+                facts |= {"target": run.targets[0], "trial": run.trial, "draw": run.draw}
+                facts |= {"score": pick.score, "chosen": row.has_chosen(pick)}
+                # A plugin may have given its setting the name of a column.
+                yield facts | {name + "_" * (name in facts): run.settings.get(name) for name in row.varied}
 
 
 def _row_records(dataset: DatasetResults, metric: str) -> Iterator[dict[str, Any]]:

@@ -1,12 +1,10 @@
-"""A table of plain text cells, and the formats that it can be written in."""
+"""A table of plain text cells, and the plain formats that it can be written in."""
 
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nudg.base import escaping
-
-_LATEX_SYMBOLS = str.maketrans({"±": r"$\pm$", "×": r"$\times$"})
 
 
 @dataclass(frozen=True)
@@ -15,6 +13,7 @@ class Table:
     Attributes:
         text_columns: This many columns from the left hold words, and the others numbers.
         ends_in_text: Whether the last one holds words again.
+        bold: The row and column of each cell that stands out in HTML and LaTeX, which then say `bold_means`.
     """
 
     title: str
@@ -23,6 +22,8 @@ class Table:
     notes: Sequence[str] = ()
     text_columns: int = 1
     ends_in_text: bool = False
+    bold: frozenset[tuple[int, int]] = frozenset()
+    bold_means: str = ""
 
     @property
     def is_text(self) -> list[bool]:
@@ -54,20 +55,6 @@ def as_markdown(table: Table) -> str:
     body = "\n".join([line(table.header), rule, *map(line, table.rows)])
     title = [f"**{escaping.markdown(table.title)}**"] if table.title else []
     return "\n\n".join([*title, body, *map(escaping.markdown, table.notes)])
-
-
-def as_latex(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return escaping.latex(text).translate(_LATEX_SYMBOLS)
-
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escaped, cells)) + r" \\"
-
-    caption = " ".join([f"{table.title}.", *table.notes])
-    alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
-    opening = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}"]
-    body = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", line(table.header), r"\hline"]
-    return "\n".join([*opening, *body, *map(line, table.rows), r"\hline", r"\end{tabular}", r"\end{table}"])
 
 
 def _width(text: str) -> int:

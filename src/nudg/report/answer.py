@@ -1,0 +1,98 @@
+"""What a comparison found, in one sentence that claims no more than the verdicts do."""
+
+from collections import defaultdict
+
+from nudg.analysis.rules import RULES
+from nudg.analysis.statistics import Difference
+from nudg.analysis.summary import DatasetResults, Row, Summary
+from nudg.report.wording import METRICS, counted, listed
+
+_NAMED = 3
+
+
+def answer(summary: Summary) -> str:
+    if not summary.datasets:
+        return "There is no answer yet, since no run could enter a table."
+    several = len(summary.datasets) > 1
+    clauses = _across(summary.datasets) if several else _within(summary.datasets[0])
+    if summary.left_out:
+        clauses.append(f"this leaves out {counted([len(summary.left_out)], 'run')}")
+    return _sentence(clauses, summary.selection)
+
+
+def dataset_answer(dataset: DatasetResults, selection: str) -> str:
+    return _sentence(_within(dataset), selection)
+
+
+def _sentence(clauses: list[str], selection: str) -> str:
+    caveat = [f"models were selected by {RULES[selection]}"] * (selection == "oracle")
+    return "; ".join(clauses + caveat) + "."
+
+
+def _metric(dataset: DatasetResults) -> str:
+    """What the models were selected for."""
+    by_group = dataset.has_groups and dataset.example.settings.get("select_by") == "worst-group"
+    return "worst_group" if by_group else "accuracy"
+
+
+def _within(dataset: DatasetResults) -> list[str]:
+    metric, (baseline, *others) = _metric(dataset), dataset.rows
+    level, differences = dataset.average(baseline, metric), dataset.differences(metric)
+    if not level:
+        return [f"On {dataset.name}, there is no answer yet: {baseline.label} has no trial with every target"]
+    score = f"{baseline.label} has {level.mean:.1%} held-out {METRICS[metric]}"
+    if differences:
+        clauses = [f"On {dataset.name}, where {score}, {_findings(differences, baseline.label)}"]
+    else:
+        clauses = [f"On {dataset.name}, {score} over {counted([len(level.by_trial)], 'trial')}"]
+    judged = {row.label for row, _ in differences}
+    if unjudged := [row.label for row in others if row.label not in judged]:
+        clauses.append(f"too few runs have finished to judge {listed(unjudged, _NAMED)}")
+    return clauses if others else [*clauses, "there is no other method to set against it"]
+
+
+def _findings(differences: list[tuple[Row, Difference]], baseline: str) -> str:
+    by_size = sorted(differences, key=lambda pair: -abs(pair[1].mean))
+    shown = []
+    for verdict in ("better", "worse"):
+        if sizes := {
+            row.label: f"{100 * abs(lead.mean):.1f}" for row, lead in by_size if lead.verdict == verdict
+        }:
+            points = list(sizes.values())
+            by = listed(points) if len(points) <= _NAMED + 1 else f"{points[-1]} to {points[0]}"
+            verb = "are" if len(sizes) > 1 else "is"
+            shown.append(f"that {listed(list(sizes), _NAMED)} {verb} {verdict} by {by} points")
+    parts = [f"show {' and '.join(shown)}"] * bool(shown)
+    if undecided := [row.label for row, lead in differences if lead.verdict == "cannot tell"]:
+        parts.append(f"cannot tell {listed(undecided, _NAMED)} from {baseline}")
+    return f"{counted([lead.trials for _, lead in differences], 'trial')} {', but '.join(parts)}"
+
+
+def _across(datasets: list[DatasetResults]) -> list[str]:
+    """Holm's correction stops at the edge of a table, so verdicts are counted and never pooled."""
+    told: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    undecided_trials = []
+    for dataset in datasets:
+        metric = _metric(dataset)
+        name = dataset.name + (f" ({METRICS[metric]})" if metric != "accuracy" else "")
+        for row, found in dataset.differences(metric):
+            if found.verdict == "cannot tell":
+                undecided_trials.append(found.trials)
+            else:
+                told[row.label, dataset.rows[0].label][found.verdict].append(name)
+
+    def clause(label: str, baseline: str) -> str:
+        verdicts = sorted(told[label, baseline].items())
+        parts = (f"{verdict} than {baseline} on {listed(names, _NAMED)}" for verdict, names in verdicts)
+        return f"{label} is {', but '.join(parts)}"
+
+    ranked = sorted(told, key=lambda pair: -sum(map(len, told[pair].values())))
+    clauses = [clause(*pair) for pair in ranked[:_NAMED]]
+    if len(ranked) > _NAMED:
+        clauses.append(f"the tables have verdicts on {counted([len(ranked) - _NAMED], 'more method')}")
+    if undecided_trials:
+        judge = "one trial" if max(undecided_trials) == 1 else "the trials"
+        clauses.append(f"{judge} cannot tell {'any other' if told else 'any'} difference from chance")
+    elif not told:
+        clauses.append("there is no pair of methods to compare")
+    return [f"On {len(datasets)} data sets, each judged alone, {clauses[0]}", *clauses[1:]]
