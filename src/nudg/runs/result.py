@@ -1,16 +1,23 @@
 """A finished run, as `nudg.train` and `nudg.fit` return it."""
 
-import dataclasses
+import html
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import pandas as pd
+
+from nudg.base.escaping import printable
 from nudg.base.files import read_document
 from nudg.runs.documents import FitResultDocument, ResultDocument
 from nudg.runs.file_names import MODEL, RESULT
+from nudg.runs.model_card import describe_estimate
+
+# A role, a domain, its accuracy and that of its worst group.
+_Score = tuple[str, str | None, float, float | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """What a run measured. Accuracies are fractions.
 
@@ -28,7 +35,7 @@ class Result:
     stable_rank: float
     model: Path
     resumed_from_step: int
-    details: dict[str, Any] = dataclasses.field(repr=False)
+    details: dict[str, Any]
 
     shape: ClassVar[type[ResultDocument]] = ResultDocument
 
@@ -41,8 +48,51 @@ class Result:
         resumed = stored["steps_trained"] if resumed_from_step is None else resumed_from_step
         return cls(*headline, folder / MODEL, resumed, stored)  # type: ignore[call-arg]
 
+    def to_pandas(self) -> pd.DataFrame:
+        """The accuracies, under the columns `role`, `domain`, `accuracy` and `worst_group_accuracy`.
 
-@dataclass(frozen=True)
+        The role is `validation` for the source domains together, and `target` for each held-out domain.
+        A fit adds a `held-out source` for each domain behind its estimate.
+        """
+        frame = pd.DataFrame(self._scores(), columns=["role", "domain", "accuracy", "worst_group_accuracy"])
+        return frame.astype({"worst_group_accuracy": float})
+
+    def __repr__(self) -> str:
+        facts = [(printable(name), printable(value)) for name, value in self._facts()]
+        width = max(len(name) for name, _ in facts)
+        return "\n".join(f"{name:{width}}  {value}" for name, value in facts)
+
+    def _repr_html_(self) -> str:
+        def cell(tag: str, text: str) -> str:
+            return f'<{tag} style="text-align: left">{html.escape(printable(text))}</{tag}>'
+
+        rows = "".join(f"<tr>{cell('th', name)}{cell('td', value)}</tr>" for name, value in self._facts())
+        # The classes keep a notebook from reading users' names as mathematics.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
+
+    def _scores(self) -> list[_Score]:
+        worst_group = self.details.get("validation_worst_group_accuracy")
+        return [
+            ("validation", None, self.validation_accuracy, worst_group),
+            *(
+                ("target", name, scores["accuracy"], scores.get("worst_group"))
+                for name, scores in self.details["targets"].items()
+            ),
+        ]
+
+    def _facts(self) -> list[tuple[str, str]]:
+        facts = [("Method", self.method)]
+        for role, domain, accuracy, worst_group in Result._scores(self):
+            name = f"Held-out accuracy on {domain}" if role == "target" else "Validation accuracy"
+            groups = "" if worst_group is None else f" (worst group {worst_group:.1%})"
+            facts.append((name, f"{accuracy:.1%}{groups}"))
+        facts += [("Stable rank", f"{self.stable_rank:.2f}"), ("Model", str(self.model))]
+        if departures := self.details["departures"]:
+            facts.append(("Departures from the protocol", "; ".join(departures)))
+        return facts + [("Warning", warning) for warning in self.details["warnings"]]
+
+
+@dataclass(frozen=True, repr=False)
 class Fit(Result):
     """The final model's result, with what the held-out sources said."""
 
@@ -55,3 +105,14 @@ class Fit(Result):
         It is None if no domain could be held out, and `details["notes"]` then says why.
         """
         return self.details["estimate"]
+
+    def _scores(self) -> list[_Score]:
+        domains = self.estimate["domains"] if self.estimate else {}
+        return [
+            *super()._scores(),
+            *(("held-out source", name, value, None) for name, value in domains.items()),
+        ]
+
+    def _facts(self) -> list[tuple[str, str]]:
+        expected = [("Expected on a new domain", describe_estimate(self.estimate))] if self.estimate else []
+        return [*super()._facts(), *expected, *(("Note", note) for note in self.details["notes"])]
