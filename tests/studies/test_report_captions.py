@@ -48,13 +48,13 @@ def test_the_tables_of_draws_and_winners():
 
     (dataset,) = summarise(Path("sweep")).datasets
     table = draws_table(dataset, dataset.rows[1])
-    assert table.header == ["Trial", "Draw", "smoothing", "a", "b"]
+    assert table.header == ["Trial", "Draw", "smoothing", "Score for a", "Score for b"]
     assert table.rows[1] == ["0", "1", "0.11", "90.0", "70.0"]
     assert table.rows[5] == ["1", "2", "0.14", "70.0", "X"]
     assert table.bold == {(1, 3), (0, 4), (5, 3), (4, 4)}
     page = Path("runs/sweep-report/report.html").read_text()
     assert "<td>0.11</td><td><b>90.0</b></td>" in page
-    assert "order 7, smoothing 0.1 to 0.14" in page
+    assert "smooth also had order 7, smoothing 0.1 to 0.14" in page
 
 
 @pytest.mark.parametrize(

@@ -128,16 +128,13 @@ def _protocol(dataset: DatasetResults, selection: str) -> Table:
         [row.label, *(values(row, name) for name in names), value_range(row.draw_counts)]
         for row in dataset.rows
     ]
-    header = ["Method", *names, "draws"]
-    if has_own := any(map(own_settings, dataset.rows)):
-        header.append("The method's own")
-        rows = [[*cells, own_settings(row)] for cells, row in zip(rows, dataset.rows, strict=True)]
     is_whole = find_protocol(dataset.example.settings["protocol"]).is_stratified
     scored = "the whole of each target" if is_whole else "each target's in split"
     notes = [
+        *(f"{row.label} also had {own}." for row in dataset.rows if (own := own_settings(row))),
         f"{describe_setting(dataset)}. Selected by {RULES[selection]}, and scored on {scored}. Data: "
         f"{dataset.example.fingerprint}.",
         "The standard error is DomainBed's: the population deviation of the trials, over the "
         "root of their number.",
     ]
-    return Table("", header, rows, notes, ends_in_text=has_own)
+    return Table("", ["Method", *names, "draws"], rows, notes)

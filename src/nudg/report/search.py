@@ -64,7 +64,7 @@ def draws_table(dataset: DatasetResults, row: Row) -> Table:
             cells.append(f"{100 * picks[target].score:.1f}" if target in picks else "X")
         rows.append(cells)
     meaning = (
-        "Under each held-out domain is the score (%) by which the draws were judged. The winner's is bold."
+        "A score (%) is what the selection rule read while that domain was held out. The winner's is bold."
     )
-    header = ["Trial", "Draw", *row.varied, *dataset.targets]
+    header = ["Trial", "Draw", *row.varied, *(f"Score for {target}" for target in dataset.targets)]
     return Table("", header, rows, text_columns=0, bold=frozenset(bold), bold_means=meaning)
