@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 from samples import PROJECT, cli_json, flags, refusal, start, wait_until
+from signals import BRIEF, Damped, make_network, waves
+
+import nudg
 
 pytestmark = pytest.mark.slurm
 
@@ -41,6 +44,13 @@ def test_an_array_with_a_plugin_gives_the_local_table(photos):
     command = ["compare", photos, *plugin, "--trials", 1, *flags(tune="adapter", lr=3e-5)]
     assert cli_json(*command, *SLURM)["rows"] == cli_json(*command, *LOCAL)["rows"]
     assert len(list(Path("slurm/slurm").glob("*_log.out"))) == 3
+
+
+def test_datasets_a_network_and_a_method_from_a_neighbouring_module_reach_the_nodes():
+    options = {"backbone": make_network, "methods": Damped, "target": "c", "trials": 1, **BRIEF}
+    on_slurm = nudg.compare(waves(2), launcher="slurm", out="slurm", **options)
+    assert not on_slurm.failed
+    assert on_slurm.rows == nudg.compare(waves(2), workers=0, out="local", **options).rows
 
 
 @pytest.mark.parametrize(

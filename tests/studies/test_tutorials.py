@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,13 @@ def test_a_table_with_your_own_method(monkeypatch, capsys):
 @pytest.mark.filterwarnings("error")
 def test_your_own_loop(capsys):
     assert float(re.search(r"accuracy ([\d.]+)%", follow("own-loop.md", capsys)[-1])[1]) > 93
+
+
+def test_a_domainbed_experiment_moves_over_in_under_twenty_lines(monkeypatch, capsys):
+    text = (PROJECT / "docs/tutorials/from-domainbed.md").read_text()
+    assert len(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1].splitlines()) < 20
+    monkeypatch.setattr(nudg, "compare", partial(nudg.compare, workers=0, target="15°"))
+    (table,) = follow("from-domainbed.md", capsys)
+    accuracies = re.findall(r"^(?:erm|coral|swad-nu) +([\d.]+) ±", table, re.MULTILINE)
+    assert len(accuracies) == 3
+    assert min(map(float, accuracies)) > 50

@@ -24,6 +24,7 @@ def demo(
     from nudg.api.comparing import compare
     from nudg.api.training import train
     from nudg.cli.train import result_json, say_result
+    from nudg.report.answer import answer
     from nudg.report.comparison_tables import dataset_tables
     from nudg.report.records import as_json
     from nudg.report.tables import as_text
@@ -42,6 +43,7 @@ def demo(
             tables = dataset_tables(dataset, "source")
             for name in filter(tables.__contains__, ("accuracy", "differences")):
                 say(f"\n{as_text(tables[name])}")
+        say(f"\n{answer(comparison._summary)}")
         say(f"\nReport: {comparison.report}")
         say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
     if comparison.failed:
