@@ -1,5 +1,6 @@
 """Data as torch Datasets."""
 
+import multiprocessing
 import random
 import shutil
 import threading
@@ -71,6 +72,8 @@ def test_workers_and_a_stop_change_nothing_and_the_callers_generators_are_left_a
         nudg.train(waves(0.5), out="stopped", loader_workers=2, **OWN)
     assert nudg.train(waves(0.5), out="stopped", **OWN).resumed_from_step == 6
     assert_same_weights("whole", "stopped")
+    nudg.train(waves(0.5), out="workers", loader_workers=2, **OWN)
+    assert not [child for child in multiprocessing.active_children() if child.daemon]
     with pytest.raises(ValueError, match="other data"):
         nudg.train(waves(0.6), out="stopped", **OWN)
 

@@ -72,6 +72,10 @@ class DatasetReader:
         yield from loader
         self._idle.append((queue, loader))
 
+    def close(self) -> None:
+        """A loader ends its workers when it is dropped."""
+        self._idle.clear()
+
     def _new_loader(self) -> tuple["_Orders", DataLoader[Any]]:
         queue = _Orders()
         return queue, DataLoader(

@@ -13,7 +13,7 @@ from nudg.data.listing import SOLE_DOMAIN, Listing
 
 TEST_SPLIT = "test"
 # More domains than this would swell a batch and a table, so they are pooled and held out in folds.
-MANY_DOMAINS = 16
+_MANY_DOMAINS = 16
 # From this many, domains are pooled as soon as several are too small to validate on.
 _SEVERAL_DOMAINS = 8
 _FOLDS = 5
@@ -87,8 +87,7 @@ class Outline:
         return (*self.domains, *[TEST_SPLIT] * has_own_name, *self.folds)
 
     def needs_pools(self, domains: Sequence[str]) -> bool:
-        several_are_small = len(domains) >= _SEVERAL_DOMAINS and len(self.too_small.intersection(domains)) > 1
-        return len(domains) > MANY_DOMAINS or several_are_small
+        return calls_for_pools(len(domains), len(self.too_small.intersection(domains)))
 
     @cached_property
     def folds(self) -> dict[str, tuple[str, ...]]:
@@ -124,6 +123,10 @@ class Outline:
         if not targets and self.has_test_split and TEST_SPLIT not in chosen:
             return [TEST_SPLIT], chosen
         return [name for name in self.possible_targets if name in targets], chosen
+
+
+def calls_for_pools(domains: int, too_small: int) -> bool:
+    return domains > _MANY_DOMAINS or (domains >= _SEVERAL_DOMAINS and too_small > 1)
 
 
 def _too_small(table: pd.DataFrame) -> frozenset[str]:

@@ -26,3 +26,6 @@ class DatasetInputs(Inputs):
         seeds = itertools.repeat(0) if streams is None else (int(each.integers(2**32)) for each in streams)
         orders = zip((self._places[each] for each in rows), seeds, strict=False)
         return map(self._compute.send, self._read(orders))
+
+    def close(self) -> None:
+        self._read.close()

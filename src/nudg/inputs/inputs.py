@@ -32,3 +32,6 @@ class Inputs(ABC):
 
     def include(self, rows: Rows) -> None:  # noqa: B027
         """Make ready to give these rows without augmentation, as validation and target rows always are."""
+
+    def close(self) -> None:  # noqa: B027
+        """End any processes that it started."""

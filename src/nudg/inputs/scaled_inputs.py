@@ -23,3 +23,6 @@ class ScaledInputs(Inputs):
 
     def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
         return map(self.scaling, self._raw.batches(rows, streams))
+
+    def close(self) -> None:
+        self._raw.close()

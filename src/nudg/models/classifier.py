@@ -180,14 +180,13 @@ class Classifier(nn.Module, ABC):
 
     def _each(
         self, function: Callable[[Tensor], Tensor], examples: Examples, doing: str
-    ) -> list[tuple[str | None, Tensor | str]]:
+    ) -> Iterator[tuple[str | None, Tensor | str]]:
         """Each example's name, with its row of the function's output, or why it has none."""
-        names, contents = examples[0], iter(examples[1])
-        outputs: list[Tensor | str] = []
-        with evaluating(self), torch.no_grad(), without_tf32(), task(doing, len(names)) as advance:
-            while batch := list(itertools.islice(contents, self.batch_size)):
-                readable = [each for each in batch if not isinstance(each, str)]
-                rows = iter(function(self._stack(readable)).cpu() if readable else ())
-                outputs += [each if isinstance(each, str) else next(rows) for each in batch]
+        named, size = zip(*examples, strict=True), self.batch_size
+        with task(doing, len(examples[0])) as advance:
+            while batch := list(itertools.islice(named, size)):
+                readable = [each for _, each in batch if not isinstance(each, str)]
+                with evaluating(self), torch.no_grad(), without_tf32():
+                    rows = iter(function(self._stack(readable)).cpu() if readable else ())
+                yield from ((name, each if isinstance(each, str) else next(rows)) for name, each in batch)
                 advance(len(batch))
-        return list(zip(names, outputs, strict=True))

@@ -63,6 +63,7 @@ def run_training(
         stack.enter_context(_explained_errors(plan, checkpoint))
         averagings = [each.method.averaging for each in pending.values()]
         trainer = Trainer(plan, catalog, splits or plan.split(catalog), compute, averagings)
+        stack.callback(trainer.inputs.close)
         if plan.tuning.is_light:  # On one thread, its result is the same on any share of the cores.
             stack.enter_context(compute.session(threads=1))
         resumed_from = _resume(trainer, checkpoint)

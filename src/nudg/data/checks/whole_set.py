@@ -6,6 +6,7 @@ import pandas as pd
 
 from nudg.data.checks.problems import Problem
 from nudg.data.listing import Rows
+from nudg.data.outline import calls_for_pools
 from nudg.data.spelling import some_of
 
 _IMBALANCE = 10
@@ -96,11 +97,17 @@ def _small_domains(table: pd.DataFrame, units: Rows, noun: str) -> Iterator[Prob
     largest_class = training.groupby(["domain", "label"])["unit"].nunique().groupby("domain").max()
     if small := list(largest_class.index[largest_class < 2]):
         what = "subjects" if (table["subject"] != "").any() else f"different {noun}s"
+        are_pooled = calls_for_pools(len(largest_class), len(small))
+        outcome = (
+            "Training pools the domains, and validates on whole ones."
+            if are_pooled
+            else "They can be targets. To train on them, add to them, or pool the domains with --set pools=2."
+        )
         message = (
             f"Domains that are too small to validate on, with no class of two {what}: {len(small):,} of "
-            f"{len(largest_class):,} ({some_of(small)}). Where domains are many, whole ones validate."
+            f"{len(largest_class):,} ({some_of(small)}). {outcome}"
         )
-        yield Problem("small-domain", "", message, "warning" if len(small) == len(largest_class) else "note")
+        yield Problem("small-domain", "", message, "note" if are_pooled else "warning")
 
 
 def _divided_subjects(table: pd.DataFrame) -> Iterator[Problem]:

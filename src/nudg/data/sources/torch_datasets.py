@@ -4,6 +4,7 @@ import numbers
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,11 @@ class Datasets:
 
     def __repr__(self) -> str:
         """Default run folders are named for this."""
-        return f"Datasets({digest(pd.util.hash_pandas_object(self.table).to_numpy().tobytes()):016x})"
+        return f"Datasets({self._summary:016x})"
+
+    @cached_property
+    def _summary(self) -> int:
+        return digest(repr(self.table[["domain", "label", "digest"]].to_dict("list")))
 
     def listing(self) -> Listing:
         digests = self.table["digest"].tolist()
