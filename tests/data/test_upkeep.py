@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -151,7 +152,7 @@ def test_another_process_holds_an_archive_until_it_is_killed(cold_cache):
 
 def test_an_archive_over_the_limit_outlives_its_own_survey(cold_cache, monkeypatch):
     limit(monkeypatch, 0)
-    assert len(catalog_of(draw_photos(cold_cache / "archives" / NAME, count=1))) == 9
+    assert len(catalog_of(shutil.make_archive("photos", "zip", draw_photos(Path("photos"), count=1)))) == 9
 
 
 def test_a_settled_archive_is_walked_once(cold_cache, monkeypatch):

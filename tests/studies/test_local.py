@@ -21,12 +21,13 @@ from nudg.settings import RunSettings
 
 SCRIPT = """
 import os, pathlib, signal, threading, time, types
+from nudg.data.outline import Outline
 from nudg.launch.local import run_locally
 from nudg.settings import RunSettings
 from nudg.base.signals import deferred_stops
 
 class Job:
-    plan = types.SimpleNamespace(settings=RunSettings(device="cpu"))
+    plan = types.SimpleNamespace(settings=RunSettings(device="cpu"), outline=Outline("photos", None, (), ()))
     is_finished = property(lambda self: pathlib.Path(self.name + ".done").exists())
 
     def __init__(self, name, work):

@@ -140,3 +140,37 @@ def test_a_domain_of_one_image_does_not_sway_the_choice():
     folds = [frozenset("a"), frozenset("b")]
     scores = {folds[0]: {"a": 0.9}, folds[1]: {"b": 0.0}}
     assert mean_held_out(scores, folds, weights={"a": 99, "b": 1}) == pytest.approx(0.891)
+
+
+def write_domains(sizes, **arrays):
+    domains = np.repeat([f"d{index:02d}" for index in range(len(sizes))], sizes)
+    labels = np.arange(len(domains)) % 2
+    features = np.random.default_rng(0).normal(labels[:, None], 0.1, (len(labels), 4))
+    np.savez("data.npz", features=features, labels=labels, domains=domains, **arrays)
+    return "data.npz"
+
+
+def pooled(catalog):
+    return split_catalog(
+        catalog, [], catalog.outline.domains, trial=0, holdout_fraction=0.2, stratified=True, pools=4
+    )
+
+
+def test_most_small_domains_train_beside_a_large_one():
+    catalog = catalog_of(write_domains([900] + [8] * 19))
+    assert len(domains_of(catalog, union(pooled(catalog).train))) == 12
+
+
+def test_validation_that_shared_subjects_would_empty_is_refused():
+    subjects = np.where(np.arange(200) % 10 == 0, np.arange(200), -(np.arange(200) % 10))
+    with pytest.raises(ValueError, match="Only 4 of the 40 examples"):
+        pooled(catalog_of(write_domains([10] * 20, subjects=subjects)))
+
+
+def test_leave_one_out_pools_its_inner_runs_and_the_table_says_so():
+    table = cli(
+        *("compare", write_domains([30] * 6 + [2, 2]), "--selection", "leave-one-out", "--target", "fold-1"),
+        *("--methods", "erm", "--trials", 1, "--steps", 2, "--workers", 0, "--out", "out"),
+    ).stdout
+    assert "with the sources pooled" in " ".join(table.split())
+    assert "left out" not in table.lower()

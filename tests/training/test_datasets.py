@@ -8,10 +8,10 @@ import threading
 import numpy as np
 import pytest
 import torch
-from samples import TINY, assert_same_weights, read_lines, stopped_at
+from samples import TINY, assert_same_weights, catalog_of, read_lines, stopped_at
 from signals import BRIEF, SITES, Waves, make_network, readings, waves
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -164,3 +164,58 @@ def test_a_callback_sees_each_evaluation():
     about = {"run": "run", "method": "swad-nu", "targets": ["c"], "trial": 0, "draw": 0}
     assert seen == [about | record for record in read_lines("run/metrics.jsonl")]
     assert [record["step"] for record in seen] == [0, 4, 8]
+
+
+class Hidden(Dataset):
+    """Like DomainBed's splits."""
+
+    def __init__(self, inner):
+        self.underlying_dataset = inner
+
+    def __len__(self):
+        return len(self.underlying_dataset)
+
+    def __getitem__(self, index):
+        return self.underlying_dataset[index]
+
+
+@pytest.fixture
+def without_cups(photos, tmp_path):
+    root = shutil.copytree(photos, tmp_path / "photos")
+    shutil.rmtree(root / "yard" / "cup")
+    return root
+
+
+@pytest.mark.parametrize(
+    "open_folder",
+    [
+        lambda folder: ConcatDataset([ImageFolder(folder)]),
+        lambda folder: Subset(ConcatDataset([ImageFolder(folder)] * 2), range(-24, 0)),
+        lambda folder: ImageFolder(folder, target_transform=torch.tensor),
+    ],
+)
+def test_class_names_are_found_through_wrappers(without_cups, open_folder):
+    table = catalog_of(
+        {"lab": ImageFolder(without_cups / "lab"), "yard": open_folder(without_cups / "yard")}
+    ).table
+    assert table["label"][table["domain"] == "yard"].tolist() == ["mug"] * 12 + ["pot"] * 12
+
+
+def test_hidden_numberings_get_a_warning_only_if_they_disagree(without_cups):
+    for other, is_warned in (("shop", False), ("yard", True)):
+        catalog = catalog_of({name: Hidden(ImageFolder(without_cups / name)) for name in ("lab", other)})
+        assert any(problem.kind == "class-numbers" for problem in catalog.problems) == is_warned
+
+
+def test_a_rare_augmentation_makes_other_data(photos):
+    def fingerprint(chance):
+        steps = transforms.Compose([transforms.RandomInvert(chance), transforms.ToTensor()])
+        return catalog_of({name: ImageFolder(photos / name, steps) for name in ("lab", "shop")}).fingerprint
+
+    assert fingerprint(0.1) == fingerprint(0.1)
+    assert len({fingerprint(chance) for chance in (0, 0.1, 0.4)}) == 3
+
+
+def test_a_list_of_datasets_is_told_to_name_them():
+    with pytest.raises(ValueError, match="under the name of its domain"):
+        nudg.train(list(waves().values()), **OWN)

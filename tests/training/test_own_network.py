@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from samples import PROJECT, TINY, assert_same_weights, cli, cli_json, read_json, refusal, wait_until, weights
 from signals import BRIEF, Damped, Waves, make_network, readings, waves
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import nudg
 from nudg.methods.registry import load_methods
@@ -203,3 +205,56 @@ def test_a_script_compares_in_workers_is_killed_and_resumes_to_the_same_result()
     assert (whole[0], whole[2]) == ([], ["gentle", "swad-gentle-nu"])
     for run in Path("whole/runs").iterdir():
         assert_same_weights(run, Path("killed/runs", run.name))
+
+
+class Scaled(nn.Module):
+    def __init__(self, scale=1.0):
+        super().__init__()
+        self.layers, self.scale = make_network(), scale
+
+    def forward(self, inputs):
+        return self.scale * self.layers(inputs)
+
+
+def test_another_argument_is_another_network(caplog):
+    first, second = (nudg.train(waves(), backbone=partial(Scaled, scale), **OWN) for scale in (1.0, 0.0))
+    assert first.model != second.model
+    nudg.load(first.model, backbone=Scaled())
+    assert "may be wrong" not in caplog.text
+    nudg.load(first.model, backbone=Scaled(2.0))
+    assert "may be wrong" in caplog.text
+
+
+@pytest.mark.parametrize("protocol", ["nudg", "domainbed"])
+def test_new_batch_norms_learn_their_statistics_even_with_random_scales(protocol):
+    def make():
+        network = make_network()
+        nn.init.normal_(network[1].weight, 1, 0.02)
+        return network
+
+    nudg.train(waves(), backbone=make, protocol=protocol, method="erm", out="run", **OWN)
+    assert weights("run")["network.featurizer.backbone.body.1.running_mean"].any()
+
+
+def test_tokens_train_a_sparse_embedding_and_are_never_blended_or_rounded():
+    labels = torch.arange(30) % 3
+    tokens = {
+        site: TensorDataset(torch.stack([labels, 3 + torch.arange(30) + 30 * place], 1), labels)
+        for place, site in enumerate("abc")
+    }
+    options = OWN | {"backbone": lambda: nn.EmbeddingBag(93, 4, sparse=True)}
+    model = nudg.load(nudg.train(tokens, **options).model, backbone=options["backbone"])
+    with pytest.raises(ValueError, match="fractions"):
+        model.predict(torch.tensor([0.5, 4]))
+    with pytest.raises(ValueError, match="cannot blend whole numbers"):
+        nudg.train(tokens, method="mixup", **options)
+
+
+def test_float64_trains_a_network_of_that_type_and_is_named_to_another():
+    doubles = {
+        site: TensorDataset(each.waves.double(), torch.tensor(each.labels)) for site, each in waves().items()
+    }
+    longer = OWN | {"steps": 61, "lr": 0.02}
+    assert nudg.train(doubles, backbone=lambda: make_network().double(), **longer).target_accuracy == {"c": 1}
+    with pytest.raises(ValueError, match="Make them float32"):
+        nudg.train(doubles, backbone=make_network, **OWN)

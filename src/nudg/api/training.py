@@ -100,7 +100,11 @@ def plan_and_open(
     listed = list_aloud(spec)
     plan = plan_run(spec, Outline.of(*listed), method, asked, draw=draw, **which)
     plan.check()
-    return plan, usable(build_catalog(*listed))
+    catalog = usable(build_catalog(*listed))
+    if catalog.outline != plan.outline:  # Unreadable images can cost it a domain, or its groups.
+        plan = plan_run(spec, catalog.outline, method, asked, draw=draw, **which)
+        plan.check()
+    return plan, catalog
 
 
 def choose_folder(

@@ -1,5 +1,7 @@
 """Many domains: some validate whole, and the rest are dealt into a few pools that stand in for domains."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -16,6 +18,8 @@ def whole_domain_holdout(table: pd.DataFrame, rows: Mask, trial: int, fraction: 
     counts = table[rows].groupby(["domain", "label"]).size()
     by_domain = {name: own.droplevel("domain").to_dict() for name, own in counts.groupby("domain")}
     left, room = counts.groupby("label").sum().to_dict(), fraction * counts.sum()
+    # Beside one large domain, that share of the rows could be nearly all the small ones.
+    most = min(len(by_domain) - keep, math.ceil(2 * fraction * len(by_domain)))
     held: list[str] = []
 
     def can_be_spared(name: str) -> bool:
@@ -23,7 +27,7 @@ def whole_domain_holdout(table: pd.DataFrame, rows: Mask, trial: int, fraction: 
 
     for name in sorted(by_domain, key=lambda name: seed_hash(trial, name)):
         size = sum(by_domain[name].values())
-        if size / 2 <= room and len(held) < len(by_domain) - keep and can_be_spared(name):
+        if size / 2 <= room and len(held) < most and can_be_spared(name):
             held.append(name)
             room -= size
             left |= {label: left[label] - count for label, count in by_domain[name].items()}
@@ -38,7 +42,7 @@ def whole_domain_holdout(table: pd.DataFrame, rows: Mask, trial: int, fraction: 
 
 
 def deal(table: pd.DataFrame, rows: Mask, count: int) -> dict[str, Rows]:
-    """Pools of whole domains, as even as they can be, so that every example is drawn about as often."""
+    """Pools of whole domains, as even in size as they can be."""
     sizes = table["domain"][rows].value_counts().sort_index().sort_values(ascending=False, kind="stable")
     if len(sizes) < count:
         raise UsageError(

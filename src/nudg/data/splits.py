@@ -14,6 +14,7 @@ from nudg.data.outline import Outline
 from nudg.data.pools import Mask, deal, whole_domain_holdout
 
 POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
+_LEAST_LEFT = 0.25
 
 
 @dataclass(frozen=True)
@@ -128,10 +129,11 @@ def split_catalog(
 def _without_copies_in(train: Mask, validation: Mask, catalog: Catalog) -> Mask:
     """A copy or a subject may span domains. Its rows in the validating domains then go unused."""
     clusters = catalog.table["cluster"].to_numpy()
-    if not (apart := validation & ~np.isin(clusters, clusters[train])).any():
+    apart = validation & ~np.isin(clusters, clusters[train])
+    if apart.sum() < _LEAST_LEFT * validation.sum():
         raise UsageError(
-            "Every copy or subject in the domains that validate is also in one that trains. Validate on a "
-            "part of each domain instead, with --set pools=0."
+            f"Only {apart.sum()} of the {validation.sum()} examples that validate have no copy or subject in "
+            "a domain that trains. Validate on a part of each domain instead, with --set pools=0."
         )
     return apart
 

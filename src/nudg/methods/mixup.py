@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from nudg.base.errors import UsageError
 from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method
 from nudg.methods.ring import ring_pairs
@@ -12,7 +13,7 @@ from nudg.methods.ring import ring_pairs
 
 def blend(own: Tensor, other: Tensor, shares: Tensor) -> Tensor:
     """share · own + (1 − share) · other, with one share a row."""
-    return torch.lerp(other, own, shares.view(-1, *[1] * (own.ndim - 1)))
+    return torch.lerp(other, own, shares.view(-1, *[1] * (own.ndim - 1)).to(own.dtype))
 
 
 class Mixup(Method):
@@ -30,6 +31,10 @@ class Mixup(Method):
         mixup_alpha: float = setting(0.2, "Shares are Beta(α, α)", Uniform(-1, 1, base=10), gt=0)
 
     def objective(self, batch: Batch) -> Tensor:
+        if not batch.inputs.is_floating_point():
+            raise UsageError(
+                "mixup blends its inputs, and cannot blend whole numbers. Choose another method."
+            )
         size, alpha = len(batch.labels) // batch.domains, self.settings.mixup_alpha
         following = np.array([second for _, second in sorted(ring_pairs(batch.domains, batch.random))])
         partners = batch.tensor((following[:, None] * size + np.arange(size)).ravel())

@@ -65,6 +65,8 @@ class ArrayClassifier(Classifier):
                 raise UsageError(f"{refusal} was given a {type(source).__name__} that is not one.") from error
             if tuple(example.shape) != self.form.shape:
                 raise UsageError(f"{refusal} was given an example of shape {tuple(example.shape)}.")
+            if example.is_floating_point() and "int" in self.form.dtype and example.frac().any():
+                raise UsageError(f"{refusal} was given an example with fractions in it.")
             yield None, example
             return
         if not is_feature_file(Path(source)):

@@ -13,12 +13,13 @@ import torch
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, remove_partial_files, write_document, write_text
+from nudg.base.progress import log
 from nudg.data.cache.store import Keys
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite, placed
 from nudg.models.backbones.lookup import canonical_name, rebuild_backbone
-from nudg.models.backbones.own import LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
+from nudg.models.backbones.own import LAYERS, LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
 from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
@@ -109,6 +110,13 @@ def load(
         raise UsageError(
             f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
         ) from error
+    if own and config.backbone.arguments.get(LAYERS) != own.layers:
+        log.warning(
+            "The weights fit %s, but its layers or their arguments differ from those that %s was trained "
+            "with, so its answers may be wrong.",
+            own.name,
+            folder,
+        )
     return placed(model, compute.device).eval()
 
 

@@ -45,9 +45,9 @@ def plan_run(
         "protocol": protocol.name,
         "tune": tuning_for(form, own) or protocol.default_tuning(benchmark),
     }
-    expected |= protocol.defaults(benchmark, name, find_tuning(chosen.get("tune", expected["tune"])))
-    expected |= defaults_for(form, own)
-    if own and not own.is_trained:
+    tuning = find_tuning(chosen.get("tune", expected["tune"]))
+    expected |= protocol.defaults(benchmark, name, tuning) | defaults_for(form, own)
+    if own and tuning.trains_backbone and not own.is_trained:
         expected |= protocol.for_untrained_networks
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
     if len(sources) > protocol.pools and outline.needs_pools([*sources, *outline.members(targets)]):

@@ -55,4 +55,5 @@ def describe_setting(dataset: DatasetResults) -> str:
     settings = dataset.example.settings
     protocols = " and ".join(dict.fromkeys(row.runs[0].settings["protocol"] for row in dataset.rows))
     size = f", {settings['image_size']} px" if "image_size" in settings else ""
-    return f"{describe_network(settings)}{size}; {protocols} protocol"
+    pools = ", with the sources pooled" * bool(settings.get("pools"))
+    return f"{describe_network(settings)}{size}; {protocols} protocol{pools}"

@@ -105,7 +105,7 @@ def _small_domains(table: pd.DataFrame, units: Rows, noun: str) -> Iterator[Prob
         )
         message = (
             f"Domains that are too small to validate on, with no class of two {what}: {len(small):,} of "
-            f"{len(largest_class):,} ({some_of(small)}). {outcome}"
+            f"{len(largest_class):,} ({some_of(small, 3)}). {outcome}"
         )
         yield Problem("small-domain", "", message, "note" if are_pooled else "warning")
 

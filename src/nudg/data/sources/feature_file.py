@@ -14,15 +14,16 @@ from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.form import Form
 from nudg.data.listing import SOLE_DOMAIN, Listing, numeric_order, refuse_too_many
-from nudg.data.sources.feature_arrays import Arrays, read_arrays
+from nudg.data.sources.feature_arrays import FEATURES, Arrays, read_arrays
 from nudg.data.sources.tables.columns import ROLES, as_text, header_key, usable_rows
+from nudg.data.spelling import some_of
 
 # `nudg embed` adds these, so that its file is split as the images themselves are.
 _DIGESTS, _CLUSTERS = "image_digests", "image_clusters"
 
 
 def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
-    features, cells, arrays = _read(path, columns)
+    features, cells, arrays, unused = _read(path, columns)
     if "label" not in cells:
         raise UsageError(
             f"{path} has no 'labels'. Add them, or name the array that has them with --label-column."
@@ -42,6 +43,9 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         table,
         problems=problems,
         reading=f"as {form}",
+        otherwise=f"Not read: {some_of(unused)}. If one holds domains, name it with --domain-column."
+        if unused and "domain" not in cells
+        else "",
         form=form,
         examples=features,
         version=hashlib.sha256(features.data).hexdigest(),
@@ -51,7 +55,7 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
 
 def read_unlabelled(path: Path, path_column: str | None = None) -> tuple[list[str], NDArray[np.float32]]:
     """A name for each row, and the features."""
-    features, cells, _ = _read(path, {"path": path_column} if path_column else {}, ("path",))
+    features, cells, *_ = _read(path, {"path": path_column} if path_column else {}, ("path",))
     return cells["path"], features
 
 
@@ -72,8 +76,8 @@ def write_feature_file(path: Path, catalog: Catalog, features: NDArray[np.float3
 
 def _read(
     path: Path, columns: Mapping[str, str], roles: tuple[str, ...] = ROLES
-) -> tuple[NDArray[np.float32], dict[str, list[str]], Arrays]:
-    """Either format may name its arrays in the singular or the plural."""
+) -> tuple[NDArray[np.float32], dict[str, list[str]], Arrays, list[str]]:
+    """Either format may name its arrays in the singular or the plural. Last come the names not read."""
     spellings = {
         role: [header_key(columns[role])] if role in columns else [f"{role}s", role] for role in roles
     }
@@ -86,12 +90,15 @@ def _read(
         if len(found) > 1:
             raise UsageError(f"{path} has both '{found[0]}' and '{found[1]}'. Name one with --{role}-column.")
         if found:
-            cells[role] = [_text(value, found[0], path) for value in arrays[found[0]].tolist()]
+            values = arrays[found[0]]
+            if values.dtype.kind == "M":
+                values = np.datetime_as_string(values, unit="auto")
+            cells[role] = [_text(value, found[0], path) for value in values.tolist()]
         elif role in columns:
             raise UsageError(f"{path}: {unknown('column', columns[role], present)}")
     named = cells.get("path", [""] * len(features))
     cells["path"] = [name or f"{path.name}[{row}]" for row, name in enumerate(named)]
-    return features, cells, arrays
+    return features, cells, arrays, [name for name in present if header_key(name) not in [FEATURES, *wanted]]
 
 
 def _text(value: object, name: str, path: Path) -> str:

@@ -1,6 +1,5 @@
 """A torch Dataset of (input, label) for each domain."""
 
-import numbers
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, TensorDataset
 
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
@@ -21,7 +20,8 @@ from nudg.data.checks.facts import identify
 from nudg.data.checks.problems import Problem
 from nudg.data.dataset_reader import DatasetReader, as_tensor, seed_globals, seeded, usual_workers
 from nudg.data.form import IMAGES, Form
-from nudg.data.listing import SOLE_DOMAIN, Listing, Rows, numeric_order, refuse_too_many, text_column
+from nudg.data.listing import SOLE_DOMAIN, Listing, Rows, refuse_too_many, text_column
+from nudg.data.sources.dataset_labels import holder, label_text, name_classes
 
 NAME = "datasets"
 _CHUNK, _PROBED = 256, 16
@@ -34,13 +34,18 @@ Facts = tuple[Form, int, str] | str
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Datasets:
-    """What one pass over the user's Datasets found. Workers are handed this, and need no pass."""
+    """What one pass over the user's Datasets found. Workers are handed this, and need no pass.
+
+    Attributes:
+        augmented: A digest of some items as other seeds give them, so that another augmentation shows.
+    """
 
     joined: ConcatDataset[Any]
     table: pd.DataFrame
     form: Form
     class_order: list[str]
     problems: list[Problem]
+    augmented: str
 
     def __repr__(self) -> str:
         """Default run folders are named for this."""
@@ -48,7 +53,7 @@ class Datasets:
 
     @cached_property
     def _summary(self) -> int:
-        return digest(repr(self.table[["domain", "label", "digest"]].to_dict("list")))
+        return digest(repr(self.table[["domain", "label", "digest"]].to_dict("list")) + self.augmented)
 
     def listing(self) -> Listing:
         digests = self.table["digest"].tolist()
@@ -66,6 +71,7 @@ class Datasets:
             reading=f"as torch Datasets of {self.form}",
             form=self.form,
             examples=self.joined,
+            version=self.augmented,
             class_order=self.class_order,
         )
 
@@ -73,7 +79,7 @@ class Datasets:
 def workers_for(joined: ConcatDataset[Any], asked: int | None) -> int:
     if asked is not None:
         return asked
-    is_in_memory = all(isinstance(_innermost(each), TensorDataset | list | tuple) for each in joined.datasets)
+    is_in_memory = all(isinstance(holder(each, 0), TensorDataset | list | tuple) for each in joined.datasets)
     return 0 if is_in_memory else usual_workers()
 
 
@@ -102,23 +108,15 @@ def scan(given: Any, workers: int | None = None) -> Datasets:
             advance(len(found))
 
     form, digests = facts[0][0], [item[1] for item in facts]
-    problems = _randomness(domains, form)
+    problems, augmented = _randomness(domains, form)
     if any(problem.kind == "unseeded" for problem in problems):  # Their content would differ at each start.
-        digests = list(map(digest, paths))
-    names = {domain: _class_names(dataset) for domain, dataset in domains.items()}
-    labels = [item[2] for item in facts]
-    if all(names.values()) and all(
-        label in names[owner] for owner, label in zip(owners, labels, strict=True)
-    ):
-        labels = [names[owner][label] for owner, label in zip(owners, labels, strict=True)]
-        order = list(max(names.values(), key=len).values())
-    else:
-        order = numeric_order(labels)
+        digests, augmented = list(map(digest, paths)), ""
+    labels, order, doubts = name_classes(joined, [item[2] for item in facts])
     table = pd.DataFrame(
         {"path": text_column(paths), "label": text_column(labels), "domain": text_column(owners)}
     )
     table["place"], table["digest"] = np.arange(len(table)), np.array(digests, np.uint64)
-    return Datasets(joined, table, form, order, problems)
+    return Datasets(joined, table, form, order, [*problems, *doubts], augmented)
 
 
 def _by_domain(given: Mapping[Any, Any]) -> dict[str, Any]:
@@ -140,21 +138,19 @@ def _by_domain(given: Mapping[Any, Any]) -> dict[str, Any]:
 def _examine(dataset: Any, places: Rows, seed: int = 0) -> list[Facts]:
     found = []
     for place in places.tolist():
-        seed_globals(seed)  # So that copies are augmented alike, and are still copies.
+        seed_globals(seed * (place + 1))  # Under seed 0 copies are augmented alike, and are still copies.
         found.append(_facts(dataset[place]))
     return found
 
 
 def _facts(item: Any) -> Facts:
+    if isinstance(item, Dataset):
+        return 'is itself a Dataset. Give each under the name of its domain: {"site_a": dataset, ...}'
     if not isinstance(item, tuple | list) or len(item) < 2:
         return f"is a {type(item).__name__}, and should be a pair (input, label)"
-    value, label = item[:2]
-    if isinstance(label, Tensor | np.ndarray | np.generic) and np.prod(label.shape) == 1:
-        label = label.item()
-    if isinstance(label, numbers.Real) and float(label).is_integer():
-        label = str(int(float(label)) if isinstance(label, float) else int(label))  # type: ignore[call-overload]
-    if not isinstance(label, str) or not label.strip():
-        return f"has the label {label!r}. A label is one whole number or a name"
+    value, label = item[0], label_text(item[1])
+    if label is None:
+        return f"has the label {item[1]!r}. A label is one whole number or a name"
     if isinstance(value, Image.Image):
         return IMAGES, identify(value)[1], label
     if not isinstance(value, Tensor) and not (isinstance(value, np.ndarray) and value.dtype.kind in "fiubc"):
@@ -172,9 +168,9 @@ def _facts(item: Any) -> Facts:
     )
 
 
-def _randomness(domains: Mapping[str, Any], form: Form) -> list[Problem]:
-    """Read a few items of each domain again, with the same seed and with others."""
-    problems = []
+def _randomness(domains: Mapping[str, Any], form: Form) -> tuple[list[Problem], str]:
+    """Read a few items of each domain again, with the same seed and with others, whose digest is given."""
+    problems, augmented = [], []
     for name, dataset in domains.items():
         places = np.unique(np.linspace(0, len(dataset) - 1, _PROBED).astype(np.intp))
         with seeded(0):
@@ -186,6 +182,7 @@ def _randomness(domains: Mapping[str, Any], form: Form) -> list[Problem]:
                 f"The Dataset of '{name}' changes its Pillow images at random, and nudg augments "
                 "those itself. Remove the random transform, or end it with one that makes a tensor."
             )
+        augmented.append(others)
         message = "this Dataset augments at random, so it does so too when it validates or is the target."
         problems.append(Problem("augmented", name, message, "note"))
         if first != again:
@@ -194,15 +191,4 @@ def _randomness(domains: Mapping[str, Any], form: Form) -> list[Problem]:
                 "paired. Draw from the global generator of torch, NumPy or Python."
             )
             problems.append(Problem("unseeded", name, message))
-    return problems
-
-
-def _innermost(dataset: Any) -> Any:
-    return _innermost(dataset.dataset) if isinstance(dataset, Subset) else dataset
-
-
-def _class_names(dataset: Any) -> dict[str, str]:
-    """By label. An ImageFolder numbers its own classes, so one that lacks a class shifts the others."""
-    inner = _innermost(dataset)
-    places = {} if getattr(inner, "target_transform", None) else getattr(inner, "class_to_idx", {})
-    return {str(places[name]): str(name) for name in sorted(places, key=places.get)}  # type: ignore[arg-type]
+    return problems, f"{digest(repr(augmented)):016x}" if augmented else ""

@@ -18,7 +18,7 @@ from nudg.models.backbones.backbone import Backbone, Blueprint
 
 NetworkSource = nn.Module | Callable[[], nn.Module]
 
-LIBRARY, _IN_MEMORY = "user", "python:"
+LIBRARY, LAYERS, _IN_MEMORY = "user", "layers", "python:"
 
 
 class OwnBackbone(Backbone):
@@ -40,7 +40,7 @@ class OwnBackbone(Backbone):
                 f"{self.blueprint.name} gives {found} for {count} inputs. It should give one row of features "
                 "for each: end it with pooling and nn.Flatten, and leave the last layer to nudg."
             )
-        return features.flatten(1)
+        return features.flatten(1).float()
 
 
 @dataclass(frozen=True)
@@ -69,25 +69,50 @@ class OwnNetwork:
         with seeded(seed):
             try:
                 module = self.source if isinstance(self.source, nn.Module) else self.source()
-                if isinstance(module, nn.Module):
-                    return copy.deepcopy(module).cpu()
             except Exception as error:
                 raise UsageError(
                     f"{self.name} could not make a network ({type(error).__name__}: {first_line(error)}). "
-                    "Give a module that can be copied, or a function of no arguments that returns one."
+                    "Give a module, or a function of no arguments that returns one."
                 ) from error
-        raise UsageError(f"{self.name} gives a {type(module).__name__}, and should give a torch.nn.Module.")
+        if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
+            raise UsageError(
+                f"{self.name} gives a {type(module).__name__}, and should give a torch.nn.Module."
+            )
+        try:
+            module = copy.deepcopy(module).cpu()
+        except Exception as error:
+            raise UsageError(
+                f"{self.name} cannot be copied ({type(error).__name__}: {first_line(error)}), and nudg "
+                "trains copies. Lazy BatchNorm, the older weight_norm and open files are the usual causes."
+            ) from error
+        for layer in module.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                layer.sparse = False  # Fused optimizers take only dense gradients.
+        return module
 
     def build(self, seed: int, blueprint: Blueprint | None = None) -> Backbone:
         shown = Path(self.name).name if is_file_name(self.name) else self.name.removeprefix(_IN_MEMORY)
-        return OwnBackbone(blueprint or Blueprint(shown, LIBRARY), self.make(seed), [])
+        return OwnBackbone(blueprint or Blueprint(shown, LIBRARY, {LAYERS: self.layers}), self.make(seed), [])
+
+    @cached_property
+    def layers(self) -> str:
+        """A digest of its layers as they print, and of the plain attributes of those that the user wrote."""
+        module, usual = self.make(0), vars(nn.Module())
+        attributes = [
+            (name, sorted(map(repr, value)) if isinstance(value, set | frozenset) else value)
+            for layer in module.modules()
+            if _is_own(type(layer))
+            for name, value in vars(layer).items()
+            if name not in usual
+        ]
+        text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr((module, attributes)))
+        return hashlib.sha256(text.encode()).hexdigest()
 
     @cached_property
     def version(self) -> str:
         """Of its code, its layers and its weights. Those that follow from the seed count by shape alone,
         since other processors draw other last digits."""
-        module = self.make(0)
-        first, again, other = _contents(module), _contents(self.make(0)), _contents(self.make(1))
+        first, again, other = (_contents(self.make(seed)) for seed in (0, 0, 1))
         if first != again:
             raise UsageError(
                 f"{self.name} makes other weights each time, whatever the seed, so no run could be repeated. "
@@ -96,13 +121,19 @@ class OwnNetwork:
         weights = {
             name: content if content == other.get(name) else content[0] for name, content in first.items()
         }
-        layers = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(module))
-        return hashlib.sha256(repr((self.code, layers, weights)).encode()).hexdigest()
+        return hashlib.sha256(repr((self.code, self.layers, weights)).encode()).hexdigest()
 
     @cached_property
     def is_trained(self) -> bool:
-        """The scales of a normalising layer start out equal, and training moves them apart."""
-        scales = (each for name, each in _tensors(self.make(0)).items() if name.endswith("weight"))
+        """The scales of a normalising layer start out equal, and training moves them apart.
+
+        Some networks draw those scales at random, but BatchNorm's means stay 0 until it has seen data.
+        """
+        tensors = _tensors(self.make(0))
+        means = [each for name, each in tensors.items() if name.endswith("running_mean")]
+        if means and not any(mean.any() for mean in means):
+            return False
+        scales = (each for name, each in tensors.items() if name.endswith("weight"))
         return any(scale.ndim == 1 and len(scale.unique()) > 1 for scale in scales)
 
 
@@ -135,10 +166,12 @@ _from_file = cache(OwnNetwork)
 
 
 def _own_classes(module: nn.Module) -> list[type]:
+    return [*filter(_is_own, dict.fromkeys(type(each) for each in module.modules()))]
+
+
+def _is_own(kind: type) -> bool:
     """Libraries change their code between versions, and mean nothing by it."""
-    kinds = dict.fromkeys(type(each) for each in module.modules())
-    libraries = ("torch", "torchvision", "timm", "transformers")
-    return [kind for kind in kinds if kind.__module__.partition(".")[0] not in libraries]
+    return kind.__module__.partition(".")[0] not in ("torch", "torchvision", "timm", "transformers")
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

@@ -44,7 +44,7 @@ class Protocol(ABC):
 
     name: ClassVar[str]
     pools: ClassVar[int] = 0
-    for_untrained_networks: ClassVar[Values] = {}
+    for_untrained_networks: ClassVar[Values] = {"freeze_bn": False}
     is_stratified: ClassVar[bool] = False
     is_paired: ClassVar[bool] = True
     is_published: ClassVar[bool] = True

@@ -97,6 +97,7 @@ class Design:
                 "plugins": self.plugins,
             }
             for given, draws in self._variants(method, outline):
+                given = self._inherited_pools(spec, outline, given, targets, sources) | given
                 search = [
                     plan_run(spec, outline, str(method), given, draw=draw, **cell) for draw in range(draws)
                 ]
@@ -104,6 +105,24 @@ class Design:
                     folder = out / RUNS_FOLDER / _folder_name(plan, search[0].settings.nu)
                     trainings[plan.training_key][folder] = plan
         return [Job(runs) for runs in trainings.values()]
+
+    def _inherited_pools(
+        self,
+        spec: DataSpec,
+        outline: Outline,
+        given: Mapping[str, Any],
+        targets: list[str],
+        sources: list[str],
+    ) -> dict[str, Any]:
+        """A run that leaves a source out has fewer, and must pool them if the run that it judges does."""
+        if len(targets) == 1:
+            return {}
+        shared = {key: value for key, value in given.items() if key in RunSettings.fields() and key != "nu"}
+        whole = [*sources, *(name for name in outline.members(targets[1:]) if name in outline.trainable)]
+        judged = plan_run(
+            spec, outline, "erm", shared, targets=targets[:1], sources=whole, plugins=self.plugins
+        )
+        return {"pools": judged.settings.pools} if judged.settings.pools else {}
 
     def _holdouts(self, outline: Outline) -> Iterator[tuple[list[str], list[str]]]:
         """The targets and sources of each training."""
