@@ -190,3 +190,12 @@ def test_the_default_is_level_with_logistic_regression_on_drifting_sensors(real_
     assert nudg.train(file, target="batch1").target_accuracy["batch1"] >= linear.score(
         features[held], labels[held]
     )
+
+
+def test_dates_name_their_domains_and_an_array_that_is_not_read_is_named():
+    arrays = {"features": np.eye(4), "labels": [0, 1, 0, 1]}
+    days = np.array(["2020-01-01", "2020-02-03"], "datetime64[ns]").repeat(2)
+    np.savez("dated.npz", domains=days, **arrays)
+    assert catalog_of("dated.npz").outline.domains == ("2020-01-01", "2020-02-03")
+    np.savez("other.npz", envs=days, **arrays)
+    assert "Not read: envs" in catalog_of("other.npz").listing.describe()

@@ -95,6 +95,7 @@ def test_a_function_gives_the_methods_of_a_trial_the_same_start():
 def test_an_untrained_network_gets_a_higher_rate_and_live_statistics():
     trained = make_network()
     nn.init.uniform_(trained[1].weight)
+    trained(Waves("a").waves)
     found = []
     for backbone in (make_network, trained):
         stored = read_json(nudg.train(waves(), backbone=backbone, **OWN).model.parent / "settings.json")
