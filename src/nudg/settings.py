@@ -13,12 +13,20 @@ class RunSettings(Settings):
 
     backbone: str = setting("resnet50.tv_in1k", "A timm name, hf:owner/name, a local folder, or FILE.py:NAME")
     pretrained: bool = setting(True, "Start from the backbone's published weights")
-    tune: str = setting("all", "Train every weight, or an adapter on frozen features")
+    tune: str = setting("all", "Train every weight, the last blocks, or an adapter on frozen features")
     freeze_bn: bool = setting(True, "Keep the backbone's BatchNorm statistics fixed")
     dropout: float = setting(0.0, "Dropout on the features", ge=0, lt=1)
     adapter_width: int = setting(256, "The adapter's hidden width", ge=2, le=10**6)
     adapter_dropout: float = setting(0.3, "Dropout on the adapter's input", ge=0, lt=1)
     adapter_blocks: int = setting(4, "Last blocks of a Hugging Face transformer that the adapter reads", ge=1)
+    last_blocks: int = setting(2, "Blocks that --tune last trains", ge=1)
+
+    head_start: Literal["random", "fitted", "names"] = setting(
+        "random", "The head starts at random, as a logistic regression, or from the class names alone"
+    )
+    head_l2: float | None = setting(None, "That regression's penalty, if held-out sources are not to choose", gt=0)
+    prior: float | None = setting(None, "Its trust in the class names, if they are not to choose", ge=0)
+    describe: dict[str, list[str]] | None = setting(None, "Words for classes, in place of their names")
 
     image_size: int = setting(224, "Side of the square that the network sees", ge=8, le=4096)
     center_crop: float = setting(1.0, "Share of each side that an unaugmented image keeps", ge=0.25, le=1)
@@ -27,6 +35,7 @@ class RunSettings(Settings):
     )
     preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
     holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
+    images_per_class: float = setting(0, "The most that a source gives of each class; 0 is all", ge=0)
     batch_size: int = setting(32, "Images from each source domain in a step", ge=1, le=10**6)
     pools: int = setting(0, "Pools that many domains train in; 0 keeps each domain apart", ge=0)
     sampling: Literal["replacement", "passes"] = setting(
@@ -85,4 +94,7 @@ CIRCUMSTANCES = frozenset(
 # These mean nothing for features or tensors.
 IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment"})
 # Settings that runs of format 1 lack, with the values at which those behave as they did.
-FORMAT_1_VALUES = {"init_seed": None, "select_after_nu": False, "preprocessing": 1, "pools": 0}
+FORMAT_1_VALUES = {
+    "init_seed": None, "select_after_nu": False, "preprocessing": 1, "pools": 0, "head_start": "random",
+    "head_l2": None, "prior": None, "describe": None, "images_per_class": 0,
+}

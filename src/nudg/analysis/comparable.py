@@ -6,20 +6,23 @@ from functools import partial
 from typing import Any
 
 from nudg.analysis.reading import LeftOut, Run
+from nudg.methods.names import BASELINES
 from nudg.planning.protocols.protocol import find_protocol
 
 # A method and its NU weight.
 RowKey = tuple[str, float]
 
-_FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fraction")
+_FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fraction", "images_per_class")
 # A mix of devices or precisions stays in the table, with a caution.
 _FREE = {"seed", "init_seed", "track_targets", "device", "precision"}
 
 
-def table_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
+def table_facts(settings: Mapping[str, Any], *, for_baseline: bool = False) -> dict[str, Any]:
     """What every run of a table must share, beside its data."""
     splits = "nudg's" if find_protocol(settings["protocol"]).is_stratified else "DomainBed's"
-    return {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
+    facts = {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
+    facts["images_per_class"] = facts["images_per_class"] or 0.0  # Format 1 lacks it.
+    return {name: value for name, value in facts.items() if not (for_baseline and name in ("backbone", "tune"))}
 
 
 def varied_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
@@ -56,11 +59,19 @@ def comparable_rows(
         return {name: value for name, value in drawn(run).items() if name in names}
 
     def same_budget(run: Run) -> Hashable:
-        return run.settings["protocol"], run.method if run.method in planned else None
+        return run.settings["protocol"], run.method if run.method in (*planned, *BASELINES) else None
 
-    runs = keep(runs, lambda run: None, lambda run: {"data": run.fingerprint, **table_facts(run.settings)})
+    def shared(run: Run) -> dict[str, Any]:
+        return {"data": run.fingerprint, **table_facts(run.settings, for_baseline=True)}
+
+    runs = keep(runs, lambda run: run.method in BASELINES, lambda run: shared(run) | table_facts(run.settings))
+    runs = keep(runs, lambda run: None, shared)
     # Runs of format 1, and DomainBed's, name no weights.
-    runs = keep(runs, lambda run: bool(run.weights), lambda run: {"the backbone's digest": run.weights[:12]})
+    runs = keep(
+        runs,
+        lambda run: (bool(run.weights), run.settings.get("backbone") == "none"),
+        lambda run: {"the backbone's digest": run.weights[:12]},
+    )
     runs = keep(runs, same_budget, lambda run: {"steps": run.settings["steps"]})
     runs = keep(runs, lambda run: run.targets, lambda run: {"sources": run.sources})
     runs = keep(runs, row, fixed)

@@ -13,7 +13,7 @@ from nudg.analysis.rules import RULES, Pick, pick_within, winner
 from nudg.analysis.statistics import Cell, Difference, average_cell, paired_differences
 from nudg.base.errors import unknown
 from nudg.base.files import read_document
-from nudg.methods.names import MethodName
+from nudg.methods.names import BASELINES, MethodName
 from nudg.runs.documents import ComparisonDocument
 
 
@@ -70,7 +70,7 @@ class DatasetResults:
     @property
     def example(self) -> Run:
         """Any of its runs, for the facts that they all share."""
-        return self.rows[0].runs[0]
+        return min(self.rows, key=lambda row: row.method in BASELINES).runs[0]
 
     @property
     def has_groups(self) -> bool:

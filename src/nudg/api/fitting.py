@@ -1,8 +1,12 @@
 """`nudg.fit`."""
 
+import math
+import time
+from contextlib import suppress
 from typing import Any
 
 from nudg.api.training import DEFAULT_METHOD, Data, choose_folder, plan_and_open
+from nudg.base.errors import UsageError
 from nudg.launch.launcher import Launcher
 from nudg.methods.method import Method
 from nudg.planning.planner import checked_choices
@@ -11,6 +15,7 @@ from nudg.planning.request import Names, StrPath, as_count, as_list, gather
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.result import Fit
 from nudg.studies.fit.cross_validation import Fitting
+from nudg.studies.fit.folds import Folds
 
 
 def fit(
@@ -22,6 +27,7 @@ def fit(
     trial: int | None = None,
     out: StrPath | None = None,
     workers: int | None = None,
+    time_limit: float | None = None,
     config: StrPath | None = None,
     callback: Callback | None = None,
     **settings: Any,
@@ -34,10 +40,13 @@ def fit(
         method: `swad-nu` by default. One that ends in `-nu` is also tried without.
         target: Domains that only score the final model. They inform neither the choice nor the estimate.
         workers: Runs at a time, as for `nudg.compare`. So is `callback`.
+        time_limit: The minutes to plan for, 30 by default; 0 is no limit.
         settings: One that is given is not varied. `nu` may be a list of the weights to try.
     """
     which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
-    asked = gather(config, {**which, "workers": workers, **settings})
+    began = time.monotonic()
+    asked = gather(config, {**which, "workers": workers, "time_limit": time_limit, **settings})
+    minutes = _as_minutes(asked.pop("time_limit")) if "time_limit" in asked else None
     workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
     launcher, plugins = Launcher(workers=workers, callback=checked_callback(callback)), Plugins.take(asked)
     name, weights = str(asked.pop("method", DEFAULT_METHOD)), as_list(asked.pop("nu", None))
@@ -45,5 +54,13 @@ def fit(
     for weight in weights:
         checked_choices(name, {"nu": weight}, plugins)
     default, catalog = plan_and_open(data, name, asked, plugins)
-    folder = choose_folder(out, default, catalog, "fit", default.method, weights)
-    return Fit.read(folder, Fitting(default, asked, weights, catalog).run(folder, launcher))
+    folder = choose_folder(out, default, catalog, "fit", default.method, weights, *[minutes] * (minutes is not None))
+    fitting = Fitting(Folds(default, asked, catalog), weights, minutes, began)
+    return Fit.read(folder, fitting.run(folder, launcher))
+
+
+def _as_minutes(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) < math.inf:
+            return float(value)
+    raise UsageError(f"time_limit cannot be {value!r}: it should be a number of minutes, or 0 for no limit.")

@@ -35,6 +35,7 @@ def embed(
     from nudg.data.catalog import build_catalog
     from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
     from nudg.data.sources.feature_file import write_feature_file
+    from nudg.inputs.class_vectors import class_vectors
     from nudg.models.saving import load
     from nudg.studies import embedding
 
@@ -70,7 +71,8 @@ def embed(
         raise UsageError(
             "The network's output is not a finite number for some images, so nothing was written."
         )
-    write_feature_file(out, catalog, features)
+    names = None if model or unlabelled else class_vectors(catalog, chosen, catalog.classes)
+    write_feature_file(out, catalog, features, names)
     if json:
         say_json({"file": out, "images": len(features), "width": features.shape[1]})
     else:

@@ -19,19 +19,22 @@ def fit(
     ] = None,
     trial: Trial = None,
     workers: Workers = None,
+    time_limit: Annotated[float | None, Option(help="30 by default; 0 is no limit.", metavar="MINUTES")] = None,
     json: Json = False,
 ) -> None:
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
     from nudg.api.fitting import fit
     from nudg.runs.model_card import describe_estimate
 
-    result = fit(data, **call_arguments(flags, data_flags, method=method, trial=trial, workers=workers))
+    own = {"method": method, "trial": trial, "workers": workers, "time_limit": time_limit}
+    result = fit(data, **call_arguments(flags, data_flags, **own))
     if json:
         for note in result.details["notes"]:
             log.warning("%s", note)
         say_json(result_json(result))
         return
-    if len(recipes := result.details["recipes"]) > 1:
+    recipes, baselines = result.details["recipes"], result.details.get("baselines", {})
+    if recipes:
         titles = {"accuracy": "On held-out sources", "worst_group": "Their worst groups"}
         shown = [key for key in titles if key in recipes[0]]
         rows = [
@@ -39,8 +42,13 @@ def fit(
             + [f"{each[key]:.1%}" for key in shown]
             for each in recipes
         ]
+        rows += [[name, "", f"{value:.1%}", *[""] * (len(shown) - 1)] for name, value in baselines.items()]
         say_table(["Recipe", "NU weight", *(titles[key] for key in shown)], rows)
-        say()
+    elif baselines:
+        say_table(["Baseline", "On validation images"], [[name, f"{value:.1%}"] for name, value in baselines.items()])
+    if baselines and "zero-shot" not in baselines:
+        say("There is no zero-shot row, since this backbone reads no class names.")
+    say()
     say_result(result)
     say()
     if result.estimate:

@@ -51,6 +51,7 @@ class Listing:
             then gives each one's `place` in it and its `digest`, and may give a `cluster` of copies.
         version: Changes with the examples, if their digests need not.
         class_order: The order of the classes, if not that of the alphabet.
+        class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Listing:
     examples: Any = None
     version: str = ""
     class_order: Sequence[str] = ()
+    class_vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         refuse_too_many(len(self.table))

@@ -1,6 +1,6 @@
 """Which images train, which validate, and which are held out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.outline import Outline
 from nudg.data.pools import Mask, deal, whole_domain_holdout
+from nudg.data.spelling import spelling_key
 
 POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
 _LEAST_LEFT = 0.25
@@ -58,10 +59,13 @@ def split_catalog(
     stratified: bool,
     pools: int = 0,
     is_fold: bool = False,
+    images_per_class: float = 0,
+    described: Collection[str] = (),
 ) -> Splits:
     """Split as the nudg protocol does if `stratified`, and otherwise as DomainBed does.
 
-    With `pools`, whole domains validate, and the others train in that many pools.
+    With `pools`, whole domains validate, and the others train in that many pools. `described` classes are
+    the model's even if no source has them.
 
     A fold of `fit` holds out some of another run's sources. It reads no domain but those named, and no
     test split, since either could be that run's target. With pools, it scores them as one target.
@@ -87,10 +91,11 @@ def split_catalog(
         return rows & _domainbed_holdout(catalog, trial, holdout_fraction)
 
     in_sources, in_targets = within(sources), within(outline.members(targets))
-    train = in_sources & (given[""] | given["train"])
+    kept = thinned(catalog, images_per_class, trial)
+    train = in_sources & (given[""] | given["train"]) & kept
     # A domain that is only in the validation split, as in WILDS, validates without being a source.
     only_validates = ~np.isin(domain, domain[given["train"]])
-    validation = given["validation"] & ~in_targets & (in_sources | (only_validates & (not is_fold)))
+    validation = given["validation"] & kept & ~in_targets & (in_sources | (only_validates & (not is_fold)))
     if not validation.any():
         if pools:
             validation = whole_domain_holdout(table, train, trial, holdout_fraction, keep=pools)
@@ -106,7 +111,7 @@ def split_catalog(
     for name, members in scored.items():
         rows = within(domains) if (domains := outline.members(members)) else given["test"] & ~in_targets
         if is_fold:
-            rows = rows & ~given["test"]
+            rows = rows & ~given["test"] & kept
         out = held_out(rows)
         whole = stratified or not given[""].all()
         target[name], oracle[name] = np.flatnonzero(rows if whole else rows & ~out), np.flatnonzero(out)
@@ -118,12 +123,24 @@ def split_catalog(
             {name: np.flatnonzero(train & within([name])) for name in sources},
             by_domain(validation),
         )
-    present = set(table["label"][train | validation])
-    splits = Splits(
-        training, validating, target, oracle, [name for name in catalog.classes if name in present]
-    )
+    spellings = {spelling_key(name): name for name in (*described, *catalog.classes)}
+    present = {*table["label"][train | validation], *(spellings[spelling_key(name)] for name in described)}
+    classes = [name for name in catalog.classes if name in present] + sorted(present - set(catalog.classes))
+    splits = Splits(training, validating, target, oracle, classes)
     _require_usable(splits, catalog)
     return splits
+
+
+def thinned(catalog: Catalog, images_per_class: float, trial: int) -> Mask:
+    """At most so many of each class or group, in each domain and split. With 2.5, half of them keep three."""
+    return turns(catalog, trial) < images_per_class if images_per_class else np.ones(len(catalog), bool)
+
+
+def turns(catalog: Catalog, trial: int) -> np.ndarray:
+    """Each row's place in a random order of its stratum, plus a random fraction. No other domain has a say."""
+    luck = _scramble(~catalog.digests, trial)
+    strata = catalog.table.assign(luck=luck).groupby(["domain", "label", "group", "split"])["luck"]
+    return strata.rank(method="first").to_numpy() - 1 + luck % np.uint64(2**20) / 2**20
 
 
 def _without_copies_in(train: Mask, validation: Mask, catalog: Catalog) -> Mask:

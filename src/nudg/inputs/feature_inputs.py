@@ -16,7 +16,7 @@ from nudg.base.seeds import digest
 from nudg.data.cache.store import Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.images.levels import Levels
-from nudg.data.images.views import PlainView, cached_rows, render
+from nudg.data.images.views import PlainView, cached_rows, render, row_keys
 from nudg.data.listing import Rows
 from nudg.inputs.feed import open_feed
 from nudg.inputs.inputs import Inputs, Streams
@@ -29,7 +29,8 @@ from nudg.models.networks import Network
 from nudg.models.tuning.tuning import find_tuning
 from nudg.settings import RunSettings
 
-_CHECKED_AT_ONCE = 4096
+_WIDTHS = "feature-widths"
+_CHECKED_AT_ONCE = 2**23  # Numbers.
 
 
 class FeatureInputs(Inputs):
@@ -37,6 +38,7 @@ class FeatureInputs(Inputs):
 
     def __init__(self, read: Reader, rows: Rows, compute: Compute, levels: Levels = None) -> None:
         self._feed, self.levels = open_feed(read, rows, compute), levels
+        self.example_size = max(1, read(rows[:1]).size // 2)
 
     def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
         return self._feed(rows)
@@ -52,12 +54,9 @@ def cached_features(
 ) -> Reader:
     """A reader for any of these rows. The backbone is loaded only if some are not yet known."""
     tuning, view = find_tuning(settings.tune), PlainView(settings.image_size, settings.center_crop, levels)
-    weights = own.version if own else weights_version(settings.backbone, pretrained=settings.pretrained)
-    key = digest(repr((weights, tuning.cache_key(settings), view.name, compute.precision)))
-    frozen: Callable[[], Any] = cache(lambda: tuning.frozen_part(tuning.load_backbone(settings, own=own)))
-    widths, _ = RowStore("feature-widths", np.int64).gather(
-        np.array([key], np.uint64), lambda _: [np.array(frozen().width)]
-    )
+    key = _key(settings, compute.precision, own)
+    frozen: Callable[[], Any] = cache(lambda: tuning.frozen_part(settings, tuning.load_backbone(settings, own=own)))
+    widths, _ = RowStore(_WIDTHS, np.int64).gather(np.array([key], np.uint64), lambda _: [np.array(frozen().width)])
 
     def produce(missing: Rows) -> Iterator[NDArray[Any]]:
         encoder = torch.nn.Sequential(
@@ -73,9 +72,29 @@ def cached_features(
                 yield from features.cpu().numpy()
                 advance(len(batch))
 
-    store = RowStore(f"features-{key:016x}", np.float32, (int(widths[0]),))
-    read = cached_rows(store, catalog, rows, levels, produce)
+    read = cached_rows(_store(key, widths[0]), catalog, rows, levels, produce)
     # Mend any damage now: later it would load the backbone on a thread, beside the training steps.
-    for start in range(0, len(rows), _CHECKED_AT_ONCE):
-        read(rows[start : start + _CHECKED_AT_ONCE])
+    chunk = max(1, _CHECKED_AT_ONCE // int(widths[0]))
+    for start in range(0, len(rows), chunk):
+        read(rows[start : start + chunk])
     return read
+
+
+def has_cached_features(
+    catalog: Catalog, settings: RunSettings, precision: str, levels: Levels, own: OwnNetwork | None = None
+) -> NDArray[np.bool_]:
+    """For each row of the catalog."""
+    key = _key(settings, precision, own)
+    widths, known = RowStore(_WIDTHS, np.int64).gather(np.array([key], np.uint64), lambda _: [None])
+    keys = row_keys(catalog, np.arange(len(catalog)), levels)
+    return _store(key, widths[0]).has(keys) if known[0] else np.zeros(len(catalog), bool)
+
+
+def _key(settings: RunSettings, precision: str, own: OwnNetwork | None) -> int:
+    weights = own.version if own else weights_version(settings.backbone, pretrained=settings.pretrained)
+    view = PlainView(settings.image_size, settings.center_crop)
+    return digest(repr((weights, find_tuning(settings.tune).cache_key(settings), view.name, precision)))
+
+
+def _store(key: int, width: int) -> RowStore:
+    return RowStore(f"features-{key:016x}", np.float32, (int(width),))

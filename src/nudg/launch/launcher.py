@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from nudg.base.progress import log, task
 from nudg.data.catalog import Catalog
 from nudg.data.images.levels import Levels
 from nudg.data.listing import Rows
+from nudg.inputs.class_vectors import class_vectors
 from nudg.inputs.feature_inputs import cached_features
 from nudg.inputs.opening import levels_for
 from nudg.launch.jobs import Job
@@ -76,6 +77,9 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     if any(plan.settings.tensorboard for plan in plans):
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
     holdouts = {(plan.targets, plan.sources, plan.protocol): plan for plan in plans}
+    for plan in {(plan.settings.backbone, plan.settings.head_start): plan for plan in plans}.values():
+        if plan.settings.head_start != "random":
+            class_vectors(catalog, plan.settings, catalog.classes[:1])
     splits = {key: plan.split(catalog) for key, plan in holdouts.items()}
     levels = {key: levels_for(plan, catalog, splits[key]) for key, plan in holdouts.items()}
     alike: dict[str, list[Plan]] = defaultdict(list)
@@ -101,16 +105,20 @@ def _fill_features(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> 
 
 
 def _fill_features_apart(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
-    """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
     log.info("Preparing the features of %d images on the GPU.", len(rows))
+    apart("The features could not be computed", _fill_features, catalog, rows, plan, levels)
+
+
+def apart(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
     worker = Worker({})
-    future = worker.submit(_fill_features, catalog, rows, plan, levels)
+    future = worker.submit(function, *arguments)
     try:
         while not future.done():  # On Windows, Ctrl-C cannot end a wait that has no limit.
             wait([future], timeout=0.1)
-        future.result()
+        return future.result()
     except BrokenExecutor as error:
-        raise RunError(f"The features could not be computed. {explained(error)}") from error
+        raise RunError(f"{failure}. {explained(error)}") from error
     finally:
         if not future.done():
             worker.stop()

@@ -122,6 +122,8 @@ class Method(nn.Module):
     schedule: ClassVar[str] = ""
     idle_until_scheduled: ClassVar[bool] = False
     refits_head: ClassVar[bool] = False
+    # For a baseline that takes no steps: settings of the run that beat the user's.
+    fixed_settings: ClassVar[dict[str, Any]] = {}
     # For a plugin, a digest of its code, so that an edited one is not taken for the same method.
     plugin_code: ClassVar[str] = ""
 

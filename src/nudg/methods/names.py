@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 AVERAGES = ("swad", "sma")
+# They read a frozen backbone, and may share a table with any way of tuning it.
+BASELINES = ("linear", "zero-shot")
 
 
 @dataclass(frozen=True)

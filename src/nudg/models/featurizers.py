@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from nudg.averaging.weights import batch_norms
 from nudg.base.errors import UsageError
@@ -16,8 +17,15 @@ from nudg.models.backbones.backbone import Backbone
 
 Compiling = bool | Literal["or fail"]
 
+ROW_LENGTH = 10.0
 
-def _encode(backbone: Backbone, images: Tensor, autocasts: bool) -> Tensor:
+
+def at_row_length(features: Tensor) -> Tensor:
+    """A new domain often changes the length of a backbone's features more than their direction."""
+    return ROW_LENGTH * normalize(features, dim=1)
+
+
+def encode(backbone: Callable[[Tensor], Tensor], images: Tensor, autocasts: bool) -> Tensor:
     if not autocasts:
         return backbone(images)
     with torch.autocast(images.device.type, torch.bfloat16):
@@ -27,7 +35,7 @@ def _encode(backbone: Backbone, images: Tensor, autocasts: bool) -> Tensor:
 @cache
 def _compiled_encode() -> Callable[[Backbone, Tensor, bool], Tensor]:
     """The backbone is an argument, so networks can be copied, and a worker's next run compiles nothing."""
-    return torch.compile(_encode)
+    return torch.compile(encode)
 
 
 class Featurizer(nn.Module):
@@ -36,10 +44,12 @@ class Featurizer(nn.Module):
     Attributes:
         compiles: Whether training passes go through torch.compile. Evaluation's batches vary in size.
             If compiling fails, True gives way to the plain pass, and "or fail" is an error.
+        embedding_width: How many of its first features are, at the start, a backbone's at `ROW_LENGTH`.
     """
 
     width: int
     compiles: Compiling = False
+    embedding_width = 0
 
 
 class TunedBackbone(Featurizer):
@@ -59,8 +69,8 @@ class TunedBackbone(Featurizer):
 
     def forward(self, images: Tensor) -> Tensor:
         is_compiled = self.compiles and self.training and torch.is_grad_enabled() and self._compile(images)
-        encode = _compiled_encode() if is_compiled else _encode
-        return self.dropout(encode(self.backbone, images, self.autocasts))
+        run = _compiled_encode() if is_compiled else encode
+        return self.dropout(run(self.backbone, images, self.autocasts))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

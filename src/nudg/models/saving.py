@@ -170,7 +170,8 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
     tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
     featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
-    rest: dict[str, Any] = {"frozen": tuning.frozen_part(backbone), "temperature": config.temperature}
+    network, frozen = tuning.for_users(network, backbone)
+    rest: dict[str, Any] = {"frozen": frozen, "temperature": config.temperature}
     if isinstance(inputs, ImagePreprocessing):
         return ImageClassifier(network, config.classes, **dict(inputs), **rest)
     scaling = Scaling(*form.shape) if inputs.is_scaled else None

@@ -6,6 +6,7 @@ from typing import Any
 from nudg.base.errors import UsageError
 from nudg.data.form import Form
 from nudg.models.backbones.own import OwnNetwork
+from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
 from nudg.planning.protocols.protocol import Values
@@ -17,6 +18,11 @@ def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
     if own:
         return "all"
     return None if form.is_images else "adapter" if form.is_vectors else "all"
+
+
+def usual_backbone(chosen: Mapping[str, Any]) -> str:
+    """For an adapter. SigLIP knows one size of image and has no class tokens, where DINOv2 takes any size."""
+    return DINOV2 if str(chosen.get("image_size", 224)) != "224" or "adapter_blocks" in chosen else SIGLIP
 
 
 def defaults_for(form: Form, own: OwnNetwork | None) -> Values:
@@ -32,19 +38,19 @@ def check_fit(
     form: Form, own: OwnNetwork | None, values: Mapping[str, Any], chosen: Mapping[str, Any]
 ) -> None:
     """Refuse settings that do not go with such data."""
-    has_backbone, trains_it = values["backbone"] != NO_BACKBONE, find_tuning(values["tune"]).trains_backbone
+    has_backbone, tuning = values["backbone"] != NO_BACKBONE, find_tuning(values["tune"])
     yours = "Give a network of your own as the backbone: FILE.py:NAME, or in Python a module or a function"
     if form.is_images:
         if not has_backbone:
             raise UsageError("Images need a backbone. --backbone none is for features.")
-    elif idle := IMAGE_SETTINGS & chosen.keys():
+    elif idle := {*IMAGE_SETTINGS, "describe"} & chosen.keys():
         raise UsageError(f"{min(idle)} applies to images, and the data is {form}. Leave it out.")
     elif not has_backbone:
-        if trains_it or not form.is_vectors:
+        if not tuning.takes_any_features or not form.is_vectors:
             raise UsageError(f"There is no backbone to tune on {form}. {yours}.")
     elif not own and not form.is_pictures:
         raise UsageError(f"{values['backbone']} is for images, and the data is {form}. {yours}.")
-    elif not trains_it:
+    elif not tuning.trains_backbone:
         raise UsageError(
             f"--tune {values['tune']} caches the features of images, and the data is {form}. Use --tune all; "
             "parameters that do not require a gradient stay frozen."

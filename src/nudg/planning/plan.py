@@ -131,6 +131,8 @@ class Plan:
             stratified=self.protocol.is_stratified,
             pools=self.pools,
             is_fold=self.is_fold,
+            images_per_class=self.settings.images_per_class,
+            described=self.settings.describe or (),
         )
 
     def load_backbone(self) -> Backbone:
@@ -155,6 +157,11 @@ class Plan:
             self.checked_backbone(own.build(0))
         if settings.select_by == "worst-group" and not self.outline.has_groups:
             raise UsageError("select_by=worst-group needs group labels. Give a manifest with a group column.")
+        if settings.head_start == "random":
+            if idle := [name for name in ("describe", "prior", "head_l2") if getattr(settings, name)]:
+                raise UsageError(f"{idle[0]} needs a fitted head: --tune adapter or last, with head_start=fitted.")
+        elif self.tuning.trains_backbone:
+            raise UsageError(f"head_start={settings.head_start} needs --tune adapter or --tune last.")
         if not settings.freeze_bn and settings.batch_size < 2:
             raise UsageError("Live BatchNorm needs several images in a batch. Raise --batch-size.")
         if settings.warm_start_steps >= settings.steps:

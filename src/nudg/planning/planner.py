@@ -12,8 +12,10 @@ from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method
 from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import find_own
+from nudg.models.backbones.repository import SIGLIP
+from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
-from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for
+from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for, usual_backbone
 from nudg.planning.plan import Plan
 from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
@@ -47,6 +49,8 @@ def plan_run(
     }
     tuning = find_tuning(chosen.get("tune", expected["tune"]))
     expected |= protocol.defaults(benchmark, name, tuning) | defaults_for(form, own)
+    if expected["backbone"] == SIGLIP:
+        expected["backbone"] = usual_backbone(chosen)
     if own and tuning.trains_backbone and not own.is_trained:
         expected |= protocol.for_untrained_networks
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
@@ -61,8 +65,11 @@ def plan_run(
         free = {key: search for key, search in ranges.items() if key not in chosen}
         expected |= _drawn(free, method_type.Settings.searched(), draw, trial) | protocol.grid_point(draw)
     values = expected | chosen
-    check_fit(form, own, values, chosen)
     values |= protocol.adjusted(values, expected, chosen, method_type.schedule)
+    if fixed := method_type.fixed_settings:
+        fixed = fixed | ({"backbone": NO_BACKBONE} if form.is_vectors else {})
+        values, expected, own = values | fixed, expected | fixed, None if form.is_vectors else own
+    check_fit(form, own, values, chosen)
 
     departures = [
         f"{key} {value}, not {expected[key]}"
@@ -107,6 +114,8 @@ def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO
     find_tuning(chosen.get("tune", "all"))
     if "backbone" in chosen:
         chosen["backbone"] = canonical_name(chosen["backbone"])
+    if method_type.fixed_settings and str(name) != name.base:
+        raise UsageError(f"{name.base} takes no steps, so NU and averaging cannot act on it. Name it alone.")
     if chosen.get("nu") and not name.nu:
         raise UsageError(f"--nu has no effect on {name}. Use --method {dataclasses.replace(name, nu=True)}.")
     return chosen

@@ -10,6 +10,7 @@ from typing import Any
 
 from nudg.base.errors import UsageError
 from nudg.base.files import read_user_text
+from nudg.planning.descriptions import read_descriptions
 
 StrPath = str | PathLike[str]
 Names = str | Iterable[str] | None
@@ -20,7 +21,10 @@ _MOST = {"trials": 10_000, "search": 10_000, "workers": 10_000}
 def gather(config: StrPath | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The file's values, then every argument that is not None."""
     asked = read_config(config) if config else {}
-    return asked | {setting_name(name): value for name, value in arguments.items() if value is not None}
+    asked |= {setting_name(name): value for name, value in arguments.items() if value is not None}
+    if "describe" in asked:  # A run stores the words, so that it notices when the file changes.
+        asked["describe"] = read_descriptions(asked["describe"])
+    return asked
 
 
 def setting_name(name: str) -> str:
@@ -42,14 +46,14 @@ def read_config(config: StrPath) -> dict[str, Any]:
             "backslashes in single ones."
         ) from error
     for name, value in values.items():
-        if isinstance(value, dict) and name not in ("columns", "slurm"):
+        if isinstance(value, dict) and name not in ("columns", "slurm", "describe"):
             raise UsageError(f"{path} has a table [{name}]. Settings go at the top, without a heading.")
 
     def beside(value: Any) -> str:
         return str(path.parent / Path(str(value)).expanduser())
 
-    for name in ("out", "data_dir", "image_root"):
-        if name in values:
+    for name in ("out", "data_dir", "image_root", "describe"):
+        if not isinstance(values.get(name, {}), dict):
             values[name] = beside(values[name])
     if "plugin" in values:
         values["plugin"] = [beside(plugin) for plugin in as_names(values["plugin"])]

@@ -56,6 +56,9 @@ class _Recipe(BaseModel, extra="forbid"):
 class FitDocument(_Request):
     weights: list[float]
     recipes: list[_Recipe] = pydantic.Field(min_length=1)
+    baselines: list[_Recipe] = []
+    time_limit: FiniteFloat = 0
+    notes: list[str] = []
 
 
 class _Scores(BaseModel):

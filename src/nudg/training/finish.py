@@ -92,7 +92,8 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
 
 def _classifier(plan: Plan, trainer: Trainer, network: Network, temperature: float) -> Classifier:
     settings, inputs, classes = plan.settings, trainer.inputs, trainer.splits.classes
-    rest: dict[str, Any] = {"frozen": plan.tuning.frozen_part(trainer.backbone()), "temperature": temperature}
+    network, frozen = plan.tuning.for_users(network, trainer.backbone())
+    rest: dict[str, Any] = {"frozen": frozen, "temperature": temperature}
     if not plan.outline.form.is_images:
         return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
     rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}

@@ -96,6 +96,9 @@ class RowStore:
 
         return read
 
+    def has(self, keys: Keys) -> NDArray[np.bool_]:
+        return self._find(keys)["slot"] >= 0
+
     def forget(self) -> None:
         with suppress(OSError):
             (self._folder / "keys").unlink()

@@ -134,14 +134,14 @@ def cached_rows(
 ) -> Reader:
     """A reader of what `produce` makes of these images. Both take rows of the catalog."""
     read = store.reader(
-        _keys(catalog, rows, levels), lambda indices: produce(rows[indices]), optional=optional
+        row_keys(catalog, rows, levels), lambda indices: produce(rows[indices]), optional=optional
     )
     indices = np.full(len(catalog), len(rows))
     indices[rows] = np.arange(len(rows))
     return lambda wanted: read(indices[wanted])
 
 
-def _keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
+def row_keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
     """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
     salts = np.zeros(len(DEPTHS), np.uint64)
     if levels is not None:

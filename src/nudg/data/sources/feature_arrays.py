@@ -29,11 +29,7 @@ def is_feature_file(path: Path) -> bool:
 
 def read_arrays(path: Path, wanted: Iterable[str]) -> tuple[NDArray[np.float32], Arrays, list[str]]:
     """The n×d features; those of the `wanted` arrays that are there, by lower-case name; and every name."""
-    read = _read_parquet if path.suffix.lower() == ".parquet" else _read_npz
-    try:
-        arrays, names = read(path, {FEATURES, *map(_key, wanted)})
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
-        raise UsageError(f"{path} is damaged or incomplete ({first_line(error)}). Write it again.") from error
+    arrays, names = _read(path, {FEATURES, *map(_key, wanted)})
     if len(set(map(_key, names))) < len(names):
         raise UsageError(f"{path} has names that differ only in case: {', '.join(names)}. Rename one.")
     if FEATURES not in arrays:
@@ -49,6 +45,21 @@ def read_arrays(path: Path, wanted: Iterable[str]) -> tuple[NDArray[np.float32],
                 f"{len(features):,} rows of features."
             )
     return features, {name: values.reshape(-1) for name, values in arrays.items()}, names
+
+
+def read_table_of(path: Path, keys: str, rows: str, width: int) -> dict[str, NDArray[np.float32]]:
+    """Two further arrays of a .npz, as a row for each key. It is empty if the features no longer match them."""
+    arrays = _read(path, {keys, rows})[0] if path.suffix.lower() == ".npz" else {}
+    if len(arrays) < 2 or arrays[rows].shape != (arrays[keys].size, width):
+        return {}
+    return dict(zip(map(str, arrays[keys].flat), _checked(arrays[rows], path), strict=True))
+
+
+def _read(path: Path, wanted: set[str]) -> tuple[Arrays, list[str]]:
+    try:
+        return (_read_parquet if path.suffix.lower() == ".parquet" else _read_npz)(path, wanted)
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+        raise UsageError(f"{path} is damaged or incomplete ({first_line(error)}). Write it again.") from error
 
 
 def _key(name: str) -> str:

@@ -14,12 +14,14 @@ from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.form import Form
 from nudg.data.listing import SOLE_DOMAIN, Listing, numeric_order, refuse_too_many
-from nudg.data.sources.feature_arrays import FEATURES, Arrays, read_arrays
+from nudg.data.sources.feature_arrays import FEATURES, Arrays, read_arrays, read_table_of
 from nudg.data.sources.tables.columns import ROLES, as_text, header_key, usable_rows
 from nudg.data.spelling import some_of
 
 # `nudg embed` adds these, so that its file is split as the images themselves are.
 _DIGESTS, _CLUSTERS = "image_digests", "image_clusters"
+# And these, so that its class names are the same prior.
+_NAMES, _NAME_FEATURES = "class_names", "class_name_features"
 
 
 def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
@@ -37,6 +39,7 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         table["digest"], table["cluster"] = arrays[_DIGESTS][places], arrays[_CLUSTERS][places]
     else:
         table["digest"] = np.array([digest(features[place].tobytes()) for place in places], np.uint64)
+    vectors = read_table_of(path, _NAMES, _NAME_FEATURES, features.shape[1]) if is_embedding else {}
     form = Form("features", features.shape[1:], is_embedding=is_embedding)
     return Listing(
         path.stem,
@@ -48,7 +51,8 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         else "",
         form=form,
         examples=features,
-        version=hashlib.sha256(features.data).hexdigest(),
+        version="".join(hashlib.sha256(each.data).hexdigest() for each in (features, *vectors.values())),
+        class_vectors=vectors,
         class_order=() if is_embedding else numeric_order(table["label"]),
     )
 
@@ -59,7 +63,7 @@ def read_unlabelled(path: Path, path_column: str | None = None) -> tuple[list[st
     return cells["path"], features
 
 
-def write_feature_file(path: Path, catalog: Catalog, features: NDArray[np.float32]) -> None:
+def write_feature_file(path: Path, catalog: Catalog, features: NDArray[np.float32], class_vectors: NDArray[np.float32] | None = None) -> None:
     table = catalog.table
     arrays: dict[str, Any] = {
         f"{role}s": np.array(table[role].tolist(), str)
@@ -70,6 +74,8 @@ def write_feature_file(path: Path, catalog: Catalog, features: NDArray[np.float3
         # Named by a digest, clusters stay apart when a user joins two files.
         clusters = table.groupby("cluster")["digest"].transform("min").to_numpy(np.uint64)
         arrays |= {_DIGESTS: catalog.digests, _CLUSTERS: clusters}
+    if class_vectors is not None:
+        arrays |= {_NAMES: np.array(catalog.classes, str), _NAME_FEATURES: class_vectors}
     with atomic_write(path) as file:
         np.savez(file, features=features, **arrays)
 
@@ -98,7 +104,7 @@ def _read(
             raise UsageError(f"{path}: {unknown('column', columns[role], present)}")
     named = cells.get("path", [""] * len(features))
     cells["path"] = [name or f"{path.name}[{row}]" for row, name in enumerate(named)]
-    return features, cells, arrays, [name for name in present if header_key(name) not in [FEATURES, *wanted]]
+    return features, cells, arrays, [name for name in present if header_key(name) not in [FEATURES, _NAMES, _NAME_FEATURES, *wanted]]
 
 
 def _text(value: object, name: str, path: Path) -> str:

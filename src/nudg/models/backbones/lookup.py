@@ -1,11 +1,13 @@
 """Find a backbone by name. Each library takes seconds to import, so only the one in use is."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError, first_line
 from nudg.data.dataset_reader import seeded
@@ -47,6 +49,22 @@ def weights_version(name: str, *, pretrained: bool = True) -> str:
 
             facts = from_timm.identity(name, pretrained)
     return hashlib.sha256("\n".join(facts).encode()).hexdigest()
+
+
+def reads_text(name: str) -> bool:
+    """Whether a backbone has a text tower, and a tokenizer for it. This fetches its files."""
+    with _explained(name):
+        if not repository.is_repository(name) or is_file_name(name):
+            return False
+        folder = repository.local_folder(name, True)
+        return repository.is_image_text(folder) and bool(repository.tokenizer_files(folder))
+
+
+def embed_texts(name: str, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+    from nudg.models.backbones.text_tower import text_vectors
+
+    with _explained(name):
+        return list(text_vectors(name, repository.local_folder(name, True), texts))
 
 
 def fetch_backbone(

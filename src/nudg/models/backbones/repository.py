@@ -15,6 +15,12 @@ WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"
 _SHARD_INDEX = "model.safetensors.index.json"
 _TIMM_SUFFIXES = (".safetensors", ".pth", ".pth.tar", ".bin")
 _LARGE_FILE = 2**20
+_IMAGE_TEXT_TYPES = ("clip", "siglip", "siglip2")
+_VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model", "vocab.json")
+_TOKENIZER = (*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json")
+
+# The default backbones: the better one, which also reads class names, and one of a third of its cost.
+SIGLIP, DINOV2 = "hf:google/siglip-base-patch16-224", "hf:facebook/dinov2-small"
 
 
 def is_repository(name: str) -> bool:
@@ -31,11 +37,28 @@ def local_folder(name: str, pretrained: bool) -> Path:
     for file in (CARD,) if is_timm else (CARD, *PROCESSORS):
         _download(repository, file, revision)
     if pretrained:
+        for file in _TOKENIZER if is_image_text(folder) else ():
+            _download(repository, file, revision)
         weights = first_on_hub(repository, (WEIGHTS, PICKLED_WEIGHTS if is_timm else _SHARD_INDEX), revision)
         if weights.name == _SHARD_INDEX:
             for shard in _shards(weights):
                 first_on_hub(repository, (shard,), revision)
     return folder
+
+
+def is_fetched(name: str) -> bool:
+    """Whether a hub repository's weights are on this machine. It asks no server."""
+    return isinstance(huggingface_hub.try_to_load_from_cache(name.removeprefix("hf:"), WEIGHTS), str)
+
+
+def is_image_text(folder: Path) -> bool:
+    return json.loads((folder / CONFIG).read_bytes()).get("model_type") in _IMAGE_TEXT_TYPES
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    """None at all without a vocabulary: Transformers would make up an empty one."""
+    has_vocabulary = any((folder / name).is_file() for name in _VOCABULARIES)
+    return [folder / name for name in _TOKENIZER if has_vocabulary and (folder / name).is_file()]
 
 
 def is_timm_folder(folder: Path) -> bool:

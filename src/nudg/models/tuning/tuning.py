@@ -14,6 +14,7 @@ from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.lookup import fetch_backbone, fetch_own
 from nudg.models.backbones.own import OwnNetwork
 from nudg.models.featurizers import Featurizer
+from nudg.models.networks import Network
 from nudg.settings import RunSettings
 
 
@@ -25,6 +26,7 @@ class Tuning(ABC):
         defaults: Its settings under the nudg protocol.
         trains_backbone: Whether the featurizer takes the examples themselves, augmented. If not, it takes
             the cached output of `frozen_part`, and cannot serve methods that need images or feature maps.
+        takes_any_features: Whether it can do without a backbone, on a file of features.
         is_light: Whether a step is so small that it trains on one thread, and many jobs share a device.
     """
 
@@ -32,6 +34,7 @@ class Tuning(ABC):
     description: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]]
     trains_backbone: ClassVar[bool]
+    takes_any_features: ClassVar[bool] = False
     is_light: ClassVar[bool] = False
 
     def load_backbone(
@@ -47,8 +50,13 @@ class Tuning(ABC):
         """For `fetch_backbone`. Without a `seed`, an untrained backbone is the same in every run."""
         return {}
 
-    def frozen_part(self, backbone: Backbone) -> Backbone | None:
-        return None if self.trains_backbone else backbone
+    def frozen_part(self, settings: RunSettings, backbone: Backbone) -> Backbone:
+        """What is run once for each image, unless it `trains_backbone`."""
+        return backbone
+
+    def for_users(self, network: Network, backbone: Backbone) -> tuple[Network, Backbone | None]:
+        """A trained network as it is saved, and any frozen backbone that goes before it."""
+        return network, None if self.trains_backbone else backbone
 
     def cache_key(self, settings: RunSettings) -> object:
         """Whatever changes the frozen part's output, beside the weights, the images and the precision."""

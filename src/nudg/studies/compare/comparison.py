@@ -14,6 +14,7 @@ from nudg.data.loading import DataSpec
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.launch.slurm import require_slurm, wait_for_earlier_arrays
+from nudg.methods.names import BASELINES
 from nudg.planning.plan import Plan
 from nudg.runs import run_folder
 from nudg.runs.documents import ComparisonDocument
@@ -25,9 +26,9 @@ def check_jobs(jobs: Sequence[Job]) -> None:
     plans = [plan for job in jobs for plan in job.runs.values()]
     kinds = {(plan.outline.name, plan.method, plan.facts, plan.settings.nu > 0): plan for plan in plans}
     first_facts: dict[str, dict[str, Any]] = {}
-    for plan in kinds.values():
+    for plan in sorted(kinds.values(), key=lambda plan: plan.method.base in BASELINES):
         plan.check()
-        facts = table_facts(plan.identity)
+        facts = table_facts(plan.identity, for_baseline=plan.method.base in BASELINES)
         usual = first_facts.setdefault(plan.outline.name, facts)
         if differing := [name for name in facts if facts[name] != usual[name]]:
             raise UsageError(

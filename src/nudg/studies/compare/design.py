@@ -14,7 +14,7 @@ from nudg.data.benchmarks.known import find_benchmark
 from nudg.data.loading import DataSpec
 from nudg.data.outline import TEST_SPLIT, Outline
 from nudg.launch.jobs import Job
-from nudg.methods.names import MethodName
+from nudg.methods.names import BASELINES, MethodName
 from nudg.methods.registry import find_method
 from nudg.planning.plan import Plan
 from nudg.planning.planner import checked_choices, plan_run
@@ -173,7 +173,7 @@ class Design:
         if method.nu and weights:
             yield from ((given | {"nu": weight}, draws) for weight in weights)
         else:
-            yield given, draws
+            yield given, 1 if method.base in BASELINES else draws
 
     def _check(self) -> None:
         if not self.methods:

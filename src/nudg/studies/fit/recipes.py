@@ -1,19 +1,16 @@
-"""What `fit` chooses among: a few ways to train, each at a few NU weights."""
+"""What `fit` may choose among. Each recipe changes one thing in the default."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.planning.plan import Plan
 from nudg.settings import RunSettings
 
 # Factors on the protocol's settings. Few images want a gentler run, and many classes a more thorough one.
-_STYLES: dict[str, dict[str, float]] = {
-    "standard": {},
-    "gentle": {"lr": 1 / 3},
-    "thorough": {"lr": 2, "steps": 2},
-}
+_STYLES: dict[str, dict[str, float]] = {"gentle": {"lr": 1 / 3}, "thorough": {"lr": 2, "steps": 2}}
 _NU_FACTORS = (1, 0, 10)
 
 
@@ -30,21 +27,39 @@ class Recipe:
     def nu(self) -> float:
         return self.settings.get("nu", 0.0)
 
+    def under(self, shared: Mapping[str, Any]) -> "Recipe":
+        return dataclasses.replace(self, settings={**shared, **self.settings})
 
-def recipes_around(default: Plan, weights: Sequence[str]) -> list[Recipe]:
-    """The default comes first. A setting that the user gave is not varied, and `weights` replace ours."""
-    method, usual = default.method, default.settings.as_dict()
-    nus = sorted((RunSettings.checked({"nu": weight}).nu for weight in weights), key=lambda nu: nu == 0)
-    recipes: list[Recipe] = []
+
+def recipes_around(default: Plan, weights: Sequence[str]) -> tuple[list[Recipe], list[Recipe]]:
+    """Those that must run, the default first; and those to add while there is time, in that order.
+
+    A setting that the user gave is not varied, and their `weights` replace ours.
+    """
+    usual = default.settings.as_dict()
+    asked = sorted((RunSettings.checked({"nu": weight}).nu for weight in weights), key=lambda nu: nu == 0)
+    nus = list(dict.fromkeys(asked or [usual["nu"] * factor for factor in _NU_FACTORS]))
+
+    def recipe(style: str, nu: float, **varied: Any) -> Recipe:
+        return Recipe(style, str(dataclasses.replace(default.method, nu=nu > 0)), varied | ({"nu": nu} if nu else {}))
+
+    recipes = [recipe("standard", nu) for nu in nus]
     for style, factors in _STYLES.items():
         varied = {
             name: type(usual[name])(f"{usual[name] * factor:.12g}")
             for name, factor in factors.items()
             if name not in default.given
         }
-        for nu in nus or [usual["nu"] * factor for factor in _NU_FACTORS]:
-            name = str(dataclasses.replace(method, nu=nu > 0))
-            recipe = Recipe(style, name, varied | ({"nu": nu} if nu else {}))
-            if all(recipe.settings != other.settings for other in recipes):
-                recipes.append(recipe)
-    return recipes
+        if varied:
+            recipes.append(recipe(style, nus[0], **varied))
+    if may_change_backbone(default):
+        recipes.append(recipe("small backbone", nus[0], backbone=DINOV2))
+        if "tune" not in default.given:
+            recipes.append(recipe("last blocks", nus[0], backbone=DINOV2, tune="last"))
+    count = len(nus) if asked else 1
+    return recipes[:count], recipes[count:]
+
+
+def may_change_backbone(default: Plan) -> bool:
+    """Only where nothing that the user asked for needs the text tower."""
+    return default.settings.backbone == SIGLIP and not {"backbone", "describe", "prior", "head_start"} & default.given

@@ -1,0 +1,71 @@
+"""What an image-text backbone expects the features of each class to be, from its name or description."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nudg.base.errors import UsageError
+from nudg.base.seeds import digest
+from nudg.data.cache.store import RowStore
+from nudg.data.catalog import Catalog
+from nudg.data.spelling import spelling_key
+from nudg.models.backbones import repository
+from nudg.models.backbones.lookup import embed_texts, reads_text, weights_version
+from nudg.settings import RunSettings
+
+_FOR_A_NAME = ("a photo of a {}.", "an image of a {}.", "{}")
+_FOR_A_DESCRIPTION = ("a photo of {}.", "an image of {}.", "{}")
+
+
+def has_class_vectors(catalog: Catalog, settings: RunSettings) -> bool:
+    if not catalog.form.is_images:
+        return bool(catalog.listing.class_vectors)
+    return settings.pretrained and reads_text(settings.backbone)
+
+
+def class_vectors(catalog: Catalog, settings: RunSettings, classes: Sequence[str]) -> NDArray[np.float32] | None:
+    """K×d, or None if the names are not to be had or not wanted."""
+    needs = {"zero-shot": settings.head_start == "names", "--describe": settings.describe, "prior": settings.prior}
+    reason = next((name for name, is_asked in needs.items() if is_asked), None)
+    if settings.prior == 0 and not reason:
+        return None
+    if not has_class_vectors(catalog, settings):
+        if reason:
+            raise UsageError(
+                f"{reason} needs a pretrained image-text backbone with its tokenizer, and {settings.backbone} is "
+                f"none. Add --backbone {repository.SIGLIP}."
+            )
+        return None
+    if not catalog.form.is_images:
+        stored = catalog.listing.class_vectors
+        return np.stack([stored[name] for name in classes]) if stored.keys() >= set(classes) else None
+    texts = [prompts(name, settings.describe or {}) for name in classes]
+    vectors = _cached(settings.backbone, [text for own in texts for text in own])
+    parts = np.split(vectors, np.cumsum([len(own) for own in texts])[:-1])
+    # The mean of vectors that disagree is short, and would count for less than the other classes'.
+    return np.stack([own.mean(0) * np.linalg.norm(own, axis=1).mean() / np.linalg.norm(own.mean(0)) for own in parts])
+
+
+def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
+    for described, texts in descriptions.items():
+        if spelling_key(described) == spelling_key(name):
+            return [frame.format(text.rstrip(".")) for text in texts for frame in _FOR_A_DESCRIPTION]
+    # As in 001.Black_footed_Albatross and RunningShoe.
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", re.sub(r"^\d+[._ -]+(?=\D{3})", "", name))
+    return [frame.format(words) for frame in _FOR_A_NAME]
+
+
+def _cached(backbone: str, texts: Sequence[str]) -> NDArray[np.float32]:
+    folder = repository.local_folder(backbone, True)
+    tokenizer = [*map(repository.content_digest, repository.tokenizer_files(folder))]
+    key = digest(repr(("text", weights_version(backbone), tokenizer)))
+    # A configuration leaves out the values that are its type's defaults, and all three types have this one.
+    width = json.loads((folder / repository.CONFIG).read_bytes()).get("vision_config", {}).get("hidden_size", 768)
+    vectors, _ = RowStore(f"features-{key:016x}", np.float32, (width,)).gather(
+        np.array([*map(digest, texts)], np.uint64),
+        lambda missing: embed_texts(backbone, [texts[index] for index in missing]),
+    )
+    return vectors

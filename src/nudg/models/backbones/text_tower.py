@@ -1,0 +1,42 @@
+"""The text half of CLIP, SigLIP and SigLIP 2. It is used before training, and never saved."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from torch.nn.functional import normalize
+
+from nudg.base.errors import UsageError
+from nudg.models.backbones.backbone import mismatched_weights
+
+
+def text_vectors(name: str, folder: Path, texts: Sequence[str]) -> Iterator[NDArray[np.float32]]:
+    """For each text, the vector whose product with an image's features of length 1 is their cosine.
+
+    CLIP projects those features first. That is folded into the vector, up to a factor for each image.
+    """
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    with torch.random.fork_rng([]):
+        model, report = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+    if lacking := [key for key in report["missing_keys"] if key.startswith(("text_", "visual_"))]:
+        raise UsageError(f"{mismatched_weights(name, 'lack', lacking)} Or leave the names out: --set prior=0.")
+    length = model.config.text_config.max_position_embeddings
+    for text in texts:  # One at a time, so that a vector's rounding does not depend on the other texts.
+        # SigLIP was trained on lower case, padded to its full length and without a mask.
+        tokens = tokenizer(text.lower(), padding="max_length", max_length=length, truncation=True)
+        with torch.inference_mode():
+            vector = model.text_model(input_ids=torch.tensor([tokens["input_ids"]])).pooler_output[0]
+            if hasattr(model, "visual_projection"):
+                projection = model.visual_projection.weight
+                gain = projection.norm() / projection.shape[1] ** 0.5
+                vector = normalize(model.text_projection(vector), dim=0) @ projection / gain
+            else:
+                vector = normalize(vector, dim=0)
+        yield vector.numpy()

@@ -1,0 +1,61 @@
+"""`--describe`: words for the classes, from a file or a dictionary."""
+
+import csv
+import io
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from nudg.base.errors import UsageError
+from nudg.base.files import read_user_text
+from nudg.data.sources.tables.columns import USUAL_NAMES, usual_key
+
+_HEADINGS = ("description", "descriptions", "words", "text", "prompt", "prompts", "caption")
+_HOW = 'Give a line for each class, as in "tee: a short-sleeved T-shirt".'
+
+
+def read_descriptions(given: Any) -> dict[str, list[str]]:
+    """Each class's descriptions. A class may have several."""
+    where = "describe" if isinstance(given, Mapping) else str(given)
+    found: dict[str, list[str]] = {}
+    for name, words in given.items() if isinstance(given, Mapping) else _pairs(Path(str(given)).expanduser()):
+        texts = words if isinstance(words, list | tuple) else [words]
+        if not (str(name).strip() and texts and all(isinstance(text, str) and text.strip() for text in texts)):
+            raise UsageError(f"{where} has no words for the class '{name}'. {_HOW}")
+        found.setdefault(str(name).strip(), []).extend(" ".join(text.split()) for text in texts)
+    if not found:
+        raise UsageError(f"{where} describes no class. {_HOW}")
+    return dict(sorted(found.items()))
+
+
+def _pairs(path: Path) -> list[tuple[str, Any]]:
+    text, suffix = read_user_text(path), path.suffix.lower()
+    try:
+        if suffix in (".toml", ".json"):
+            content = tomllib.loads(text) if suffix == ".toml" else json.loads(text)
+            if not isinstance(content, dict):
+                raise ValueError("it should map each class to its words")
+            return list(content.items())
+        pairs = list(_rows(text) if suffix in (".csv", ".tsv") else _lines(text))
+    except (ValueError, csv.Error) as error:
+        raise UsageError(f"{path} cannot be read: {error}.") from error
+    first, second = map(usual_key, pairs[0]) if pairs else ("", "")
+    return pairs[1:] if second in _HEADINGS or {first, second} <= {*USUAL_NAMES["label"], "name"} else pairs
+
+
+def _rows(text: str) -> Iterator[tuple[str, str]]:
+    """The first separator in the file is its own, since a description may hold the others."""
+    separator = found[0] if (found := re.search(r"[,;\t]", text)) else ","
+    for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True):
+        if any(map(str.strip, row)):
+            yield row[0], ", ".join(filter(str.strip, row[1:]))
+
+
+def _lines(text: str) -> Iterator[tuple[str, str]]:
+    for line in filter(str.strip, text.splitlines()):
+        if not line.lstrip().startswith("#"):
+            name, words, *_ = *re.split(r"[:=\t]" if re.search(r"[:=\t]", line) else ",", line, maxsplit=1), ""
+            yield name.strip(" \"'"), words.strip(" \"'")

@@ -1,0 +1,137 @@
+"""Decide what a fit will try, within its time limit."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nudg.base.progress import log
+from nudg.data.splits import turns
+from nudg.inputs.class_vectors import has_class_vectors
+from nudg.methods.names import BASELINES
+from nudg.models.backbones.repository import DINOV2, SIGLIP
+from nudg.studies.fit.costs import Costs, downloads
+from nudg.studies.fit.folds import Folds
+from nudg.studies.fit.recipes import Recipe, may_change_backbone, recipes_around
+
+DEFAULT_MINUTES = 30.0
+# Estimates are rough, and some of the time has gone to checking the data.
+_SHARE_PLANNED = 0.9
+# Down to so many images, the better backbone is worth more than more images are.
+_FEWEST_IMAGES, _FEWEST_OF_A_CLASS = 500, 20
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """It is stored, so that a resumed fit does not depend on the machine's speed that day.
+
+    Attributes:
+        recipes: The default first.
+        time_limit: In minutes, with 0 for none. A fit of format 1 has None.
+        notes: What it gave up to keep to the limit.
+    """
+
+    recipes: list[Recipe]
+    baselines: list[Recipe]
+    time_limit: float | None
+    notes: list[str]
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Schedule":
+        recipes, baselines = ([Recipe(**each) for each in stored.get(key, [])] for key in ("recipes", "baselines"))
+        return cls(recipes, baselines, stored.get("time_limit"), stored.get("notes", []))
+
+
+class Scheduler:
+    def __init__(self, folds: Folds, weights: Sequence[str], costs: Costs) -> None:
+        self._folds, self._costs, self._default = folds, costs, folds.default
+        self._required, self._optional = recipes_around(folds.default, weights)
+
+    def within(self, minutes: float, spent_seconds: float) -> Schedule:
+        budget = _SHARE_PLANNED * 60 * minutes - spent_seconds if minutes else math.inf
+        shared, notes = self._what_all_share(budget)
+        recipes, baselines = [each.under(shared) for each in self._required], self._baselines(shared)
+        held_out, _ = self._folds.usable(recipes[0])
+        left_out = []
+        for recipe in (each.under(shared) for each in self._optional) if held_out else ():
+            is_new = all(recipe.settings != other.settings for other in recipes)
+            if is_new and not self._folds.obstacle(recipe, held_out[0]):
+                if self._seconds([*recipes, recipe], baselines) <= budget:
+                    recipes.append(recipe)
+                else:
+                    left_out.append(recipe)
+        if left_out:
+            notes.append(f"There was no time to try: {'; '.join(map(str, left_out))}. Raise --time-limit.")
+        schedule = Schedule(recipes if held_out else recipes[:1], baselines, minutes, notes)
+        self._announce(schedule, spent_seconds)
+        return schedule
+
+    def _what_all_share(self, budget: float) -> tuple[dict[str, Any], list[str]]:
+        """Fewer images, or failing that the small backbone, if the recipes that must run need them."""
+        default = self._default
+        if self._fits({}, budget) or default.tuning.trains_backbone or not default.outline.form.is_images:
+            return {}, []
+        for backbone in [{}, *[{"backbone": DINOV2}] * may_change_backbone(default)]:
+            shared, is_enough = self._thinned(backbone, budget)
+            if is_enough:
+                break
+        notes = ["To keep to --time-limit, it uses the small backbone, which reads no class names."] * bool(backbone)
+        if "images_per_class" in shared:
+            used, whole = (self._source_images(each) for each in (shared, {}))
+            notes.append(f"To keep to --time-limit, it uses {used:,} of the sources' {whole:,} images.")
+        return shared, notes
+
+    def _thinned(self, shared: dict[str, Any], budget: float) -> tuple[dict[str, Any], bool]:
+        """The most images that fit, or else the fewest that are of use; and whether they fit."""
+        catalog, default = self._folds.catalog, self._default
+        if "images_per_class" in default.given:
+            return shared, self._fits(shared, budget)
+        splits = default.split(catalog)
+        ordered = np.sort(turns(catalog, default.trial)[splits.source_rows])
+        count, fewest = len(ordered), max(_FEWEST_IMAGES, _FEWEST_OF_A_CLASS * len(splits.classes))
+        candidate = shared
+        while not (fits := self._fits(candidate, budget)) and (count := int(count * 0.93)) >= fewest:
+            fewer = shared | {"images_per_class": math.ceil(100 * ordered[count]) / 100}
+            if self._folds.obstacle(self._required[0].under(fewer)):
+                break
+            candidate = fewer
+        return candidate, fits
+
+    def _fits(self, shared: Mapping[str, Any], budget: float) -> bool:
+        return self._seconds([each.under(shared) for each in self._required], self._baselines(shared)) <= budget
+
+    def _source_images(self, shared: Mapping[str, Any]) -> int:
+        return len(self._folds.plan(self._required[0].under(shared)).split(self._folds.catalog).source_rows)
+
+    def _baselines(self, shared: Mapping[str, Any]) -> list[Recipe]:
+        linear, zero_shot = (Recipe(name, name, shared) for name in BASELINES)
+        if self._folds.obstacle(linear):
+            return []
+        settings = self._folds.plan(linear).settings
+        # The default backbones are known without fetching them.
+        is_known = settings.backbone in (SIGLIP, DINOV2) and settings.pretrained
+        has_names = settings.backbone == SIGLIP if is_known else has_class_vectors(self._folds.catalog, settings)
+        return [linear, *[zero_shot] * has_names]
+
+    def _seconds(self, recipes: Sequence[Recipe], baselines: Sequence[Recipe]) -> float:
+        folds = self._folds
+        finals = [folds.plan(recipe) for recipe in (*recipes, *baselines)]
+        # A fold's run is the final one with fewer domains.
+        each = [[dataclasses.replace(plan, sources=tuple(set(plan.sources) - fold)) for fold in folds.dealt] for plan in finals]
+        return self._costs.of(each, finals, finals[0].split(folds.catalog))
+
+    def _announce(self, schedule: Schedule, spent_seconds: float) -> None:
+        plans = [self._folds.plan(recipe) for recipe in schedule.recipes]
+        minutes = (spent_seconds + self._seconds(schedule.recipes, schedule.baselines)) / 60
+        beside = " and ".join(each.method for each in schedule.baselines)
+        tried = "; ".join(map(str, schedule.recipes)) + f"; and beside them {beside}" * bool(beside)
+        log.info("fit will try, with %s: %s.", plans[0].settings.backbone, tried)
+        fetched = " and ".join(f"{name} ({size / 1e6:.0f} MB)" for name, size in downloads(plans).items())
+        log.info("It should take about %d min. It will download %s.", math.ceil(minutes), fetched or "nothing more")
+        for note in schedule.notes:
+            log.info("%s", note)
+        if schedule.time_limit and minutes > schedule.time_limit:
+            log.warning("That is over the limit of %g min, and is the least that it can do.", schedule.time_limit)
