@@ -61,7 +61,7 @@ def main():
     # DFR's steps are ERM's.
     for name in options.methods or [
         "erm-nu",
-        *(name for name in load_methods() if name not in ("erm", "dfr")),
+        *(name for name in load_methods() if name not in ("erm", "dfr", "linear", "zero-shot")),
     ]:
         own = WeighedStepper(options.pacs, name, **settings)
         *_, ratio = in_turn(own, erm, options.rounds)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import timm
+import tokenizers
 import torch
 import transformers
 
@@ -42,3 +43,27 @@ def local_backbone(kind, **changes):
     else:
         transformers.AutoModel.from_config(tiny_config(kind, **changes)).save_pretrained("backbone")
     return str(Path("backbone").resolve())
+
+
+def image_text_backbone(kind):
+    """With a tokenizer of a few words."""
+    words = ["<pad>", "<unk>", "a", "photo", "cup", "mug", "pot", "vase", "red", "<end>"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "$A <end>", special_tokens=[("<end>", 9)]
+    )
+    text = _TEXT | {
+        "vocab_size": 10,
+        "max_position_embeddings": 12,
+        "eos_token_id": 9,
+        "bos_token_id": 0,
+        "pad_token_id": 0,
+    }
+    folder = local_backbone(kind, text_config=text)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>").save_pretrained(
+        folder
+    )
+    return folder

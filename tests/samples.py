@@ -20,6 +20,7 @@ from nudg.base.device import choose_compute
 from nudg.base.errors import Interrupted
 from nudg.cli.app import app
 from nudg.data.loading import DataSpec, inspect_data
+from nudg.methods.registry import load_methods
 from nudg.planning.planner import plan_run
 from nudg.training.trainer import Trainer
 
@@ -38,6 +39,7 @@ TINY = {
     "device": "cpu",
     "precision": "float32",
 }
+TRAINED_METHODS = {name: kind for name, kind in load_methods().items() if not kind.fixed_settings}
 needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 
 

@@ -24,7 +24,9 @@ class RunSettings(Settings):
     head_start: Literal["random", "fitted", "names"] = setting(
         "random", "The head starts at random, as a logistic regression, or from the class names alone"
     )
-    head_l2: float | None = setting(None, "That regression's penalty, if held-out sources are not to choose", gt=0)
+    head_l2: float | None = setting(
+        None, "That regression's penalty, if held-out sources are not to choose", gt=0
+    )
     prior: float | None = setting(None, "Its trust in the class names, if they are not to choose", ge=0)
     describe: dict[str, list[str]] | None = setting(None, "Words for classes, in place of their names")
 
@@ -95,6 +97,13 @@ CIRCUMSTANCES = frozenset(
 IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment"})
 # Settings that runs of format 1 lack, with the values at which those behave as they did.
 FORMAT_1_VALUES = {
-    "init_seed": None, "select_after_nu": False, "preprocessing": 1, "pools": 0, "head_start": "random",
-    "head_l2": None, "prior": None, "describe": None, "images_per_class": 0,
+    "init_seed": None,
+    "select_after_nu": False,
+    "preprocessing": 1,
+    "pools": 0,
+    "head_start": "random",
+    "head_l2": None,
+    "prior": None,
+    "describe": None,
+    "images_per_class": 0,
 }

@@ -41,7 +41,9 @@ def planned(given, outline=PHOTOS, method="swad-nu"):
     return plan_run(DataSpec(outline.name), outline, method, given).settings.as_dict() | {"seed": 0}
 
 
-@pytest.mark.parametrize("given", [{}, {"tune": "all"}, {"protocol": "domainbed"}, {"protocol": "swad"}])
+@pytest.mark.parametrize(
+    "given", [{}, {"tune": "last"}, {"tune": "all"}, {"protocol": "domainbed"}, {"protocol": "swad"}]
+)
 def test_the_defaults_on_your_own_data(given):
     assert documented(given) == planned(given)
 

@@ -12,6 +12,7 @@ from samples import (
     CLASSES,
     PROJECT,
     TINY,
+    TRAINED_METHODS,
     assemble,
     assert_same_weights,
     cli,
@@ -25,10 +26,9 @@ from samples import (
 )
 
 import nudg
-from nudg.methods.registry import load_methods
 from nudg.training import finish, model_selection
 
-BASES = list(load_methods())
+BASES = list(TRAINED_METHODS)
 PLUGIN = PROJECT / "examples/spectral_decoupling.py"
 # These defaults suit pretrained features, and would swamp a network that starts from nothing.
 GENTLER = {"irm": {"irm_lambda": 1}, "miro": {"ld": 0.01}, "dann": {"lambda": 0.1}, "cdann": {"lambda": 0.1}}
@@ -82,7 +82,7 @@ def after_steps(data, method, **settings):
     ("base", "tune"),
     [
         (name, tune)
-        for name, method in load_methods().items()
+        for name, method in TRAINED_METHODS.items()
         for tune in ("all", "adapter")
         if tune == "all" or not {"images", "stages"} & set(method.needs)
     ],

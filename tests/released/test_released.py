@@ -69,6 +69,7 @@ def test_a_fit_is_given_again_or_finished():
 @pytest.mark.parametrize("name", EXPECTED["curves"])
 def test_the_losses_are_the_releases(name):
     settings = record.CURVE | record.CURVES.get(name, {"method": f"{name}-nu"})
+    settings["head_start"] = "random"  # An adapter's default has improved since.
     np.testing.assert_allclose(record.curve("run", **settings), EXPECTED["curves"][name], rtol=1e-3)
 
 

@@ -1,4 +1,3 @@
-import itertools
 import shutil
 from pathlib import Path
 
@@ -22,7 +21,8 @@ from samples import (
 import nudg
 from nudg.models.tuning.adapter import AdapterTuning
 from nudg.studies.fit import recipes
-from nudg.studies.fit.estimate import choose, estimate, mean_held_out, unflattered
+from nudg.studies.fit.choice import Rule
+from nudg.studies.fit.estimate import estimate
 
 FOLDS = [frozenset(name) for name in "abc"]
 # The learning rate and the steps are given, so only the NU weight is left to choose.
@@ -34,23 +34,27 @@ def scores(**by_held_out):
 
 
 def test_a_domain_has_no_say_in_the_recipe_that_it_scores():
-    steady = scores(a=[0.6], b=[0.6], c=[0.6], ab=[0.5, 0.5], ac=[0.5, 0.5], bc=[0.5, 0.5])
-    lucky_on_a = scores(a=[0.9], b=[0.55], c=[0.58], ab=[0.8, 0.4], ac=[0.8, 0.4], bc=[0.4, 0.4])
-    assert choose([steady, lucky_on_a], FOLDS) == 1
-    assert unflattered([steady, lucky_on_a], FOLDS) == {"a": 0.6, "b": 0.55, "c": 0.58}
+    steady, lucky_on_a = scores(a=[0.6], b=[0.6], c=[0.6]), scores(a=[0.9], b=[0.55], c=[0.58])
+    assert Rule(FOLDS).choose([steady, lucky_on_a]) == 1
+    assert Rule(FOLDS).unflattered([steady, lucky_on_a]) == {"a": 0.6, "b": 0.55, "c": 0.58}
+
+
+def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
+    default, ahead = scores(a=[0.5], b=[0.5], c=[0.5]), scores(a=[0.54], b=[0.55], c=[0.56])
+    many, few = (Rule(FOLDS, images=dict.fromkeys("abc", count)) for count in (10_000, 30))
+    assert many.noise(ahead, default) == pytest.approx((2 * 0.25 / 30_000) ** 0.5 + 0.01 / 3**0.5, rel=0.01)
+    assert (many.choose([default, ahead]), few.choose([default, ahead])) == (1, 0)
+    assert many.choose([default, scores(a=[0.8], b=[0.5], c=[0.49])]) == 0
 
 
 def test_choosing_among_equal_recipes_flatters_the_winner_but_not_the_estimate():
-    random, naive, nested = np.random.default_rng(0), [], []
-    held_out = [*"abc", *map("".join, itertools.combinations("abc", 2))]
+    random, rule, naive, fair = np.random.default_rng(0), Rule(FOLDS), [], []
     for _ in range(500):
-        # A recipe's luck on a domain is the same in every run, which is the hardest case.
-        lucks = [dict(zip("abc", random.normal(0.7, 0.05, 3), strict=True)) for _ in range(9)]
-        equal = [scores(**{held: [luck[name] for name in held] for held in held_out}) for luck in lucks]
-        naive.append(mean_held_out(equal[choose(equal, FOLDS)], FOLDS))
-        nested.append(np.mean([*unflattered(equal, FOLDS).values()]))
+        equal = [scores(**{name: [random.normal(0.7, 0.05)] for name in "abc"}) for _ in range(9)]
+        naive.append(rule.mean(equal[rule.choose(equal)]))
+        fair.append(np.mean([*rule.unflattered(equal).values()]))
     assert np.mean(naive) > 0.735
-    assert np.mean(nested) == pytest.approx(0.7, abs=0.006)
+    assert np.mean(fair) == pytest.approx(0.7, abs=0.006)
 
 
 def test_the_range_is_a_prediction_interval():
@@ -69,10 +73,12 @@ def test_the_final_model_is_the_best_recipe_trained_on_every_source(photos):
     found = nudg.fit(photos, out="fit", nu=[0, 0.1], **settings)
     table = found.details["recipes"]
     assert [(row["recipe"], row["method"]) for row in table] == [
-        *itertools.product(["standard", "gentle", "thorough"], ["swad-nu", "swad"])
+        ("standard", "swad-nu"),
+        ("standard", "swad"),
+        ("gentle", "swad-nu"),
+        ("thorough", "swad-nu"),
     ]
-    best = max(table, key=lambda row: row["accuracy"])
-    assert [row for row in table if row["chosen"]] == [best]
+    (best,) = (row for row in table if row["chosen"])
 
     lr = 6e-4 * {"standard": 1, "gentle": 1 / 3, "thorough": 2}[best["recipe"]]
     del settings["workers"]
@@ -103,16 +109,20 @@ def test_a_target_informs_nothing(target):
     assert_same_weights("first", "second")
 
 
-def test_two_domains_only_estimate_and_one_cannot(photos):
+def test_two_domains_can_choose_and_estimate_and_one_cannot(photos):
     two = cli_json("fit", photos, "--target", "yard", "--out", "two", *flags(**QUICK))
-    assert [(row["method"], row["nu"]) for row in two["recipes"]] == [("swad-nu", 0.01)]
+    assert [(row["method"], row["nu"]) for row in two["recipes"]] == [
+        ("swad-nu", 0.01),
+        ("swad", 0),
+        ("swad-nu", 0.1),
+    ]
     alone = cli_json("train", photos, "--source", "lab", "--target", "shop", *flags(**QUICK)[:-2])
     assert two["estimate"]["domains"]["shop"] == alone["target_accuracy"]["shop"]
     assert two["estimate"]["low"] <= two["estimate"]["mean"] <= two["estimate"]["high"]
 
     one = ["fit", photos / "lab", "--out", "one", *flags(**QUICK)]
     assert "cannot estimate" in cli(*one).stdout
-    assert cli_json(*one)["estimate"] is None
+    assert (cli_json(*one)["estimate"], [*cli_json(*one)["baselines"]]) == (None, ["linear"])
     assert nudg.load("one").classes == ["cup", "mug", "pot"]
 
 
@@ -153,17 +163,16 @@ def test_groups_in_one_domains_validation_rows_only(photos):
     assert len(nudg.fit(manifest, method="erm", **QUICK).estimate["domains"]) == 3
 
 
-def test_a_method_that_needs_two_domains_is_not_chosen_for_on_three(photos):
-    found = nudg.fit(photos, method="coral-nu", **QUICK)
-    assert len(found.estimate["domains"]) == 3
-    assert "default recipe" in found.details["notes"][0]
+def test_a_method_that_needs_two_domains_needs_three_for_an_estimate(photos):
+    assert len(nudg.fit(photos, method="coral-nu", **QUICK).estimate["domains"]) == 3
+    assert nudg.fit(photos, method="coral-nu", target="yard", **QUICK).estimate is None
 
 
 def test_many_domains_share_five_folds():
     names = [f"site{index}" for index in range(7)]
     found = nudg.fit(draw_photos(Path("data"), names, count=3), out="fit", nu=0.01, **QUICK)
     assert list(found.estimate["domains"]) == names
-    assert len(list(Path("fit/rehearsals").glob("*/result.json"))) == 5
+    assert len(list(Path("fit/rehearsals").glob("standard*/result.json"))) == 5
 
 
 def test_it_resumes_with_its_stored_recipes_and_refuses_another_fit(photos, monkeypatch):

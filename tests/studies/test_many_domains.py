@@ -20,7 +20,8 @@ from samples import (
 
 import nudg
 from nudg.data.splits import split_catalog, union
-from nudg.studies.fit.estimate import estimate_from_many, mean_held_out
+from nudg.studies.fit.choice import Rule
+from nudg.studies.fit.estimate import estimate_from_many
 
 BRIEF = TINY | {"steps": 6, "eval_every": 5, "nu_delay": 0}
 
@@ -139,7 +140,7 @@ def test_the_range_among_many_domains_is_for_one_of_them():
 def test_a_domain_of_one_image_does_not_sway_the_choice():
     folds = [frozenset("a"), frozenset("b")]
     scores = {folds[0]: {"a": 0.9}, folds[1]: {"b": 0.0}}
-    assert mean_held_out(scores, folds, weights={"a": 99, "b": 1}) == pytest.approx(0.891)
+    assert Rule(folds, weights={"a": 99, "b": 1}).mean(scores) == pytest.approx(0.891)
 
 
 def write_domains(sizes, **arrays):

@@ -37,7 +37,7 @@ def compiler(monkeypatch):
         monkeypatch.setattr(featurizers, "_compiled_encode", lambda: compiled)
         return asked
 
-    monkeypatch.setattr(featurizers, "_encode", encode)
+    monkeypatch.setattr(featurizers, "encode", encode)
     monkeypatch.setattr(compiling, "_has_compiler", lambda device: True)
     yield install
     torch.compiler.reset()

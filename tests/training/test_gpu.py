@@ -4,11 +4,21 @@ import dataclasses
 
 import pytest
 import torch
-from samples import TINY, assemble, assert_same_weights, cli, cli_json, flags, needs_cuda, start, stopped_at
+from samples import (
+    TINY,
+    TRAINED_METHODS,
+    assemble,
+    assert_same_weights,
+    cli,
+    cli_json,
+    flags,
+    needs_cuda,
+    start,
+    stopped_at,
+)
 
 import nudg
 from nudg.base.device import Compute
-from nudg.methods.registry import load_methods
 
 needs_mps = [pytest.mark.gpu, pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")]
 either_gpu = pytest.mark.parametrize(
@@ -102,7 +112,7 @@ def test_a_step_never_waits_for_the_device(photos, monkeypatch, device, is_held)
 
 @either_gpu
 @pytest.mark.parametrize(
-    "name", [name for name, kind in load_methods().items() if "groups" not in kind.needs]
+    "name", [name for name, kind in TRAINED_METHODS.items() if "groups" not in kind.needs]
 )
 def test_every_method_steps(photos, device, name):
     trainer = assemble(photos, f"{name}-nu", **RESNET, device=device, precision="auto")

@@ -10,13 +10,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import PROJECT, TINY, assert_same_weights, cli, cli_json, read_json, refusal, wait_until, weights
+from samples import (
+    PROJECT,
+    TINY,
+    TRAINED_METHODS,
+    assert_same_weights,
+    cli,
+    cli_json,
+    read_json,
+    refusal,
+    wait_until,
+    weights,
+)
 from signals import BRIEF, Damped, Waves, make_network, readings, waves
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import nudg
-from nudg.methods.registry import load_methods
 
 OWN = BRIEF | {"target": "c", "loader_workers": 0}
 NETWORK_FILE = """
@@ -55,7 +65,7 @@ print(json.dumps([table.failed, table.rows, sorted({each["method"] for each in s
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, kind in load_methods().items() if "groups" not in kind.needs]
+    "name", [name for name, kind in TRAINED_METHODS.items() if "groups" not in kind.needs]
 )
 def test_every_method_works_or_says_what_it_needs(name):
     options = {"method": f"sma-{name}-nu", "backbone": make_network, "sma_start": 2, **OWN}

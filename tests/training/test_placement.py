@@ -5,14 +5,13 @@ from unittest import mock
 
 import pytest
 import torch
-from samples import assemble, write_manifest
+from samples import TRAINED_METHODS, assemble, write_manifest
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import nudg
 from nudg.averaging.moving import MovingAverage
 from nudg.base.device import Compute
-from nudg.methods.registry import load_methods
 
 aten = torch.ops.aten
 # On a GPU each of these waits for the device, to learn a value, the size of its result, or if it failed.
@@ -85,9 +84,9 @@ def step_and_average(trainer, steps):
     assert all(penalty.is_meta for penalty in trainer.method.penalties)
 
 
-@pytest.mark.parametrize("name", load_methods())
+@pytest.mark.parametrize("name", TRAINED_METHODS)
 def test_every_method_stays_on_the_device(data, name):
-    schedule = load_methods()[name].schedule
+    schedule = TRAINED_METHODS[name].schedule
     with on_meta(data, f"{name}-nu", **{schedule: 4} if schedule else {}) as trainer:
         step_and_average(trainer, (3, 4, 5) if schedule else (3, 4))
 

@@ -22,7 +22,9 @@ def table_facts(settings: Mapping[str, Any], *, for_baseline: bool = False) -> d
     splits = "nudg's" if find_protocol(settings["protocol"]).is_stratified else "DomainBed's"
     facts = {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
     facts["images_per_class"] = facts["images_per_class"] or 0.0  # Format 1 lacks it.
-    return {name: value for name, value in facts.items() if not (for_baseline and name in ("backbone", "tune"))}
+    return {
+        name: value for name, value in facts.items() if not (for_baseline and name in ("backbone", "tune"))
+    }
 
 
 def varied_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
@@ -64,7 +66,9 @@ def comparable_rows(
     def shared(run: Run) -> dict[str, Any]:
         return {"data": run.fingerprint, **table_facts(run.settings, for_baseline=True)}
 
-    runs = keep(runs, lambda run: run.method in BASELINES, lambda run: shared(run) | table_facts(run.settings))
+    runs = keep(
+        runs, lambda run: run.method in BASELINES, lambda run: shared(run) | table_facts(run.settings)
+    )
     runs = keep(runs, lambda run: None, shared)
     # Runs of format 1, and DomainBed's, name no weights.
     runs = keep(

@@ -54,7 +54,9 @@ def fit(
     for weight in weights:
         checked_choices(name, {"nu": weight}, plugins)
     default, catalog = plan_and_open(data, name, asked, plugins)
-    folder = choose_folder(out, default, catalog, "fit", default.method, weights, *[minutes] * (minutes is not None))
+    folder = choose_folder(
+        out, default, catalog, "fit", default.method, weights, *[minutes] * (minutes is not None)
+    )
     fitting = Fitting(Folds(default, asked, catalog), weights, minutes, began)
     return Fit.read(folder, fitting.run(folder, launcher))
 

@@ -19,7 +19,9 @@ def fit(
     ] = None,
     trial: Trial = None,
     workers: Workers = None,
-    time_limit: Annotated[float | None, Option(help="30 by default; 0 is no limit.", metavar="MINUTES")] = None,
+    time_limit: Annotated[
+        float | None, Option(help="30 by default; 0 is no limit.", metavar="MINUTES")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
@@ -45,7 +47,10 @@ def fit(
         rows += [[name, "", f"{value:.1%}", *[""] * (len(shown) - 1)] for name, value in baselines.items()]
         say_table(["Recipe", "NU weight", *(titles[key] for key in shown)], rows)
     elif baselines:
-        say_table(["Baseline", "On validation images"], [[name, f"{value:.1%}"] for name, value in baselines.items()])
+        say_table(
+            ["Baseline", "On validation images"],
+            [[name, f"{value:.1%}"] for name, value in baselines.items()],
+        )
     if baselines and "zero-shot" not in baselines:
         say("There is no zero-shot row, since this backbone reads no class names.")
     say()

@@ -71,8 +71,12 @@ class TrainingFlags:
     backbone: Annotated[
         str | None, _training("A timm name, hf:owner/name, a local folder, or FILE.py:NAME.")
     ] = None
-    tune: Annotated[str | None, _training("An adapter on frozen features, the last blocks, or all weights.")] = None
-    describe: Annotated[Path | None, _training('A file of lines such as "tee: a short-sleeved T-shirt".')] = None
+    tune: Annotated[
+        str | None, _training("An adapter on frozen features, the last blocks, or all weights.")
+    ] = None
+    describe: Annotated[Path | None, _training('A file of lines such as "tee: a short-sleeved T-shirt".')] = (
+        None
+    )
     image_size: Annotated[int | None, _training("Side of the square that the network sees.")] = None
     steps: Annotated[int | None, _training("Number of updates.")] = None
     eval_every: Annotated[int | None, _training("Steps between evaluations.")] = None

@@ -137,7 +137,7 @@ def thinned(catalog: Catalog, images_per_class: float, trial: int) -> Mask:
 
 
 def turns(catalog: Catalog, trial: int) -> np.ndarray:
-    """Each row's place in a random order of its stratum, plus a random fraction. No other domain has a say."""
+    """Each row's place in a random order of its stratum, plus a random fraction."""
     luck = _scramble(~catalog.digests, trial)
     strata = catalog.table.assign(luck=luck).groupby(["domain", "label", "group", "split"])["luck"]
     return strata.rank(method="first").to_numpy() - 1 + luck % np.uint64(2**20) / 2**20

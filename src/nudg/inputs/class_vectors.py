@@ -26,17 +26,23 @@ def has_class_vectors(catalog: Catalog, settings: RunSettings) -> bool:
     return settings.pretrained and reads_text(settings.backbone)
 
 
-def class_vectors(catalog: Catalog, settings: RunSettings, classes: Sequence[str]) -> NDArray[np.float32] | None:
+def class_vectors(
+    catalog: Catalog, settings: RunSettings, classes: Sequence[str]
+) -> NDArray[np.float32] | None:
     """K×d, or None if the names are not to be had or not wanted."""
-    needs = {"zero-shot": settings.head_start == "names", "--describe": settings.describe, "prior": settings.prior}
+    needs = {
+        "zero-shot": settings.head_start == "names",
+        "--describe": settings.describe,
+        "prior": settings.prior,
+    }
     reason = next((name for name, is_asked in needs.items() if is_asked), None)
     if settings.prior == 0 and not reason:
         return None
     if not has_class_vectors(catalog, settings):
         if reason:
             raise UsageError(
-                f"{reason} needs a pretrained image-text backbone with its tokenizer, and {settings.backbone} is "
-                f"none. Add --backbone {repository.SIGLIP}."
+                f"{reason} needs a pretrained image-text backbone with its tokenizer, and "
+                f"{settings.backbone} is none. Add --backbone {repository.SIGLIP}."
             )
         return None
     if not catalog.form.is_images:
@@ -46,7 +52,9 @@ def class_vectors(catalog: Catalog, settings: RunSettings, classes: Sequence[str
     vectors = _cached(settings.backbone, [text for own in texts for text in own])
     parts = np.split(vectors, np.cumsum([len(own) for own in texts])[:-1])
     # The mean of vectors that disagree is short, and would count for less than the other classes'.
-    return np.stack([own.mean(0) * np.linalg.norm(own, axis=1).mean() / np.linalg.norm(own.mean(0)) for own in parts])
+    return np.stack(
+        [own.mean(0) * np.linalg.norm(own, axis=1).mean() / np.linalg.norm(own.mean(0)) for own in parts]
+    )
 
 
 def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
@@ -63,7 +71,9 @@ def _cached(backbone: str, texts: Sequence[str]) -> NDArray[np.float32]:
     tokenizer = [*map(repository.content_digest, repository.tokenizer_files(folder))]
     key = digest(repr(("text", weights_version(backbone), tokenizer)))
     # A configuration leaves out the values that are its type's defaults, and all three types have this one.
-    width = json.loads((folder / repository.CONFIG).read_bytes()).get("vision_config", {}).get("hidden_size", 768)
+    width = (
+        json.loads((folder / repository.CONFIG).read_bytes()).get("vision_config", {}).get("hidden_size", 768)
+    )
     vectors, _ = RowStore(f"features-{key:016x}", np.float32, (width,)).gather(
         np.array([*map(digest, texts)], np.uint64),
         lambda missing: embed_texts(backbone, [texts[index] for index in missing]),

@@ -55,8 +55,12 @@ def cached_features(
     """A reader for any of these rows. The backbone is loaded only if some are not yet known."""
     tuning, view = find_tuning(settings.tune), PlainView(settings.image_size, settings.center_crop, levels)
     key = _key(settings, compute.precision, own)
-    frozen: Callable[[], Any] = cache(lambda: tuning.frozen_part(settings, tuning.load_backbone(settings, own=own)))
-    widths, _ = RowStore(_WIDTHS, np.int64).gather(np.array([key], np.uint64), lambda _: [np.array(frozen().width)])
+    frozen: Callable[[], Any] = cache(
+        lambda: tuning.frozen_part(settings, tuning.load_backbone(settings, own=own))
+    )
+    widths, _ = RowStore(_WIDTHS, np.int64).gather(
+        np.array([key], np.uint64), lambda _: [np.array(frozen().width)]
+    )
 
     def produce(missing: Rows) -> Iterator[NDArray[Any]]:
         encoder = torch.nn.Sequential(

@@ -45,4 +45,8 @@ def _open_arrays(plan: Plan, catalog: Catalog, splits: Splits, compute: Compute)
     else:
         raw = DatasetInputs(catalog, compute, plan.settings.loader_workers)
         is_ready = has_backbone
-    return raw if is_ready else ScaledInputs(raw, union(splits.train))
+    if is_ready:
+        return raw
+    scaled = ScaledInputs(raw, union(splits.train))
+    # An embedding's weak features are mostly noise, which scaling would magnify for a fitted head.
+    return raw if plan.settings.head_start != "random" and scaled.share_units else scaled

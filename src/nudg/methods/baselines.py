@@ -16,7 +16,12 @@ class Linear(ERM):
 
     name = "linear"
     paper = "Radford et al., ICML 2021"
-    fixed_settings: ClassVar = _NO_TRAINING | {"head_start": "fitted", "prior": 0.0, "describe": None}
+    fixed_settings: ClassVar = _NO_TRAINING | {
+        "head_start": "fitted",
+        "head_l2": 1.0,
+        "prior": 0.0,
+        "describe": None,
+    }
 
     @torch.no_grad()
     def step(self, batch: Batch) -> Tensor:
@@ -27,4 +32,4 @@ class ZeroShot(Linear):
     """The class whose name an image-text backbone finds nearest. It learns from no image."""
 
     name = "zero-shot"
-    fixed_settings: ClassVar = _NO_TRAINING | {"head_start": "names", "prior": None}
+    fixed_settings: ClassVar = _NO_TRAINING | {"head_start": "names", "head_l2": None, "prior": None}

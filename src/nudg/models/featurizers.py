@@ -44,12 +44,10 @@ class Featurizer(nn.Module):
     Attributes:
         compiles: Whether training passes go through torch.compile. Evaluation's batches vary in size.
             If compiling fails, True gives way to the plain pass, and "or fail" is an error.
-        embedding_width: How many of its first features are, at the start, a backbone's at `ROW_LENGTH`.
     """
 
     width: int
     compiles: Compiling = False
-    embedding_width = 0
 
 
 class TunedBackbone(Featurizer):

@@ -23,7 +23,9 @@ def read_descriptions(given: Any) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name, words in given.items() if isinstance(given, Mapping) else _pairs(Path(str(given)).expanduser()):
         texts = words if isinstance(words, list | tuple) else [words]
-        if not (str(name).strip() and texts and all(isinstance(text, str) and text.strip() for text in texts)):
+        if not (
+            str(name).strip() and texts and all(isinstance(text, str) and text.strip() for text in texts)
+        ):
             raise UsageError(f"{where} has no words for the class '{name}'. {_HOW}")
         found.setdefault(str(name).strip(), []).extend(" ".join(text.split()) for text in texts)
     if not found:
@@ -49,7 +51,9 @@ def _pairs(path: Path) -> list[tuple[str, Any]]:
 def _rows(text: str) -> Iterator[tuple[str, str]]:
     """The first separator in the file is its own, since a description may hold the others."""
     separator = found[0] if (found := re.search(r"[,;\t]", text)) else ","
-    for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True):
+    for row in csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    ):
         if any(map(str.strip, row)):
             yield row[0], ", ".join(filter(str.strip, row[1:]))
 
@@ -57,5 +61,8 @@ def _rows(text: str) -> Iterator[tuple[str, str]]:
 def _lines(text: str) -> Iterator[tuple[str, str]]:
     for line in filter(str.strip, text.splitlines()):
         if not line.lstrip().startswith("#"):
-            name, words, *_ = *re.split(r"[:=\t]" if re.search(r"[:=\t]", line) else ",", line, maxsplit=1), ""
+            name, words, *_ = (
+                *re.split(r"[:=\t]" if re.search(r"[:=\t]", line) else ",", line, maxsplit=1),
+                "",
+            )
             yield name.strip(" \"'"), words.strip(" \"'")

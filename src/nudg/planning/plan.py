@@ -159,7 +159,9 @@ class Plan:
             raise UsageError("select_by=worst-group needs group labels. Give a manifest with a group column.")
         if settings.head_start == "random":
             if idle := [name for name in ("describe", "prior", "head_l2") if getattr(settings, name)]:
-                raise UsageError(f"{idle[0]} needs a fitted head: --tune adapter or last, with head_start=fitted.")
+                raise UsageError(
+                    f"{idle[0]} needs a fitted head: --tune adapter or last, with head_start=fitted."
+                )
         elif self.tuning.trains_backbone:
             raise UsageError(f"head_start={settings.head_start} needs --tune adapter or --tune last.")
         if not settings.freeze_bn and settings.batch_size < 2:

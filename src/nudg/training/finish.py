@@ -37,8 +37,10 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     selector = trainer.selectors[plan.method.averaging]
     network, last = selector.chosen(), selector.records[-1]
     refitted = refit_head(trainer, network) if trainer.method.refits_head else None
+    if is_altered := trainer.head_start.places_classes:
+        trainer.head_start.place_described_classes(network)
     # An average or a refitted model is none of the checkpoints, and has yet to be validated.
-    checkpoints = selector if isinstance(selector, BestCheckpoint) and not refitted else None
+    checkpoints = selector if isinstance(selector, BestCheckpoint) and not (refitted or is_altered) else None
     chosen = (
         checkpoints.best_record if checkpoints else last | evaluator.validate(network, last["step"], refitted)
     )
@@ -63,6 +65,7 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
         "chosen_step": selector.best_record["step"] if isinstance(selector, BestCheckpoint) else None,
         "averaged_steps": selector.window if isinstance(selector, ValleyAverage) else None,
         "collapsed": collapse is not None,
+        **trainer.head_start.choices,
         "departures": plan.departures,
         "computed_on": str(trainer.compute),
         "split": f"{digest(trainer.catalog.digests[union(splits.validation)].tobytes()):016x}",
@@ -77,7 +80,11 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
             for record in candidates
         ],
     }
-    result["warnings"] = [*filter(None, [collapse]), *_selection_warnings(selector, result)]
+    result["warnings"] = [
+        *filter(None, [collapse]),
+        *_selection_warnings(selector, result),
+        *trainer.head_start.warnings,
+    ]
     if keep_model:
         model = _classifier(
             plan, trainer, network, fit_temperature(validation.logits, validation.sampled_labels)

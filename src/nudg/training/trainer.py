@@ -30,6 +30,7 @@ from nudg.planning.compiling import should_compile
 from nudg.planning.plan import Plan
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
+from nudg.training.head_start import HeadStart
 from nudg.training.losses import LossLog
 from nudg.training.model_selection import make_selector
 
@@ -63,6 +64,11 @@ class Trainer:
         featurizer.compiles = should_compile(settings, plan.method_type, len(splits.train), compute.device)
         compute.seed(settings.weight_seed("head"))
         self.network = plan.method_type.network_type(featurizer, len(splits.classes), settings.batch_size)
+        self.head_start = HeadStart(settings, catalog, splits, self.evaluator)
+        if settings.head_start != "random":
+            # On one thread, the head is the same on any share of the cores.
+            with compute.session(threads=1 if plan.tuning.is_light else None):
+                self.head_start.start(placed(self.network, compute.device))
         penalty = NuclearNormPenalty(settings.nu, settings.nu_delay)
         optimizer, rates = partial(make_optimizer, settings), (settings.lr, settings.weight_decay)
         context = Context(plan.facts, len(catalog.groups), *rates, penalty, optimizer)

@@ -48,7 +48,7 @@ def read_arrays(path: Path, wanted: Iterable[str]) -> tuple[NDArray[np.float32],
 
 
 def read_table_of(path: Path, keys: str, rows: str, width: int) -> dict[str, NDArray[np.float32]]:
-    """Two further arrays of a .npz, as a row for each key. It is empty if the features no longer match them."""
+    """Two further arrays of a .npz, as a row for each key. It is empty if the rows have another width."""
     arrays = _read(path, {keys, rows})[0] if path.suffix.lower() == ".npz" else {}
     if len(arrays) < 2 or arrays[rows].shape != (arrays[keys].size, width):
         return {}

@@ -63,7 +63,12 @@ def read_unlabelled(path: Path, path_column: str | None = None) -> tuple[list[st
     return cells["path"], features
 
 
-def write_feature_file(path: Path, catalog: Catalog, features: NDArray[np.float32], class_vectors: NDArray[np.float32] | None = None) -> None:
+def write_feature_file(
+    path: Path,
+    catalog: Catalog,
+    features: NDArray[np.float32],
+    class_vectors: NDArray[np.float32] | None = None,
+) -> None:
     table = catalog.table
     arrays: dict[str, Any] = {
         f"{role}s": np.array(table[role].tolist(), str)
@@ -104,7 +109,12 @@ def _read(
             raise UsageError(f"{path}: {unknown('column', columns[role], present)}")
     named = cells.get("path", [""] * len(features))
     cells["path"] = [name or f"{path.name}[{row}]" for row, name in enumerate(named)]
-    return features, cells, arrays, [name for name in present if header_key(name) not in [FEATURES, _NAMES, _NAME_FEATURES, *wanted]]
+    return (
+        features,
+        cells,
+        arrays,
+        [name for name in present if header_key(name) not in [FEATURES, _NAMES, _NAME_FEATURES, *wanted]],
+    )
 
 
 def _text(value: object, name: str, path: Path) -> str:

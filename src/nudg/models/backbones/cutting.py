@@ -43,14 +43,20 @@ class Front(Backbone):
         name, found = backbone.blueprint.name, list(blocks_of(backbone))
         if len(found) < blocks:
             fix = f"Give --set last_blocks={len(found)}" if found else "Use --tune all"
-            raise UsageError(f"--tune last needs {blocks} like blocks in a row, and {name} has {len(found)}. {fix}.")
+            raise UsageError(
+                f"--tune last needs {blocks} like blocks in a row, and {name} has {len(found)}. {fix}."
+            )
         self._cut, self._blank = found[-blocks], (1, 3, image_size, image_size)
         images = torch.rand(2, *self._blank[1:], generator=torch.Generator().manual_seed(0)).to(self._device)
         try:
             with torch.no_grad():
                 whole, activations = backbone(images), self._until_cut(images)
             self._shape, self.width = activations.shape[1:], activations[0].numel()
-            weights = {key: each.detach().requires_grad_() for key, each in backbone.named_parameters() if each.requires_grad}
+            weights = {
+                key: each.detach().requires_grad_()
+                for key, each in backbone.named_parameters()
+                if each.requires_grad
+            }
             with torch.enable_grad():
                 features = self.back(activations.flatten(1), weights)
                 reached = torch.autograd.grad(features.sum(), [*weights.values()], allow_unused=True)

@@ -23,10 +23,16 @@ def text_vectors(name: str, folder: Path, texts: Sequence[str]) -> Iterator[NDAr
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     with torch.random.fork_rng([]):
         model, report = transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            output_loading_info=True,
         )
     if lacking := [key for key in report["missing_keys"] if key.startswith(("text_", "visual_"))]:
-        raise UsageError(f"{mismatched_weights(name, 'lack', lacking)} Or leave the names out: --set prior=0.")
+        raise UsageError(
+            f"{mismatched_weights(name, 'lack', lacking)} Or leave the names out: --set prior=0."
+        )
     length = model.config.text_config.max_position_embeddings
     for text in texts:  # One at a time, so that a vector's rounding does not depend on the other texts.
         # SigLIP was trained on lower case, padded to its full length and without a mask.

@@ -7,9 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from nudg.models.backbones.backbone import Backbone
-from nudg.models.featurizers import Featurizer
+from nudg.models.backbones.repository import SIGLIP
+from nudg.models.featurizers import Featurizer, at_row_length
 from nudg.models.tuning.tuning import Tuning
 from nudg.settings import RunSettings
+
+# Adam moves every weight at the same rate. Unscaled, the correction would swamp the features in a few steps.
+_CORRECTION_SCALE = 0.03
 
 
 class Adapter(Featurizer):
@@ -42,11 +46,36 @@ class Adapter(Featurizer):
         return self.dropout(self.hidden(standardised).relu())
 
 
+class ResidualAdapter(Featurizer):
+    """The features at equal length, plus a correction from one hidden layer, which starts as none.
+
+    So a head that was fitted to the backbone's own features, or made from class names, holds at the start.
+    """
+
+    def __init__(self, branch: Adapter, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.branch, self.width = branch, branch.hidden.in_features
+        self.correction = nn.Linear(branch.width, self.width, bias=False)
+        nn.init.zeros_(self.correction.weight)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows = at_row_length(features)
+        return self.dropout(rows + _CORRECTION_SCALE * self.correction(self.branch(rows)))
+
+
 class AdapterTuning(Tuning):
     name = "adapter"
     description = "an adapter on its frozen features"
-    defaults: ClassVar = {"backbone": "hf:facebook/dinov2-small", "steps": 401, "eval_every": 25, "lr": 6e-4}
+    defaults: ClassVar = {
+        "backbone": SIGLIP,
+        "head_start": "fitted",
+        "steps": 401,
+        "eval_every": 25,
+        "lr": 6e-4,
+    }
     trains_backbone = False
+    takes_any_features = True
     is_light = True
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
@@ -55,15 +84,18 @@ class AdapterTuning(Tuning):
     def featurizer(
         self, settings: RunSettings, backbone: Callable[[], Backbone], sample: Callable[[], Tensor]
     ) -> Featurizer:
-        features = sample().cpu()
+        features, is_plain = sample().cpu(), settings.head_start == "random"
         adapter = Adapter(
-            features.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout
+            features.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout * is_plain
         )
-        adapter.standardise_like(features)
-        return adapter
+        adapter.standardise_like(features if is_plain else at_row_length(features))
+        return adapter if is_plain else ResidualAdapter(adapter, settings.dropout)
 
     def shape(self, featurizer: Featurizer) -> dict[str, Any]:
+        if isinstance(featurizer, ResidualAdapter):
+            return {"adapter_width": featurizer.branch.width, "is_residual": True}
         return {"adapter_width": featurizer.width}
 
     def rebuild(self, backbone: Backbone, shape: Mapping[str, Any]) -> Featurizer:
-        return Adapter(backbone.width, shape["adapter_width"])
+        adapter = Adapter(backbone.width, shape["adapter_width"])
+        return ResidualAdapter(adapter) if shape.get("is_residual") else adapter

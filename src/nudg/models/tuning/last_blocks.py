@@ -25,7 +25,7 @@ class Back(Featurizer):
         self.names = front.behind
         self.weights = nn.ParameterList(backbone.get_parameter(name).detach().clone() for name in self.names)
         self.dropout = nn.Dropout(settings.dropout)
-        self.width = self.embedding_width = backbone.width
+        self.width = backbone.width
         self.autocasts = settings.precision == "bfloat16"
         self._front = lambda: front  # In a function, so that copies share it and it is no submodule.
 
@@ -48,7 +48,12 @@ class LastBlocks(Tuning):
     name = "last"
     description = "its last blocks tuned"
     defaults: ClassVar = {
-        "backbone": DINOV2, "steps": 201, "eval_every": 25, "batch_size": 16, "lr": 1e-4, "nu_delay": 25,
+        "backbone": DINOV2,
+        "steps": 201,
+        "eval_every": 25,
+        "batch_size": 16,
+        "lr": 1e-4,
+        "nu_delay": 25,
         "head_start": "fitted",
     }
     trains_backbone = False

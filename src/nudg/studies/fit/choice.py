@@ -44,7 +44,9 @@ class Rule:
         one, other = (self._by_domain(each, hidden) for each in (first, second))
         weights = {name: self.weights[name] if self.weights else 1 for name in one}
         variance = sum(
-            weights[name] ** 2 * _variance(each[name], self.images[name]) for each in (one, other) for name in one
+            weights[name] ** 2 * _variance(each[name], self.images[name])
+            for each in (one, other)
+            for name in one
         )
         gains = [
             self._mean({name: one[name] - other[name] for name in one if name in fold})
@@ -57,7 +59,7 @@ class Rule:
     def unflattered(self, recipes: Sequence[Scores], merits: Sequence[Scores] = ()) -> dict[str, float]:
         """Each domain's accuracy under the recipe that the other folds' scores choose.
 
-        The winner's own scores are too high, since luck on them is part of why it won (Varma and Simon, 2006).
+        The winner's own scores are too high, since luck on them helped it to win (Varma and Simon, 2006).
         The choice goes by `merits`, such as the worst groups' accuracies, if there are any.
         """
         return {

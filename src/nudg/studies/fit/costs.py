@@ -35,10 +35,16 @@ def machine_speed(device: str, precision: str) -> tuple[float, str]:
     compute, width, tokens = choose_compute(device, precision), 768, 196
     count = 4 if compute.device.type == "cpu" else 64
     with torch.random.fork_rng([]):
-        block = nn.TransformerEncoderLayer(width, 12, 4 * width, activation="gelu", batch_first=True, dropout=0)
+        block = nn.TransformerEncoderLayer(
+            width, 12, 4 * width, activation="gelu", batch_first=True, dropout=0
+        )
         block, inputs = block.to(compute.device), torch.randn(count, tokens, width).to(compute.device)
     seconds = []
-    with torch.no_grad(), without_tf32(), torch.autocast(compute.device.type, torch.bfloat16, compute.bfloat16):
+    with (
+        torch.no_grad(),
+        without_tf32(),
+        torch.autocast(compute.device.type, torch.bfloat16, compute.bfloat16),
+    ):
         for _ in range(7):
             began = time.perf_counter()
             block(inputs).sum().item()
@@ -53,9 +59,10 @@ class Costs:
         settings, self._catalog = default.settings, catalog
         where = settings.device, settings.precision
         is_cuda = device_kind(settings.device) == "cuda"
-        self._rate, self._precision = (
+        speed: tuple[float, str] = (
             apart("The GPU could not be timed", machine_speed, *where) if is_cuda else machine_speed(*where)
         )
+        self._rate, self._precision = speed
         self._workers = launcher.workers
         self._operations: dict[str, float] = {}
         self._cached: dict[str, NDArray[np.bool_]] = {}
@@ -64,10 +71,15 @@ class Costs:
         """All of `folds`, by recipe, and then the dearest of `finals`. `splits` are the final run's."""
         passes = {_features_of(plan): plan for plan in finals if not plan.tuning.trains_backbone}
         # Only the recipe that wins is scored on the targets.
-        features = [[self._pass(plan, splits, rows) for rows in (splits.source_rows, _scored(splits))] for plan in passes.values()]
+        features = [
+            [self._pass(plan, splits, rows) for rows in (splits.source_rows, _scored(splits))]
+            for plan in passes.values()
+        ]
         validating = len(union(splits.validation))
         runs = sum(
-            self._run(plan, len(splits.source_rows), validating) / self._at_once(plan) for own in folds for plan in own
+            self._run(plan, len(splits.source_rows), validating) / self._at_once(plan)
+            for own in folds
+            for plan in own
         )
         final = max(self._run(plan, len(splits.all_rows), validating) for plan in finals)
         fetching = sum(downloads(finals).values()) / _BYTES_A_SECOND
@@ -87,7 +99,11 @@ class Costs:
                 np.zeros(len(self._catalog), bool)
                 if downloads([plan])
                 else has_cached_features(
-                    self._catalog, plan.settings, self._precision, levels_for(plan, self._catalog, splits), plan.own_backbone
+                    self._catalog,
+                    plan.settings,
+                    self._precision,
+                    levels_for(plan, self._catalog, splits),
+                    plan.own_backbone,
                 )
             )
         return float((~self._cached[key][rows]).sum()) * (self._forward(plan) + self._decoding)

@@ -13,7 +13,6 @@ from nudg.base.errors import RunError, UsageError
 from nudg.base.files import read_document, require_unused, sole_writer, write_document
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
-from nudg.data.catalog import Catalog
 from nudg.data.spelling import some_of
 from nudg.data.splits import JOINED_TARGETS
 from nudg.launch.jobs import Job
@@ -91,14 +90,16 @@ class Fitting:
             )
         if self._minutes is not None and stored.get("time_limit", minutes) != minutes:
             raise UsageError(
-                f"{out} holds a fit that was planned for --time-limit {stored['time_limit']:g}. Choose another "
-                "--out; the features that it computed are used again."
+                f"{out} holds a fit that was planned for --time-limit {stored['time_limit']:g}. Choose "
+                "another --out; the features that it computed are used again."
             )
         given = {**self._folds.given, **{name: value for name, value in inherited.items() if name != "nu"}}
         self._folds = dataclasses.replace(self._folds, given=given)
         return Schedule.read(stored)
 
-    def _cross_validate(self, schedule: Schedule, home: Path, launcher: Launcher) -> tuple[Recipe, dict[str, Any]]:
+    def _cross_validate(
+        self, schedule: Schedule, home: Path, launcher: Launcher
+    ) -> tuple[Recipe, dict[str, Any]]:
         recipes, is_format_1 = schedule.recipes, schedule.time_limit is None
         folds, notes = self._folds.usable(recipes[0])
         pairs = self._folds.pairs(recipes[0], folds) if is_format_1 and len(recipes) > 1 else []
@@ -109,11 +110,25 @@ class Fitting:
         runs += [(baseline, folds or [frozenset()]) for baseline in schedule.baselines]
         found = self._results(runs, home, launcher)
         notes = [*schedule.notes, *notes]
-        notes += [f"A recipe diverged, and was left out: {run[0]}." for run, own in zip(runs, found, strict=True) if own is None]
-        baselines = {each.method: own for each, own in zip(schedule.baselines, found[len(recipes) :], strict=True) if own}
+        notes += [
+            f"A recipe diverged, and was left out: {run[0]}."
+            for run, own in zip(runs, found, strict=True)
+            if own is None
+        ]
+        baselines = {
+            each.method: own
+            for each, own in zip(schedule.baselines, found[len(recipes) :], strict=True)
+            if own
+        }
         if not folds:
             scores = {name: own[frozenset()]["validation_accuracy"] for name, own in baselines.items()}
-            return recipes[0], {"estimate": None, "recipe": recipes[0].style, "recipes": [], "baselines": scores, "notes": notes}
+            return recipes[0], {
+                "estimate": None,
+                "recipe": recipes[0].style,
+                "recipes": [],
+                "baselines": scores,
+                "notes": notes,
+            }
 
         results = [own for own in found[: len(recipes)] if own]
         recipes = [recipe for recipe, own in zip(recipes, found, strict=False) if own]
@@ -146,9 +161,17 @@ class Fitting:
         ]
         scores = dict(zip(baselines, map(rule.mean, _scores([*baselines.values()], "accuracy")), strict=True))
         expected = (estimate_from_many if weights else estimate)(rule.unflattered(accuracies, merits), images)
-        return best, {"estimate": expected, "recipe": best.style, "recipes": table, "baselines": scores, "notes": notes}
+        return best, {
+            "estimate": expected,
+            "recipe": best.style,
+            "recipes": table,
+            "baselines": scores,
+            "notes": notes,
+        }
 
-    def _results(self, runs: Sequence[tuple[Recipe, Sequence[Fold]]], home: Path, launcher: Launcher) -> list[Results | None]:
+    def _results(
+        self, runs: Sequence[tuple[Recipe, Sequence[Fold]]], home: Path, launcher: Launcher
+    ) -> list[Results | None]:
         """None for a recipe that diverged. Any other failure may pass, so it is raised."""
         catalog, jobs = self._catalog, {}
         for index, (recipe, held_out) in enumerate(runs):
@@ -169,7 +192,9 @@ class Fitting:
             first = min(failures, key=lambda failure: DIVERGED in failure)
             raise RunError(f"{len(failures)} of the runs on held-out sources failed. One was {first}")
         return [
-            None if index in failed else {held: read_document(jobs[index, held][0] / RESULT, ResultDocument) for held in held_out}
+            None
+            if index in failed
+            else {held: read_document(jobs[index, held][0] / RESULT, ResultDocument) for held in held_out}
             for index, (_, held_out) in enumerate(runs)
         ]
 
@@ -196,6 +221,5 @@ def _domains(result: Mapping[str, Any]) -> dict[str, Any]:
 def _folder_name(recipe: Recipe, held_out: Fold) -> str:
     names = sorted(held_out)
     # The hash keeps "a+b" and "c" apart from "a" and "b+c".
-    return (
-        f"{recipe.style.replace(' ', '-')}.nu{recipe.nu!r}.{run_folder.slug('+'.join(names))}.{seed_hash(*names) % 16**4:04x}"
-    )
+    style = recipe.style.replace(" ", "-")
+    return f"{style}.nu{recipe.nu!r}.{run_folder.slug('+'.join(names))}.{seed_hash(*names) % 16**4:04x}"

@@ -1,7 +1,7 @@
 """What a fit's choice will give on a new domain."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean, stdev
 from typing import Any
 

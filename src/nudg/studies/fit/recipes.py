@@ -41,7 +41,9 @@ def recipes_around(default: Plan, weights: Sequence[str]) -> tuple[list[Recipe],
     nus = list(dict.fromkeys(asked or [usual["nu"] * factor for factor in _NU_FACTORS]))
 
     def recipe(style: str, nu: float, **varied: Any) -> Recipe:
-        return Recipe(style, str(dataclasses.replace(default.method, nu=nu > 0)), varied | ({"nu": nu} if nu else {}))
+        return Recipe(
+            style, str(dataclasses.replace(default.method, nu=nu > 0)), varied | ({"nu": nu} if nu else {})
+        )
 
     recipes = [recipe("standard", nu) for nu in nus]
     for style, factors in _STYLES.items():
@@ -62,4 +64,7 @@ def recipes_around(default: Plan, weights: Sequence[str]) -> tuple[list[Recipe],
 
 def may_change_backbone(default: Plan) -> bool:
     """Only where nothing that the user asked for needs the text tower."""
-    return default.settings.backbone == SIGLIP and not {"backbone", "describe", "prior", "head_start"} & default.given
+    return (
+        default.settings.backbone == SIGLIP
+        and not {"backbone", "describe", "prior", "head_start"} & default.given
+    )

@@ -41,7 +41,9 @@ class Schedule:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Schedule":
-        recipes, baselines = ([Recipe(**each) for each in stored.get(key, [])] for key in ("recipes", "baselines"))
+        recipes, baselines = (
+            [Recipe(**each) for each in stored.get(key, [])] for key in ("recipes", "baselines")
+        )
         return cls(recipes, baselines, stored.get("time_limit"), stored.get("notes", []))
 
 
@@ -78,7 +80,9 @@ class Scheduler:
             shared, is_enough = self._thinned(backbone, budget)
             if is_enough:
                 break
-        notes = ["To keep to --time-limit, it uses the small backbone, which reads no class names."] * bool(backbone)
+        notes = ["To keep to --time-limit, it uses the small backbone, which reads no class names."] * bool(
+            backbone
+        )
         if "images_per_class" in shared:
             used, whole = (self._source_images(each) for each in (shared, {}))
             notes.append(f"To keep to --time-limit, it uses {used:,} of the sources' {whole:,} images.")
@@ -101,7 +105,9 @@ class Scheduler:
         return candidate, fits
 
     def _fits(self, shared: Mapping[str, Any], budget: float) -> bool:
-        return self._seconds([each.under(shared) for each in self._required], self._baselines(shared)) <= budget
+        return (
+            self._seconds([each.under(shared) for each in self._required], self._baselines(shared)) <= budget
+        )
 
     def _source_images(self, shared: Mapping[str, Any]) -> int:
         return len(self._folds.plan(self._required[0].under(shared)).split(self._folds.catalog).source_rows)
@@ -113,14 +119,19 @@ class Scheduler:
         settings = self._folds.plan(linear).settings
         # The default backbones are known without fetching them.
         is_known = settings.backbone in (SIGLIP, DINOV2) and settings.pretrained
-        has_names = settings.backbone == SIGLIP if is_known else has_class_vectors(self._folds.catalog, settings)
+        has_names = (
+            settings.backbone == SIGLIP if is_known else has_class_vectors(self._folds.catalog, settings)
+        )
         return [linear, *[zero_shot] * has_names]
 
     def _seconds(self, recipes: Sequence[Recipe], baselines: Sequence[Recipe]) -> float:
         folds = self._folds
         finals = [folds.plan(recipe) for recipe in (*recipes, *baselines)]
         # A fold's run is the final one with fewer domains.
-        each = [[dataclasses.replace(plan, sources=tuple(set(plan.sources) - fold)) for fold in folds.dealt] for plan in finals]
+        each = [
+            [dataclasses.replace(plan, sources=tuple(set(plan.sources) - fold)) for fold in folds.dealt]
+            for plan in finals
+        ]
         return self._costs.of(each, finals, finals[0].split(folds.catalog))
 
     def _announce(self, schedule: Schedule, spent_seconds: float) -> None:
@@ -130,8 +141,12 @@ class Scheduler:
         tried = "; ".join(map(str, schedule.recipes)) + f"; and beside them {beside}" * bool(beside)
         log.info("fit will try, with %s: %s.", plans[0].settings.backbone, tried)
         fetched = " and ".join(f"{name} ({size / 1e6:.0f} MB)" for name, size in downloads(plans).items())
-        log.info("It should take about %d min. It will download %s.", math.ceil(minutes), fetched or "nothing more")
+        log.info(
+            "It should take about %d min. It will download %s.", math.ceil(minutes), fetched or "nothing more"
+        )
         for note in schedule.notes:
             log.info("%s", note)
         if schedule.time_limit and minutes > schedule.time_limit:
-            log.warning("That is over the limit of %g min, and is the least that it can do.", schedule.time_limit)
+            log.warning(
+                "That is over the limit of %g min, and is the least that it can do.", schedule.time_limit
+            )

@@ -1,0 +1,119 @@
+"""Where a head starts if not at random, and what it says of classes that have only a description."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from nudg.base.progress import log
+from nudg.base.seeds import digest
+from nudg.data.catalog import Catalog
+from nudg.data.listing import Rows
+from nudg.data.spelling import some_of
+from nudg.data.splits import Splits, union
+from nudg.evaluation.evaluator import FINAL_SAMPLE, Evaluator
+from nudg.inputs.class_vectors import class_vectors
+from nudg.models.featurizers import ROW_LENGTH
+from nudg.models.networks import Network
+from nudg.settings import RunSettings
+from nudg.training.logistic import PENALTIES, Regression
+
+_MOST_ROWS, _FOLDS = 20_000, 3
+# Zero-shot logits are 100 times the cosine, as in CLIP.
+_NAME_SCALE = 100 / ROW_LENGTH
+# A class without images may claim this share of the other classes' validation images.
+_MOST_CLAIMED = 0.01
+
+# The methods and recipes of one trial start from the same head, and a worker trains them in turn.
+_fitted: dict[int, tuple[float, float, Tensor, Tensor]] = {}
+_MOST_REMEMBERED = 16
+
+
+class HeadStart:
+    """A random head's gradients would distort the features (Kumar et al., ICLR 2022).
+
+    Attributes:
+        choices: The `head_l2` and `prior` that it used.
+    """
+
+    def __init__(self, settings: RunSettings, catalog: Catalog, splits: Splits, evaluator: Evaluator) -> None:
+        self._settings, self._catalog, self._splits, self._evaluator = settings, catalog, splits, evaluator
+        vectors = (
+            None if settings.head_start == "random" else class_vectors(catalog, settings, splits.classes)
+        )
+        self._names = None if vectors is None else _NAME_SCALE * torch.from_numpy(vectors)
+        self._has_images = np.isin(np.arange(len(splits.classes)), evaluator.labels[splits.source_rows])
+        self.choices: dict[str, float] = {}
+
+    @property
+    def places_classes(self) -> bool:
+        return self._settings.head_start == "fitted" and not self._has_images.all()
+
+    @torch.no_grad()
+    def start(self, network: Network) -> None:
+        if self._settings.head_start == "names":
+            assert self._names is not None
+            weight, bias = self._names, torch.zeros(len(self._names))
+        else:
+            l2, prior, weight, bias = self._regression(network)
+            self.choices = {"head_l2": l2, "prior": prior}
+            log.info("The head starts as a logistic regression, with head_l2 %g and prior %g.", l2, prior)
+        network.head.weight.zero_()[:, : weight.shape[1]].copy_(weight)
+        network.head.bias.copy_(bias)
+
+    @torch.no_grad()
+    def place_described_classes(self, network: Network) -> None:
+        """Training has only ever pushed these classes down. Give each the standing that its words have."""
+        assert self._names is not None
+        names, seen, head = self._names, torch.from_numpy(self._has_images), network.head
+        outputs = self._evaluator.outputs(network, union(self._splits.validation), FINAL_SAMPLE)
+        features = torch.from_numpy(outputs.features)[:, : names.shape[1]]
+        logits, by_name, trained = (
+            torch.from_numpy(outputs.logits)[:, seen],
+            features @ names.T,
+            head.weight.cpu(),
+        )
+        for index in np.flatnonzero(~self._has_images):
+            lean = names[index] - names[seen].mean(0)
+            leads = logits.mean(1) + features @ lean - logits.amax(1)
+            natural = (by_name[:, index] - by_name[:, seen].amax(1) - leads).mean()
+            shift = torch.minimum(natural, -leads.quantile(1 - _MOST_CLAIMED, interpolation="higher") - 1e-3)
+            row = trained[seen].mean(0)
+            row[: len(lean)] += lean
+            head.weight[index].copy_(row)
+            head.bias[index].copy_(head.bias.cpu()[seen].mean() + shift)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.places_classes:
+            return []
+        added = [name for name, has in zip(self._splits.classes, self._has_images, strict=True) if not has]
+        return [f"These classes have a description, but no training image: {some_of(added)}."]
+
+    def _regression(self, network: Network) -> tuple[float, float, Tensor, Tensor]:
+        settings, parts = self._settings, [*self._splits.train.values()]
+        rows = np.random.default_rng(0).permutation(union(self._splits.train))[:_MOST_ROWS]
+        outputs = self._evaluator.outputs(network, rows, len(rows))
+        features = torch.from_numpy(outputs.features[:, : network.featurizer.width])
+        names = torch.zeros(len(self._has_images), features.shape[1]) if self._names is None else self._names
+        prior, l2 = 0.0 if self._names is None else settings.prior, settings.head_l2
+        if len(parts) > 1:
+            folds = sum(index % _FOLDS * np.isin(outputs.rows, part) for index, part in enumerate(parts))
+        else:
+            # Images of the same domain would ask for a weaker penalty than a new domain does.
+            folds, l2 = self._within_domain(outputs.rows), l2 or PENALTIES[0]
+        arrays = outputs.features, outputs.labels, names.numpy(), np.asarray(folds)
+        key = digest(repr((l2, prior, settings.class_balanced, [digest(each.tobytes()) for each in arrays])))
+        if key not in _fitted:
+            if len(_fitted) >= _MOST_REMEMBERED:
+                _fitted.clear()
+            regression = Regression(
+                features, torch.from_numpy(outputs.labels), names, settings.class_balanced
+            )
+            l2, prior = regression.choose(np.asarray(folds), l2, prior)
+            _fitted[key] = l2, prior, *regression.fit(l2, prior)
+        return _fitted[key]
+
+    def _within_domain(self, rows: Rows) -> Rows:
+        """Copies stay together. Folds go by the order of appearance, which is random."""
+        return pd.factorize(self._catalog.table["cluster"].to_numpy()[rows])[0] % _FOLDS

@@ -1,0 +1,87 @@
+"""Logistic regression that is drawn towards a prior, with its two strengths chosen on held-out sources."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from nudg.data.listing import Rows
+from nudg.evaluation.calibration import fit_temperature
+
+# The usual value comes first.
+PRIORS, PENALTIES = (0.5, 0.0, 1.0), (3.0, 0.3, 30.0)
+_ITERATIONS, _MOST_FOR_A_CHOICE = 60, 3000
+
+
+@dataclass(frozen=True)
+class Regression:
+    """
+    Attributes:
+        names: K×d weights that score the classes by their names alone, or zeros.
+        is_balanced: Whether each class counts the same, rather than each example.
+    """
+
+    features: Tensor
+    labels: Tensor
+    names: Tensor
+    is_balanced: bool = False
+
+    def only(self, rows: Rows) -> "Regression":
+        return Regression(self.features[rows], self.labels[rows], self.names, self.is_balanced)
+
+    @property
+    def _class_weights(self) -> Tensor | None:
+        return 1 / self.labels.bincount(minlength=len(self.names)).clamp_min(1) if self.is_balanced else None
+
+    @torch.enable_grad()
+    def fit(self, l2: float, prior: float) -> tuple[Tensor, Tensor]:
+        """The W and b that minimise Σ cross-entropy + l2/2 · ‖W − prior · names‖²."""
+        centre = self.features.mean(0)
+        centred, class_weights = self.features - centre, self._class_weights
+        offsets = prior * centred @ self.names.T
+        change = torch.zeros_like(self.names, requires_grad=True)
+        bias = torch.zeros(len(self.names), requires_grad=True)
+        optimizer = torch.optim.LBFGS(
+            [change, bias],
+            max_iter=_ITERATIONS,
+            history_size=10,
+            tolerance_change=1e-7,
+            line_search_fn="strong_wolfe",
+        )
+
+        def objective() -> float:
+            optimizer.zero_grad()
+            loss = cross_entropy(centred @ change.T + bias + offsets, self.labels, class_weights)
+            loss = loss + l2 / 2 * change.square().sum() / len(centred)
+            loss.backward()
+            return loss.item()
+
+        optimizer.step(objective)
+        weight = change.detach() + prior * self.names
+        return weight, bias.detach() - weight @ centre
+
+    def choose(self, folds: Rows, l2: float | None, prior: float | None) -> tuple[float, float]:
+        """Whichever is None: first the prior, then the penalty. The rows must be in a random order."""
+        sample, folds = self.only(np.arange(len(folds))[:_MOST_FOR_A_CHOICE]), folds[:_MOST_FOR_A_CHOICE]
+        loss = cache(lambda l2, prior: sample._held_out_loss(folds, l2, prior))
+        if prior is None:
+            prior = min(PRIORS, key=lambda each: loss(l2 or PENALTIES[0], each))
+        return l2 or min(PENALTIES, key=lambda each: loss(each, prior)), prior
+
+    def _held_out_loss(self, folds: Rows, l2: float, prior: float) -> float:
+        """At the best temperature, so that it judges the ranking as accuracy does, but with less noise."""
+        logits, labels = [], []
+        for fold in np.unique(folds):
+            rest, own = self.only(np.flatnonzero(folds != fold)), self.only(np.flatnonzero(folds == fold))
+            if (known := torch.isin(own.labels, rest.labels)).any():
+                weight, bias = rest.fit(l2, prior)
+                logits.append(own.features[known] @ weight.T + bias)
+                labels.append(own.labels[known])
+        if not logits:
+            return 0.0
+        joined, truth = torch.cat(logits), torch.cat(labels)
+        temperature = fit_temperature(joined.numpy(), truth.numpy())
+        return cross_entropy(joined / temperature, truth, self._class_weights).item()
