@@ -93,3 +93,16 @@ def test_a_fit_that_was_stopped_before_any_run_keeps_its_schedule(photos, monkey
         nudg.fit(photos, **options | {"time_limit": 6})
     with pytest.raises(ValueError, match="number of minutes"):
         nudg.fit(photos, **options | {"time_limit": -1})
+
+
+def test_nothing_is_given_up_where_that_would_save_no_time(decide, monkeypatch):
+    monkeypatch.setattr(costs, "_BYTES_A_SECOND", 1e12)
+    found, plan = decide(0.1, seconds=0.001)
+    assert (plan.settings.backbone, plan.settings.images_per_class, len(found.recipes)) == (SIGLIP, 0, 1)
+
+
+def test_last_blocks_are_not_tried_without_room_for_their_activations(decide, monkeypatch):
+    monkeypatch.setenv("NUDG_CACHE_GB", "0.1")
+    found, _ = decide(0, seconds=1)
+    assert found.recipes[-1].style == "small backbone"
+    assert "no room for: last blocks" in found.notes[0]

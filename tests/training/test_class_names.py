@@ -172,3 +172,13 @@ def test_another_image_size_keeps_the_backbone_that_takes_any():
 
     assert backbone() == backbone(image_size="224") == "hf:google/siglip-base-patch16-224"
     assert backbone(image_size=56) == backbone(image_size=112) == "hf:facebook/dinov2-small"
+
+
+def test_a_file_that_lacks_one_name_does_without_them_and_can_be_probed():
+    stored = dict(np.load(embeddings([0, 1, 2], count=6)))
+    np.savez("x.npz", **stored | {"class_names": np.array(["0", "1", "other"])})
+    found = nudg.fit("x.npz", target="new", steps=3, nu=0, workers=0, out="fit")
+    assert (found.details["prior"], [*found.details["baselines"]]) == (0, ["linear"])
+    assert cli_json("probe", "fit")["images"] == 90
+    with pytest.raises(ValueError, match="every class's name"):
+        nudg.train("x.npz", prior=0.5)

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from backbones import local_backbone
-from samples import TINY, assert_same_weights, cli, refusal, stopped_at, weights
+from samples import TINY, assemble, assert_same_weights, cli, cli_json, refusal, stopped_at, weights
 
 import nudg
 from nudg.models.backbones.cutting import Front
 from nudg.models.backbones.lookup import fetch_backbone
+from nudg.models.tuning.last_blocks import LastBlocks
 
 LAST = TINY | {"tune": "last", "steps": 9, "lr": 1e-3}
 
@@ -60,3 +62,16 @@ def test_a_backbone_without_blocks_is_refused(photos):
     assert "Use --tune all" in refusal(
         "train", photos, "--tune", "last", "--backbone", "small-cnn", "--image-size", 16
     )
+
+
+def test_a_probe_scores_the_saved_weights(photos):
+    result = nudg.train(
+        photos, backbone=local_backbone("dinov2"), target="yard", out="run", **LAST | {"lr": 1e-2}
+    )
+    trainer = assemble(photos, backbone=str(Path("backbone").resolve()), tune="last")
+    network = LastBlocks().for_inputs(nudg.load("run").network, trainer.network)
+    outputs = trainer.evaluator.outputs(network, np.arange(72, 108), 36)
+    assert nudg.stable_rank(torch.from_numpy(outputs.features)).item() == pytest.approx(
+        result.stable_rank, rel=1e-5
+    )
+    assert cli_json("probe", "run")["images"] == 18

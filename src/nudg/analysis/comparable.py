@@ -22,9 +22,9 @@ def table_facts(settings: Mapping[str, Any], *, for_baseline: bool = False) -> d
     splits = "nudg's" if find_protocol(settings["protocol"]).is_stratified else "DomainBed's"
     facts = {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
     facts["images_per_class"] = facts["images_per_class"] or 0.0  # Format 1 lacks it.
-    return {
-        name: value for name, value in facts.items() if not (for_baseline and name in ("backbone", "tune"))
-    }
+    # A baseline freezes the others' backbone, or reads a file's features without one.
+    own = ("tune", *["backbone"] * (facts["backbone"] == "none")) if for_baseline else ()
+    return {name: value for name, value in facts.items() if name not in own}
 
 
 def varied_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:

@@ -22,7 +22,7 @@ _FOR_A_DESCRIPTION = ("a photo of {}.", "an image of {}.", "{}")
 
 def has_class_vectors(catalog: Catalog, settings: RunSettings) -> bool:
     if not catalog.form.is_images:
-        return bool(catalog.listing.class_vectors)
+        return catalog.listing.class_vectors.keys() >= set(catalog.classes)
     return settings.pretrained and reads_text(settings.backbone)
 
 
@@ -39,6 +39,11 @@ def class_vectors(
     if settings.prior == 0 and not reason:
         return None
     if not has_class_vectors(catalog, settings):
+        if reason and not catalog.form.is_images:
+            raise UsageError(
+                f"{reason} needs the features of every class's name, which only `nudg embed` writes, with an "
+                "image-text backbone."
+            )
         if reason:
             raise UsageError(
                 f"{reason} needs a pretrained image-text backbone with its tokenizer, and "
@@ -46,8 +51,7 @@ def class_vectors(
             )
         return None
     if not catalog.form.is_images:
-        stored = catalog.listing.class_vectors
-        return np.stack([stored[name] for name in classes]) if stored.keys() >= set(classes) else None
+        return np.stack([catalog.listing.class_vectors[name] for name in classes])
     texts = [prompts(name, settings.describe or {}) for name in classes]
     vectors = _cached(settings.backbone, [text for own in texts for text in own])
     parts = np.split(vectors, np.cumsum([len(own) for own in texts])[:-1])

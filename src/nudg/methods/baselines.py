@@ -20,7 +20,6 @@ class Linear(ERM):
         "head_start": "fitted",
         "head_l2": 1.0,
         "prior": 0.0,
-        "describe": None,
     }
 
     @torch.no_grad()

@@ -48,7 +48,7 @@ def check_fit(
     if form.is_images:
         if not has_backbone:
             raise UsageError("Images need a backbone. --backbone none is for features.")
-    elif idle := {*IMAGE_SETTINGS, "describe"} & chosen.keys():
+    elif idle := {name for name in (*IMAGE_SETTINGS, "describe") if chosen.get(name) is not None}:
         raise UsageError(f"{min(idle)} applies to images, and the data is {form}. Leave it out.")
     elif not has_backbone:
         if not tuning.takes_any_features or not form.is_vectors:

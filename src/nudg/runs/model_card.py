@@ -59,7 +59,9 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
     )
     if blueprint.name == NO_BACKBONE:
         del facts["Backbone's licence"]
-        facts["Backbone"] = "none; one hidden layer reads the features"
+        facts["Backbone"] = "none; an adapter reads the features"
+    if result.get("prior"):
+        facts["Class names"] = f"a prior for the last layer, at a weight of {result['prior']:g}"
     if plan.departures:
         facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
     limits = [

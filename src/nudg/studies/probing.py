@@ -124,7 +124,8 @@ def probe(
 
     compute = choose_compute(device, plan.settings.precision)
     with compute.session():
-        evaluator = Trainer(plan, catalog, splits, compute).evaluator
+        trainer = Trainer(plan, catalog, splits, compute)
+        evaluator, network = trainer.evaluator, plan.tuning.for_inputs(network, trainer.network)
         train, validation, scored = (
             evaluator.outputs(network, rows, len(rows)) for rows in dataclasses.astuple(parts)
         )

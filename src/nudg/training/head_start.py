@@ -47,7 +47,8 @@ class HeadStart:
 
     @property
     def places_classes(self) -> bool:
-        return self._settings.head_start == "fitted" and not self._has_images.all()
+        settings = self._settings
+        return settings.head_start == "fitted" and settings.prior != 0 and not self._has_images.all()
 
     @torch.no_grad()
     def start(self, network: Network) -> None:
@@ -85,7 +86,7 @@ class HeadStart:
 
     @property
     def warnings(self) -> list[str]:
-        if not self.places_classes:
+        if self._has_images.all():
             return []
         added = [name for name, has in zip(self._splits.classes, self._has_images, strict=True) if not has]
         return [f"These classes have a description, but no training image: {some_of(added)}."]

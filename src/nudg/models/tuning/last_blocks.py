@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from nudg.averaging.weights import assign
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import Front
 from nudg.models.backbones.repository import DINOV2
@@ -81,6 +82,14 @@ class LastBlocks(Tuning):
                 tuned.get_parameter(key).copy_(weight.detach())
             network.add_module(name, Whole(tuned))
         return network, None
+
+    def for_inputs(self, saved: Network, fresh: Network) -> Network:
+        fresh.head = saved.head
+        for name, back in fresh.named_children():
+            if isinstance(back, Back):
+                tuned = (saved.get_parameter(f"{name}.backbone.{key}") for key in back.names)
+                assign(back.weights, tuned)
+        return fresh
 
     def rebuild(self, backbone: Backbone, shape: Mapping[str, Any]) -> Featurizer:
         return Whole(backbone)

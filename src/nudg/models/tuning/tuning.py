@@ -58,6 +58,10 @@ class Tuning(ABC):
         """A trained network as it is saved, and any frozen backbone that goes before it."""
         return network, None if self.trains_backbone else backbone
 
+    def for_inputs(self, saved: Network, fresh: Network) -> Network:
+        """A saved network in the form that takes a run's inputs, as the run's `fresh` one does."""
+        return saved
+
     def cache_key(self, settings: RunSettings) -> object:
         """Whatever changes the frozen part's output, beside the weights, the images and the precision."""
         return self.name, self.backbone_options(settings), settings.pretrained, settings.preprocessing

@@ -1,5 +1,6 @@
 """How long runs will take on this machine, known before their backbone is downloaded."""
 
+import shutil
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from nudg.base.device import choose_compute, device_kind, without_tf32
+from nudg.base.files import cache_folder
+from nudg.data.cache.upkeep import size_limit
 from nudg.data.catalog import Catalog
 from nudg.data.images.views import PlainView, render
 from nudg.data.splits import Splits, union
@@ -25,7 +28,9 @@ from nudg.planning.plan import Plan
 
 # The operations of a pass over one image of 224 px, and the bytes to download.
 _KNOWN = {SIGLIP: (35e9, 815e6), DINOV2: (13.5e9, 88e6)}
-_BLOCKS, _BYTES_A_SECOND = 12, 20e6
+_BLOCKS, _ACTIVATION_BYTES, _BYTES_A_SECOND = 12, 400e3, 20e6
+# For each row and class of a fitted head: 768 features, two products, and 70 iterations on one core.
+_FOR_A_REGRESSION = 768 * 4 * 70 / 60e9
 # Seconds that go to Python rather than to arithmetic, on one core of a slow machine.
 _FOR_A_RUN, _FOR_A_STEP, _FOR_A_WORKER = 4.0, 0.008, 20.0
 
@@ -83,8 +88,21 @@ class Costs:
         )
         final = max(self._run(plan, len(splits.all_rows), validating) for plan in finals)
         fetching = sum(downloads(finals).values()) / _BYTES_A_SECOND
-        passing = sum(first for first, _ in features) + max((last for _, last in features), default=0)
+        # Deep images are decoded by their sources' levels, which may differ in each fold.
+        repeats = 1 + len(folds[0]) * bool(levels_for(finals[0], self._catalog, splits))
+        passing = repeats * sum(first for first, _ in features) + max(
+            (last for _, last in features), default=0
+        )
         return _FOR_A_WORKER + fetching + passing + runs + final
+
+    def has_room(self, plan: Plan, splits: Splits) -> bool:
+        """Whether the activations of `--tune last` take at most half of the disk and of the cache."""
+        if plan.tuning.is_light or plan.tuning.trains_backbone:
+            return True
+        existing = next(folder for folder in (cache_folder(), *cache_folder().parents) if folder.exists())
+        return 2 * len(splits.all_rows) * _ACTIVATION_BYTES <= min(
+            shutil.disk_usage(existing).free, size_limit()
+        )
 
     def _at_once(self, plan: Plan) -> int:
         """Runs that fill the machine gain nothing from sharing it."""
@@ -111,6 +129,9 @@ class Costs:
     def _run(self, plan: Plan, examples: int, validating: int) -> float:
         settings = plan.settings
         seconds = _FOR_A_RUN + settings.steps * _FOR_A_STEP
+        if settings.head_start == "fitted":  # Choosing its strengths takes 15 more, on fewer rows.
+            rows = min(examples, 20_000) + 15 * min(examples, 2000)
+            seconds += rows * len(self._catalog.classes) * _FOR_A_REGRESSION
         if plan.tuning.is_light:
             return seconds
         # A backward pass costs two forward ones.

@@ -146,7 +146,8 @@ class Fitting:
         images = {name: scores["images"] for each in held_out for name, scores in _domains(each).items()}
         # Among small domains, each image counts the same. Otherwise each domain does.
         weights = images if self._folds.plan(recipes[0]).pools else None
-        rule = Rule(folds, weights, None if is_format_1 else images)
+        judged = self._smallest_groups(images) if by_group else images
+        rule = Rule(folds, weights, None if is_format_1 else judged)
         best = recipes[rule.choose(merits)]
         table = [
             {
@@ -167,6 +168,14 @@ class Fitting:
             "recipes": table,
             "baselines": scores,
             "notes": notes,
+        }
+
+    def _smallest_groups(self, images: Mapping[str, int]) -> dict[str, int]:
+        """A worst group's accuracy may rest on as few images as this, in each domain."""
+        groups = self._catalog.counts("domain", "group")
+        return {
+            name: min([count, *(size for group, size in groups.get(name, {}).items() if group)])
+            for name, count in images.items()
         }
 
     def _results(

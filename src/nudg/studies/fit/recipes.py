@@ -59,12 +59,10 @@ def recipes_around(default: Plan, weights: Sequence[str]) -> tuple[list[Recipe],
         if "tune" not in default.given:
             recipes.append(recipe("last blocks", nus[0], backbone=DINOV2, tune="last"))
     count = len(nus) if asked else 1
-    return recipes[:count], recipes[count:]
+    return recipes[:count], [] if default.method_type.fixed_settings else recipes[count:]
 
 
 def may_change_backbone(default: Plan) -> bool:
     """Only where nothing that the user asked for needs the text tower."""
-    return (
-        default.settings.backbone == SIGLIP
-        and not {"backbone", "describe", "prior", "head_start"} & default.given
-    )
+    is_open = not {"backbone", "describe", "prior", "head_start"} & default.given
+    return is_open and default.settings.backbone == SIGLIP and default.settings.head_start != "names"

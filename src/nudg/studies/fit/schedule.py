@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nudg.base.progress import log
-from nudg.data.splits import turns
+from nudg.data.splits import Splits, turns
 from nudg.inputs.class_vectors import has_class_vectors
 from nudg.methods.names import BASELINES
 from nudg.models.backbones.repository import DINOV2, SIGLIP
@@ -22,6 +22,8 @@ DEFAULT_MINUTES = 30.0
 _SHARE_PLANNED = 0.9
 # Down to so many images, the better backbone is worth more than more images are.
 _FEWEST_IMAGES, _FEWEST_OF_A_CLASS = 500, 20
+# A schedule that cannot keep to the limit gives nothing up, unless that leaves no more than this share.
+_WORTH_A_LOSS = 0.7
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,15 @@ class Scheduler:
         for recipe in (each.under(shared) for each in self._optional) if held_out else ():
             is_new = all(recipe.settings != other.settings for other in recipes)
             if is_new and not self._folds.obstacle(recipe, held_out[0]):
-                if self._seconds([*recipes, recipe], baselines) <= budget:
+                has_room = self._costs.has_room(self._folds.plan(recipe), self._split(shared))
+                if has_room and self._seconds([*recipes, recipe], baselines) <= budget:
                     recipes.append(recipe)
                 else:
                     left_out.append(recipe)
         if left_out:
-            notes.append(f"There was no time to try: {'; '.join(map(str, left_out))}. Raise --time-limit.")
+            notes.append(f"--time-limit, or the cache, left no room for: {'; '.join(map(str, left_out))}.")
+        if obstacle := self._folds.obstacle(Recipe("linear", "linear", shared)):
+            notes.append(f"There is no linear row. {obstacle}")
         schedule = Schedule(recipes if held_out else recipes[:1], baselines, minutes, notes)
         self._announce(schedule, spent_seconds)
         return schedule
@@ -74,43 +79,50 @@ class Scheduler:
     def _what_all_share(self, budget: float) -> tuple[dict[str, Any], list[str]]:
         """Fewer images, or failing that the small backbone, if the recipes that must run need them."""
         default = self._default
-        if self._fits({}, budget) or default.tuning.trains_backbone or not default.outline.form.is_images:
+        if self._least({}) <= budget or default.tuning.trains_backbone or not default.outline.form.is_images:
             return {}, []
-        for backbone in [{}, *[{"backbone": DINOV2}] * may_change_backbone(default)]:
-            shared, is_enough = self._thinned(backbone, budget)
-            if is_enough:
-                break
-        notes = ["To keep to --time-limit, it uses the small backbone, which reads no class names."] * bool(
-            backbone
+        backbones: list[dict[str, Any]] = [{}, *[{"backbone": DINOV2}] * may_change_backbone(default)]
+        options = [self._thinned(backbone, budget) for backbone in backbones]
+        shared = next(
+            (each for each in options if self._least(each) <= budget), min(options, key=self._least)
         )
+        if self._least(shared) > max(budget, _WORTH_A_LOSS * self._least({})):
+            return {}, []
+        small = "To keep to --time-limit, it uses the small backbone, which reads no class names."
+        notes = [small] * ("backbone" in shared)
         if "images_per_class" in shared:
-            used, whole = (self._source_images(each) for each in (shared, {}))
-            notes.append(f"To keep to --time-limit, it uses {used:,} of the sources' {whole:,} images.")
+            used, whole = (len(self._split(each).source_rows) for each in (shared, {}))
+            notes.append(
+                f"To keep to --time-limit, it uses {used:,} of the sources' {whole:,} images. They are "
+                "spread evenly over the classes and domains, so its scores give small ones more weight."
+            )
         return shared, notes
 
-    def _thinned(self, shared: dict[str, Any], budget: float) -> tuple[dict[str, Any], bool]:
-        """The most images that fit, or else the fewest that are of use; and whether they fit."""
+    def _thinned(self, shared: dict[str, Any], budget: float) -> dict[str, Any]:
+        """The most images that fit, or else the fewest that are of use. Every class keeps some."""
         catalog, default = self._folds.catalog, self._default
         if "images_per_class" in default.given:
-            return shared, self._fits(shared, budget)
+            return shared
         splits = default.split(catalog)
         ordered = np.sort(turns(catalog, default.trial)[splits.source_rows])
         count, fewest = len(ordered), max(_FEWEST_IMAGES, _FEWEST_OF_A_CLASS * len(splits.classes))
         candidate = shared
-        while not (fits := self._fits(candidate, budget)) and (count := int(count * 0.93)) >= fewest:
+        while self._least(candidate) > budget and (count := int(count * 0.93)) >= fewest:
             fewer = shared | {"images_per_class": math.ceil(100 * ordered[count]) / 100}
-            if self._folds.obstacle(self._required[0].under(fewer)):
+            if (
+                self._folds.obstacle(self._required[0].under(fewer))
+                or self._split(fewer).classes != splits.classes
+            ):
                 break
             candidate = fewer
-        return candidate, fits
+        return candidate
 
-    def _fits(self, shared: Mapping[str, Any], budget: float) -> bool:
-        return (
-            self._seconds([each.under(shared) for each in self._required], self._baselines(shared)) <= budget
-        )
+    def _least(self, shared: Mapping[str, Any]) -> float:
+        """The seconds of what must run."""
+        return self._seconds([each.under(shared) for each in self._required], self._baselines(shared))
 
-    def _source_images(self, shared: Mapping[str, Any]) -> int:
-        return len(self._folds.plan(self._required[0].under(shared)).split(self._folds.catalog).source_rows)
+    def _split(self, shared: Mapping[str, Any]) -> Splits:
+        return self._folds.plan(self._required[0].under(shared)).split(self._folds.catalog)
 
     def _baselines(self, shared: Mapping[str, Any]) -> list[Recipe]:
         linear, zero_shot = (Recipe(name, name, shared) for name in BASELINES)
