@@ -161,7 +161,7 @@ def test_predicting_from_the_batch_is_stated(photos, base):
 
 def test_a_plugin_is_listed_and_searched(photos):
     listed = {record["name"]: record for record in cli_json("methods", "--plugin", PLUGIN)["methods"]}
-    assert listed.keys() == {*BASES, "sd"}
+    assert listed.keys() == {*BASES, "linear", "zero-shot", "sd"}
     assert listed["dann"]["settings"]["lambda"]["search"] == "10^U(-2, 2)"
     jobs = cli_json(
         "compare",

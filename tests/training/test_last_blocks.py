@@ -66,7 +66,7 @@ def test_a_backbone_without_blocks_is_refused(photos):
 
 def test_a_probe_scores_the_saved_weights(photos):
     result = nudg.train(
-        photos, backbone=local_backbone("dinov2"), target="yard", out="run", **LAST | {"lr": 1e-2}
+        photos, target="yard", out="run", **LAST | {"backbone": local_backbone("dinov2"), "lr": 1e-2}
     )
     trainer = assemble(photos, backbone=str(Path("backbone").resolve()), tune="last")
     network = LastBlocks().for_inputs(nudg.load("run").network, trainer.network)

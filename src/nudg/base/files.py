@@ -67,15 +67,16 @@ def read_document(path: Path, shape: "type[BaseModel] | None" = None) -> dict[st
         raise DamagedError(f"{path} is damaged: {error}.") from error
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise DamagedError(f"{path} is damaged, or was not written by nudg.")
-    if content.pop("format_version") > FORMAT_VERSION:
+    if content["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{path} was written by a newer nudg. Upgrade nudg to open it.")
     if shape:
         try:
             shape.model_validate(content)
         except ValueError as error:  # pydantic's, which `--help` should not have to import.
             fault = error.errors()[0]  # type: ignore[attr-defined]
-            place = ".".join(map(str, fault["loc"]))
+            place = ".".join(map(str, fault["loc"])) or "as a whole"
             raise DamagedError(f"{path} is damaged ({place}: {fault['msg'].lower()}).") from None
+    del content["format_version"]
     return content
 
 

@@ -1,6 +1,6 @@
 """What the JSON documents of a run, a comparison and a fit must hold. They may hold more."""
 
-from typing import Any
+from typing import Any, Self
 
 import pydantic
 from pydantic import BaseModel, FiniteFloat
@@ -47,13 +47,25 @@ class ComparisonDocument(BaseModel):
     data: dict[str, _Request]
 
 
+class _Grown(BaseModel):
+    """Only a document of format 1 may lack the keys that have a default."""
+
+    format_version: int = 1
+
+    @pydantic.model_validator(mode="after")
+    def _has_every_key(self) -> Self:
+        if self.format_version > 1 and (lacking := type(self).model_fields.keys() - self.model_fields_set):
+            raise ValueError(f"it lacks {min(lacking)}")
+        return self
+
+
 class _Recipe(BaseModel, extra="forbid"):
     style: str
     method: str
     settings: dict[str, Any]
 
 
-class FitDocument(_Request):
+class FitDocument(_Request, _Grown):
     weights: list[float]
     recipes: list[_Recipe] = pydantic.Field(min_length=1)
     baselines: list[_Recipe] = []
@@ -93,7 +105,8 @@ class ResultDocument(BaseModel):
     candidates: list[_Candidate] = pydantic.Field(min_length=1)
 
 
-class FitResultDocument(ResultDocument):
+class FitResultDocument(ResultDocument, _Grown):
+    baselines: dict[str, FiniteFloat] = {}
     estimate: dict[str, Any] | None
     recipes: list[dict[str, Any]]
     notes: list[str]
