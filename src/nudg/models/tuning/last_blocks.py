@@ -50,11 +50,11 @@ class LastBlocks(Tuning):
     description = "its last blocks tuned"
     defaults: ClassVar = {
         "backbone": DINOV2,
-        "steps": 201,
-        "eval_every": 25,
+        "steps": 101,
+        "eval_every": 20,
         "batch_size": 16,
-        "lr": 1e-4,
-        "nu_delay": 25,
+        "lr": 2e-5,
+        "nu_delay": 20,
         "head_start": "fitted",
     }
     trains_backbone = False
