@@ -161,7 +161,8 @@ def test_linear_shares_a_table_with_fine_tuning(photos):
     )
     assert {(row["method"], len(row["values"])) for row in table.rows} == {("linear", 2), ("erm", 2)}
     assert len(list(Path("out/runs").glob("*linear*"))) == 2
-    assert "--tune all" in cli("report", "out").stdout
+    report = cli("report", "out").stdout
+    assert ("--tune all" in report, "numbers of steps" in report) == (True, False)
     assert "takes no steps" in refusal("train", photos, "--method", "linear-nu")
 
 
@@ -182,3 +183,19 @@ def test_a_file_that_lacks_one_name_does_without_them_and_can_be_probed():
     assert cli_json("probe", "fit")["images"] == 90
     with pytest.raises(ValueError, match="every class's name"):
         nudg.train("x.npz", prior=0.5)
+
+
+@pytest.mark.parametrize(
+    ("width", "largest", "is_fitted", "is_scaled"),
+    [(8, 1, False, True), (64, 1, True, False), (64, 1e3, True, True)],
+)
+def test_a_wide_file_gets_a_fitted_head_and_is_scaled_only_if_its_units_differ(
+    width, largest, is_fitted, is_scaled
+):
+    features = np.random.default_rng(0).normal(size=(60, width)) * np.r_[largest, np.ones(width - 1)]
+    np.savez("x.npz", features=features, labels=np.arange(60) % 2)
+    result = nudg.train("x.npz", method="erm", steps=2)
+    assert ("head_l2" in result.details, nudg.load(result.model).preprocessing()["is_scaled"]) == (
+        is_fitted,
+        is_scaled,
+    )

@@ -66,7 +66,11 @@ def test_domainbeds_worked_draw_and_seed():
             "swad",
             {"optimizer": "sgd", "batch_size": 128, "freeze_bn": False, "select_by": "worst-group"},
         ),
-        ("pacs", "nudg", {"backbone": "hf:google/siglip-base-patch16-224", "tune": "adapter", "track_targets": False}),
+        (
+            "pacs",
+            "nudg",
+            {"backbone": "hf:google/siglip-base-patch16-224", "tune": "adapter", "track_targets": False},
+        ),
     ],
 )
 def test_defaults(data, protocol, expected):

@@ -12,8 +12,7 @@ from nudg.models.tuning.tuning import find_tuning
 from nudg.planning.protocols.protocol import Values
 from nudg.settings import IMAGE_SETTINGS
 
-_NARROWEST_EMBEDDING = 256
-_FOR_READINGS = {"head_start": "random"}
+_FEWEST_FOR_A_FITTED_HEAD = 64
 
 
 def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
@@ -32,9 +31,11 @@ def defaults_for(form: Form, own: OwnNetwork | None) -> Values:
     if own:  # Its code may not bear bfloat16, or compiling.
         return {"precision": "float32", "compile": "off"}
     if form.is_vectors:
-        # A few readings may tell as much by their length as by their direction, and need the hidden layer.
-        is_narrow = form.shape[0] < _NARROWEST_EMBEDDING and not form.is_embedding
-        return {"backbone": NO_BACKBONE, "precision": "float32"} | (_FOR_READINGS if is_narrow else {})
+        # A fitted head scales rows to one length, and a few readings may tell much by their length.
+        is_narrow = form.shape[0] < _FEWEST_FOR_A_FITTED_HEAD and not form.is_embedding
+        return {"backbone": NO_BACKBONE, "precision": "float32"} | (
+            {"head_start": "random"} if is_narrow else {}
+        )
     # A transformer is built for one size of image.
     return {"image_size": max(8, form.shape[-1])} if form.shape and form.is_pictures else {}
 

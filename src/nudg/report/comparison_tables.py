@@ -8,6 +8,7 @@ from nudg.analysis.rules import RULES
 from nudg.analysis.statistics import MOST_TRIALS, Cell, Difference
 from nudg.analysis.summary import DatasetResults, Summary
 from nudg.base import escaping
+from nudg.methods.names import BASELINES
 from nudg.planning.protocols.protocol import find_protocol
 from nudg.report.answer import answer, dataset_answer
 from nudg.report.latex import as_latex
@@ -138,7 +139,9 @@ def _highest(rows: Sequence[Sequence[str]]) -> frozenset[tuple[int, int]]:
 
 
 def _cautions(dataset: DatasetResults) -> Iterator[str]:
-    budgets = {row.label: row.runs[0].settings["steps"] for row in dataset.rows}
+    budgets = {
+        row.label: row.runs[0].settings["steps"] for row in dataset.rows if row.method not in BASELINES
+    }
     if len(set(budgets.values()) - {None}) > 1:
         each = ", ".join(f"{label} {steps}" for label, steps in budgets.items())
         yield f"The methods had different numbers of steps: {each}."
