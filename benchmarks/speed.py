@@ -106,7 +106,7 @@ class Benchmark:
         yield work, f"{_cost(plain)}, {workers} workers", _cost(ours), _ratio(plain.seconds / ours.seconds)
 
     def cached_run(self):
-        settings = {"methods": "swad-nu", "device": self.device}
+        settings = {"methods": "swad-nu", "backbone": "hf:facebook/dinov2-small", "device": self.device}
         self._nudg("compare", settings | {"trials": 1}, "cached")
         ours = self._nudg("compare", settings | {"trials": 2}, "cached")
         work = "compare again for one more run on cached features, with start-up and the report"
