@@ -106,6 +106,20 @@ def test_a_class_with_only_a_description_is_found(monkeypatch):
     assert "no training image: 3" in result.details["warnings"][-1]
 
 
+@pytest.mark.parametrize("prior", [0, 0.5])
+def test_a_class_with_two_images_is_found(prior):
+    stored = dict(np.load(embeddings([0, 1, 2, 3], count=60, noise=0.15)))
+    kept = (stored["labels"] != 3) | (stored["domains"] == "new") | (np.arange(len(stored["labels"])) < 8)
+    np.savez(
+        "x.npz", **{name: each[kept] if len(each) == len(kept) else each for name, each in stored.items()}
+    )
+    found, plain = (
+        nudg.train("x.npz", target="new", steps=2, **options).target_accuracy["new"]
+        for options in ({"method": "erm", "prior": prior}, {"method": "linear"})
+    )
+    assert found > max(0.9, plain + 0.03)
+
+
 def test_descriptions_change_the_run_and_add_classes(photos):
     options = ["train", photos, "--backbone", image_text_backbone("siglip"), "--image-size", 16, "--steps", 3]
     Path("words.txt").write_text("Cup: a red cup\nvase: a vase\n")
@@ -131,6 +145,7 @@ def test_the_embedded_file_carries_the_names(photos):
         ("a.csv", 'class,description\ntee,"a short, thin shirt"\nhat,a cap\nhat,a beret\n'),
         ("a.csv", "\ufefftee;a short, thin shirt\nhat;a cap\nhat;a beret\n;\n"),
         ("a.csv", "tee,a short, thin shirt\nhat,a cap\nhat,a beret"),
+        ("a.csv", 'Description,,Class\n"a short, thin shirt",1,tee\na cap,2,hat\na beret,3,hat'),
         ("a.toml", 'tee = "a short, thin shirt"\nhat = ["a cap", "a beret"]'),
         ("a.json", '{"tee": "a short, thin shirt", "hat": ["a cap", "a beret"]}'),
     ],

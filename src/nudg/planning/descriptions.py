@@ -14,6 +14,7 @@ from nudg.base.files import read_user_text
 from nudg.data.sources.tables.columns import USUAL_NAMES, usual_key
 
 _HEADINGS = ("description", "descriptions", "words", "text", "prompt", "prompts", "caption")
+_CLASSES = (*USUAL_NAMES["label"], "name")
 _HOW = 'Give a line for each class, as in "tee: a short-sleeved T-shirt".'
 
 
@@ -41,21 +42,29 @@ def _pairs(path: Path) -> list[tuple[str, Any]]:
             if not isinstance(content, dict):
                 raise ValueError("it should map each class to its words")
             return list(content.items())
-        pairs = list(_rows(text) if suffix in (".csv", ".tsv") else _lines(text))
+        return list(_rows(text) if suffix in (".csv", ".tsv") else _lines(text))
     except (ValueError, csv.Error) as error:
         raise UsageError(f"{path} cannot be read: {error}.") from error
-    first, second = map(usual_key, pairs[0]) if pairs else ("", "")
-    return pairs[1:] if second in _HEADINGS or {first, second} <= {*USUAL_NAMES["label"], "name"} else pairs
 
 
-def _rows(text: str) -> Iterator[tuple[str, str]]:
+def _rows(text: str) -> list[tuple[str, str]]:
     """The first separator in the file is its own, since a description may hold the others."""
     separator = found[0] if (found := re.search(r"[,;\t]", text)) else ","
-    for row in csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    ):
-        if any(map(str.strip, row)):
-            yield row[0], ", ".join(filter(str.strip, row[1:]))
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+    rows = [row for row in lines if any(map(str.strip, row))]
+    header = [*map(usual_key, rows[0])] if rows else []
+    names, words = (
+        [at for at, cell in enumerate(header) if cell in usual] for usual in (_CLASSES, _HEADINGS)
+    )
+    if not (words or header[1:2] == ["name"]):
+        return [(row[0], ", ".join(filter(str.strip, row[1:]))) for row in rows]
+    # Where the words are last, their own commas need no quotes.
+    first = words[0] if words else 1
+    name, cells = (
+        names[0] if names else int(first == 0),
+        slice(first, None if first == len(header) - 1 else first + 1),
+    )
+    return [("".join(row[name : name + 1]), ", ".join(filter(str.strip, row[cells]))) for row in rows[1:]]
 
 
 def _lines(text: str) -> Iterator[tuple[str, str]]:

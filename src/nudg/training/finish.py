@@ -28,6 +28,7 @@ from nudg.runs.model_card import model_card
 from nudg.runs.run_folder import write_lines
 from nudg.training.model_selection import BestCheckpoint, Selector, ValleyAverage
 from nudg.training.refit import refit_head
+from nudg.training.scarce_classes import described_only, raise_scarce_classes
 from nudg.training.trainer import Trainer
 
 
@@ -37,8 +38,7 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     selector = trainer.selectors[plan.method.averaging]
     network, last = selector.chosen(), selector.records[-1]
     refitted = refit_head(trainer, network) if trainer.method.refits_head else None
-    if is_altered := trainer.head_start.places_classes:
-        trainer.head_start.place_described_classes(network)
+    is_altered = not refitted and raise_scarce_classes(trainer, network)
     # An average or a refitted model is none of the checkpoints, and has yet to be validated.
     checkpoints = selector if isinstance(selector, BestCheckpoint) and not (refitted or is_altered) else None
     chosen = (
@@ -83,7 +83,7 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     result["warnings"] = [
         *filter(None, [collapse]),
         *_selection_warnings(selector, result),
-        *trainer.head_start.warnings,
+        *described_only(trainer),
     ]
     if keep_model:
         model = _classifier(

@@ -1,4 +1,4 @@
-"""Where a head starts if not at random, and what it says of classes that have only a description."""
+"""Where a head starts if not at random."""
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,8 @@ from nudg.base.progress import log
 from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
-from nudg.data.spelling import some_of
 from nudg.data.splits import Splits, union
-from nudg.evaluation.evaluator import FINAL_SAMPLE, Evaluator
+from nudg.evaluation.evaluator import Evaluator
 from nudg.inputs.class_vectors import class_vectors
 from nudg.models.featurizers import ROW_LENGTH
 from nudg.models.networks import Network
@@ -21,8 +20,6 @@ from nudg.training.logistic import PENALTIES, Regression
 _MOST_ROWS, _FOLDS = 20_000, 3
 # Zero-shot logits are 100 times the cosine, as in CLIP.
 _NAME_SCALE = 100 / ROW_LENGTH
-# A class without images may claim this share of the other classes' validation images.
-_MOST_CLAIMED = 0.01
 
 # The methods and recipes of one trial start from the same head, and a worker trains them in turn.
 _fitted: dict[int, tuple[float, float, Tensor, Tensor]] = {}
@@ -34,6 +31,7 @@ class HeadStart:
 
     Attributes:
         choices: The `head_l2` and `prior` that it used.
+        names: K×d weights that score the classes by their words alone, if there are any.
     """
 
     def __init__(self, settings: RunSettings, catalog: Catalog, splits: Splits, evaluator: Evaluator) -> None:
@@ -41,20 +39,14 @@ class HeadStart:
         vectors = (
             None if settings.head_start == "random" else class_vectors(catalog, settings, splits.classes)
         )
-        self._names = None if vectors is None else _NAME_SCALE * torch.from_numpy(vectors)
-        self._has_images = np.isin(np.arange(len(splits.classes)), evaluator.labels[splits.source_rows])
+        self.names = None if vectors is None else _NAME_SCALE * torch.from_numpy(vectors)
         self.choices: dict[str, float] = {}
-
-    @property
-    def places_classes(self) -> bool:
-        settings = self._settings
-        return settings.head_start == "fitted" and settings.prior != 0 and not self._has_images.all()
 
     @torch.no_grad()
     def start(self, network: Network) -> None:
         if self._settings.head_start == "names":
-            assert self._names is not None
-            weight, bias = self._names, torch.zeros(len(self._names))
+            assert self.names is not None
+            weight, bias = self.names, torch.zeros(len(self.names))
         else:
             l2, prior, weight, bias = self._regression(network)
             self.choices = {"head_l2": l2, "prior": prior}
@@ -62,42 +54,15 @@ class HeadStart:
         network.head.weight.zero_()[:, : weight.shape[1]].copy_(weight)
         network.head.bias.copy_(bias)
 
-    @torch.no_grad()
-    def place_described_classes(self, network: Network) -> None:
-        """Training has only ever pushed these classes down. Give each the standing that its words have."""
-        assert self._names is not None
-        names, seen, head = self._names, torch.from_numpy(self._has_images), network.head
-        outputs = self._evaluator.outputs(network, union(self._splits.validation), FINAL_SAMPLE)
-        features = torch.from_numpy(outputs.features)[:, : names.shape[1]]
-        logits, by_name, trained = (
-            torch.from_numpy(outputs.logits)[:, seen],
-            features @ names.T,
-            head.weight.cpu(),
-        )
-        for index in np.flatnonzero(~self._has_images):
-            lean = names[index] - names[seen].mean(0)
-            leads = logits.mean(1) + features @ lean - logits.amax(1)
-            natural = (by_name[:, index] - by_name[:, seen].amax(1) - leads).mean()
-            shift = torch.minimum(natural, -leads.quantile(1 - _MOST_CLAIMED, interpolation="higher") - 1e-3)
-            row = trained[seen].mean(0)
-            row[: len(lean)] += lean
-            head.weight[index].copy_(row)
-            head.bias[index].copy_(head.bias.cpu()[seen].mean() + shift)
-
-    @property
-    def warnings(self) -> list[str]:
-        if self._has_images.all():
-            return []
-        added = [name for name, has in zip(self._splits.classes, self._has_images, strict=True) if not has]
-        return [f"These classes have a description, but no training image: {some_of(added)}."]
-
     def _regression(self, network: Network) -> tuple[float, float, Tensor, Tensor]:
         settings, parts = self._settings, [*self._splits.train.values()]
         rows = np.random.default_rng(0).permutation(union(self._splits.train))[:_MOST_ROWS]
         outputs = self._evaluator.outputs(network, rows, len(rows))
         features = torch.from_numpy(outputs.features[:, : network.featurizer.width])
-        names = torch.zeros(len(self._has_images), features.shape[1]) if self._names is None else self._names
-        prior, l2 = 0.0 if self._names is None else settings.prior, settings.head_l2
+        names = (
+            torch.zeros(len(self._splits.classes), features.shape[1]) if self.names is None else self.names
+        )
+        prior, l2 = 0.0 if self.names is None else settings.prior, settings.head_l2
         if len(parts) > 1:
             folds = sum(index % _FOLDS * np.isin(outputs.rows, part) for index, part in enumerate(parts))
         else:
