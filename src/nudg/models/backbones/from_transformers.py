@@ -115,12 +115,7 @@ def rebuild(blueprint: Blueprint) -> Backbone:
     config = blueprint.arguments["config"]
     if config["model_type"] == "vit_mae" and config["mask_ratio"]:
         log.warning("This model hides patches at random, so its answers vary. Train it again to mend that.")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # It would find fault with SigLIP's unused text settings.
-    try:
-        return TransformersBackbone(blueprint, weight_names.build(config))
-    finally:
-        transformers.logging.set_verbosity(verbosity)
+    return TransformersBackbone(blueprint, weight_names.build(config))
 
 
 def _untrained(config: Any) -> Any:

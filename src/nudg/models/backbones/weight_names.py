@@ -73,9 +73,14 @@ def to_installed(
 
 
 def build(config: Mapping[str, Any]) -> Any:
-    return transformers.AutoModel.from_config(
-        transformers.AutoConfig.for_model(**config), trust_remote_code=False, dtype=torch.float32
-    )
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # It would find fault with SigLIP's unused text settings.
+    try:
+        return transformers.AutoModel.from_config(
+            transformers.AutoConfig.for_model(**config), trust_remote_code=False, dtype=torch.float32
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 @cache
