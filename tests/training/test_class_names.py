@@ -87,7 +87,7 @@ def test_zero_shot_scores_as_the_library_does_and_saves_no_text_tower(photos, ki
         found = model(images) * model.temperature
     if kind == "clip":  # Its projection leaves a factor for each image.
         expected, found = normalize(expected), normalize(found)
-    torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)
     assert not [name for name in weights("run") if "text" in name]
 
 

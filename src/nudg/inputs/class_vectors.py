@@ -52,13 +52,7 @@ def class_vectors(
         return None
     if not catalog.form.is_images:
         return np.stack([catalog.listing.class_vectors[name] for name in classes])
-    texts = [prompts(name, settings.describe or {}) for name in classes]
-    vectors = _cached(settings.backbone, [text for own in texts for text in own])
-    parts = np.split(vectors, np.cumsum([len(own) for own in texts])[:-1])
-    # The mean of vectors that disagree is short, and would count for less than the other classes'.
-    return np.stack(
-        [own.mean(0) * np.linalg.norm(own, axis=1).mean() / np.linalg.norm(own.mean(0)) for own in parts]
-    )
+    return _cached(settings.backbone, [prompts(name, settings.describe or {}) for name in classes])
 
 
 def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
@@ -70,7 +64,7 @@ def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
     return [frame.format(words) for frame in _FOR_A_NAME]
 
 
-def _cached(backbone: str, texts: Sequence[str]) -> NDArray[np.float32]:
+def _cached(backbone: str, texts: Sequence[Sequence[str]]) -> NDArray[np.float32]:
     folder = repository.local_folder(backbone, True)
     tokenizer = [*map(repository.content_digest, repository.tokenizer_files(folder))]
     key = digest(repr(("text", weights_version(backbone), tokenizer)))
@@ -79,7 +73,7 @@ def _cached(backbone: str, texts: Sequence[str]) -> NDArray[np.float32]:
         json.loads((folder / repository.CONFIG).read_bytes()).get("vision_config", {}).get("hidden_size", 768)
     )
     vectors, _ = RowStore(f"features-{key:016x}", np.float32, (width,)).gather(
-        np.array([*map(digest, texts)], np.uint64),
+        np.array([digest(repr(own)) for own in texts], np.uint64),
         lambda missing: embed_texts(backbone, [texts[index] for index in missing]),
     )
     return vectors

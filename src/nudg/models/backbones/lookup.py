@@ -60,7 +60,7 @@ def reads_text(name: str) -> bool:
         return repository.is_image_text(folder) and bool(repository.tokenizer_files(folder))
 
 
-def embed_texts(name: str, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+def embed_texts(name: str, texts: Sequence[Sequence[str]]) -> list[NDArray[np.float32]]:
     from nudg.models.backbones.text_tower import text_vectors
 
     with _explained(name):

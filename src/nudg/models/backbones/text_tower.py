@@ -13,8 +13,8 @@ from nudg.base.errors import UsageError
 from nudg.models.backbones.backbone import mismatched_weights
 
 
-def text_vectors(name: str, folder: Path, texts: Sequence[str]) -> Iterator[NDArray[np.float32]]:
-    """For each text, the vector whose product with an image's features of length 1 is their cosine.
+def text_vectors(name: str, folder: Path, texts: Sequence[Sequence[str]]) -> Iterator[NDArray[np.float32]]:
+    """For each class's texts, the vector whose product with unit features is the cosine to their mean.
 
     CLIP projects those features first. That is folded into the vector, up to a factor for each image.
     """
@@ -34,15 +34,16 @@ def text_vectors(name: str, folder: Path, texts: Sequence[str]) -> Iterator[NDAr
             f"{mismatched_weights(name, 'lack', lacking)} Or leave the names out: --set prior=0."
         )
     length = model.config.text_config.max_position_embeddings
-    for text in texts:  # One at a time, so that a vector's rounding does not depend on the other texts.
+    for own in texts:
         # SigLIP was trained on lower case, padded to its full length and without a mask.
-        tokens = tokenizer(text.lower(), padding="max_length", max_length=length, truncation=True)
+        tokens = tokenizer([*map(str.lower, own)], padding="max_length", max_length=length, truncation=True)
         with torch.inference_mode():
-            vector = model.text_model(input_ids=torch.tensor([tokens["input_ids"]])).pooler_output[0]
-            if hasattr(model, "visual_projection"):
+            vectors = model.text_model(input_ids=torch.tensor(tokens["input_ids"])).pooler_output
+            is_projected = hasattr(model, "visual_projection")
+            vector = normalize(
+                normalize(model.text_projection(vectors) if is_projected else vectors).mean(0), dim=0
+            )
+            if is_projected:
                 projection = model.visual_projection.weight
-                gain = projection.norm() / projection.shape[1] ** 0.5
-                vector = normalize(model.text_projection(vector), dim=0) @ projection / gain
-            else:
-                vector = normalize(vector, dim=0)
+                vector = vector @ projection * projection.shape[1] ** 0.5 / projection.norm()
         yield vector.numpy()
