@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import record
 from record import SHORT
+from samples import refusal
 
 import nudg
 
@@ -47,6 +48,19 @@ def test_a_finished_run_is_given_again_and_can_be_probed():
     assert (result.resumed_from_step, result.target_accuracy) == (9, EXPECTED["run"]["accuracy"])
     assert record.command("evaluate", folder, "photos")["trained_on"] == 60
     assert record.command("probe", folder)["images"] == 15
+
+
+def test_repeating_a_finished_run_adds_what_monitoring_needs():
+    model = Path(EXPECTED["run"]["model"])
+    before = {file: file.read_bytes() for file in model.iterdir()}
+    assert nudg.load(model).explain("photos/yard")[0].heat.shape == (nudg.load(model).image_size,) * 2
+    for command in (["monitor"], ["predict", "--novelty"], ["predict", "--unknown-above", "0.9"]):
+        assert "repeat the `nudg train`" in refusal(*command, model, "photos/yard")
+    nudg.train("photos", target="yard", out=model.parent, **SHORT | record.MODELS["timm-vit"])
+    assert {file: file.read_bytes() for file in before} == before
+    novelty = [each.novelty for each in nudg.load(model).predict(["photos/lab", "photos/shop"])]
+    assert len(set(novelty)) > 5
+    assert record.command("monitor", model, "photos/yard")["images"] == 30
 
 
 def test_a_comparison_is_reported_and_extended():

@@ -50,3 +50,8 @@ def spreadsheet(text: str) -> str:
     """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return "'" + text if formula and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def from_spreadsheet(cell: str) -> str:
+    """Undo `spreadsheet`."""
+    return cell[1:] if cell and spreadsheet(cell[1:]) == cell else cell

@@ -25,9 +25,14 @@ def core_count() -> int:
 
 
 def map_ahead(
-    function: Callable[[Item], Output], items: Iterable[Item], *, processes: bool = False, workers: int = 0
+    function: Callable[[Item], Output],
+    items: Iterable[Item],
+    *,
+    processes: bool = False,
+    workers: int = 0,
+    ahead: int = 0,
 ) -> Iterator[Output]:
-    """`map` on every core, in order, never more than two items a worker ahead, so memory stays flat."""
+    """`map` on every core, in order, only `ahead` items ahead or two a worker, so memory stays flat."""
     workers = workers or core_count()
     if processes and workers > 1:
         # Unlike the standard library's, loky's workers neither fork nor run the caller's script again.
@@ -39,7 +44,7 @@ def map_ahead(
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) >= 2 * workers:
+            if len(pending) >= max(ahead, 2 * workers):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -54,7 +54,10 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 # Each is the function of that name, in the file of that name.
-_COMMANDS = "demo inspect fit train compare report evaluate predict export embed probe download cache methods"
+_COMMANDS = (
+    "demo inspect fit train compare report evaluate predict monitor explain export embed probe download "
+    "cache methods"
+)
 for _name in _COMMANDS.split():
     app.command()(_guarded(with_flag_groups(getattr(importlib.import_module(f"nudg.cli.{_name}"), _name))))
 

@@ -1,17 +1,16 @@
 """`nudg evaluate`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from nudg.base.errors import UsageError, unknown
+from nudg.base.errors import unknown
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Data, DataFlags, Device, Json, Model, OwnBackbone
-from nudg.data.cache.location import keep_by_product
+from nudg.cli.options import Data, DataFlags, Device, Json, Model, OwnBackbone, Page, page_file
+from nudg.data.cache.location import keep_page
 
 
 def evaluate(
@@ -22,9 +21,7 @@ def evaluate(
     split: Annotated[
         str | None, Option(help="train, validation, test or all; test if the data has one.")
     ] = None,
-    out: Annotated[
-        Path | None, Option(help="An HTML file or a folder for the page of mistakes; by default the cache.")
-    ] = None,
+    out: Page = None,
     backbone: OwnBackbone = None,
     device: Device = "auto",
     json: Json = False,
@@ -41,12 +38,8 @@ def evaluate(
     from nudg.report.tables import as_text
 
     classifier, spec = load(model, device, backbone=backbone), DataSpec.of(data, **data_flags.arguments())
-    if out:
-        out = out.expanduser()
-        out = out / "evaluation.html" if out.is_dir() or not out.suffix else out
+    if out := page_file(out, "evaluation.html"):
         refuse_output_inside(spec, out)
-        if out.suffix.lower() not in (".html", ".htm"):
-            raise UsageError(f"--out is for the HTML page, and {out} is not named as one. End it in .html.")
     catalog = usable(build_catalog(*list_aloud(spec)), to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
@@ -69,9 +62,7 @@ def evaluate(
         log.warning("%s", warning)
     scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)
     write = partial(write_evaluation_page, figures, catalog, view_of(classifier))
-    if out:
-        write(out)
-    page = out or keep_by_product(f"evaluations/{scored:08x}.html", write)
+    page = keep_page(out, f"evaluations/{scored:08x}.html", write)
     if json:
         say_json({**figures, "report": page})
         return

@@ -15,25 +15,28 @@ def export(
     model: Model,
     out: Annotated[Path | None, Option(help="A file or a folder; by default model.onnx in MODEL.")] = None,
     kind: Annotated[str, Option("--format", help="onnx.")] = "onnx",
+    novelty: Annotated[bool, Option("--novelty", help="Add each input's novelty as an output.")] = False,
+    features: Annotated[bool, Option("--features", help="Add its features as an output.")] = False,
     backbone: OwnBackbone = None,
     json: Json = False,
 ) -> None:
     """Write a model as one file that runs without nudg, and check that it answers the same."""
     from nudg.models.classifier import BATCH_CAVEAT
     from nudg.models.onnx_export import export_onnx
-    from nudg.models.saving import CARD, CONFIG, SEEN, WEIGHTS, find_model, load
+    from nudg.models.saving import CARD, CONFIG, REFERENCE, SEEN, WEIGHTS, find_model, load
 
     if kind.lower() != "onnx":
         raise unknown("format", kind, ["onnx"])
     folder, out = find_model(model), (out or model).expanduser()
     file = out / "model.onnx" if out.is_dir() or not out.suffix else out
-    if file.resolve() in [(folder / name).resolve() for name in (CARD, CONFIG, SEEN, WEIGHTS)]:
+    if file.resolve() in [(folder / name).resolve() for name in (CARD, CONFIG, REFERENCE, SEEN, WEIGHTS)]:
         raise UsageError(f"{file} is a part of the model. Give --out another name, such as model.onnx.")
     classifier = load(folder, backbone=backbone)
     if classifier.network.predicts_from_batch:
         log.warning(BATCH_CAVEAT)
     card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).exists() else ""
-    difference = export_onnx(classifier, card, file)
+    further = ["novelty"] * novelty + ["features"] * features
+    difference = export_onnx(classifier, card, file, further)
 
     if json:
         about = {
@@ -47,4 +50,5 @@ def export(
     shape = "×".join(map(str, ["batch", *classifier.example(1).shape[1:]]))
     say(f"Wrote {file} ({megabytes:.1f} MB). Its logits are within {difference:.1e} of PyTorch's.")
     values = "RGB in [0, 1]" if form.is_images else f"{form.kind}, unscaled"
-    say(f"It takes {form.dtype} {values}, of shape {shape}. Its metadata has the class names.")
+    say(f"It takes {form.dtype} {values}, of shape {shape}, and gives {', '.join(['logits', *further])}.")
+    say("Its metadata has the class names.")

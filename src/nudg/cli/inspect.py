@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from nudg.base.errors import UsageError
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import Data, DataFlags, Json
+from nudg.cli.label_check import check_labels
+from nudg.cli.options import Data, DataFlags, Device, Json
 from nudg.data.cache.location import keep_by_product
 
 if TYPE_CHECKING:
@@ -25,11 +27,15 @@ def inspect(
     data: Data,
     data_flags: DataFlags,
     out: Annotated[
-        Path | None, Option(help="A PNG file or a folder for the contact sheet, with augmented images too.")
+        Path | None,
+        Option(help="A folder for what it writes, or a PNG file. The sheet then has augmented images too."),
     ] = None,
-    image_size: Annotated[
-        int, Option(min=8, max=4096, help="The network's image size, for the sheet.")
-    ] = 224,
+    image_size: Annotated[int, Option(min=8, max=4096, help="The network's image size.")] = 224,
+    labels: Annotated[
+        bool, Option("--labels", help="Also find the labels that are likeliest to be wrong.")
+    ] = False,
+    backbone: Annotated[str | None, Option(help="For --labels, in place of the default backbone.")] = None,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Count images by class and domain, list every problem with its fix, and draw a contact sheet."""
@@ -39,7 +45,10 @@ def inspect(
     spec = DataSpec.of(data, **data_flags.arguments())
     if out:
         refuse_output_inside(spec, out)
+    if backbone and not labels:
+        raise UsageError("--backbone is for the check of the labels. Add --labels.")
     catalog = inspect_data(spec)
+    check = partial(check_labels, spec, catalog, out, backbone, image_size, device)
     sheet = _contact_sheet(catalog, image_size, out) if len(catalog) and catalog.form.is_images else None
     if json:
         say_json(
@@ -57,6 +66,7 @@ def inspect(
                 "subjects": len(set(catalog.table["subject"]) - {""}),
                 "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
                 "contact_sheet": sheet,
+                **(check().as_json() if labels else {}),
             }
         )
     else:
@@ -65,6 +75,8 @@ def inspect(
         _say_problems(catalog)
         if sheet:
             say(f"\nContact sheet: {sheet}")
+        if labels:
+            check().say()
     raise_errors(catalog.problems)
 
 

@@ -17,6 +17,12 @@ Data = Annotated[
     Argument(help="A folder, archive, manifest, file of features, hf:owner/name, or a name such as digits."),
 ]
 Model = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
+Unlabelled = Annotated[
+    list[Path], Argument(help="Image files, folders, archives, manifests or files of features.")
+]
+PathColumn = Annotated[str | None, Option(help="A manifest's column of paths.")]
+ImageRoot = Annotated[Path | None, Option(help="Where a manifest's images are.")]
+Page = Annotated[Path | None, Option(help="An HTML file or a folder for the page; by default the cache.")]
 OwnBackbone = Annotated[
     str | None, Option(help="If the model was trained from a network of your own.", metavar="FILE.py:NAME")
 ]
@@ -99,6 +105,21 @@ class TrainingFlags:
         return others | {
             name: value for name, value in vars(self).items() if value is not None and name != "set"
         }
+
+
+def require_any(paths: list[Path]) -> None:
+    if not any(path.exists() for path in paths):
+        raise UsageError(f"There is no file or folder {paths[0]}.")
+
+
+def page_file(out: Path | None, usual_name: str) -> Path | None:
+    if out is None:
+        return None
+    out = out.expanduser()
+    file = out / usual_name if out.is_dir() or not out.suffix else out
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--out is for the HTML page, and {file} is not named as one. End it in .html.")
+    return file
 
 
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:

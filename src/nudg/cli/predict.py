@@ -2,25 +2,28 @@
 
 import csv
 import sys
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from nudg.base.errors import UsageError
 from nudg.base.escaping import printable, spreadsheet
 from nudg.cli.console import say_json
-from nudg.cli.options import Device, Json, Model, OwnBackbone
+from nudg.cli.options import Device, ImageRoot, Json, Model, OwnBackbone, PathColumn, Unlabelled, require_any
 
 
 def predict(
     model: Model,
-    paths: Annotated[
-        list[Path], Argument(help="Image files, folders, archives, manifests or files of features.")
-    ],
+    paths: Unlabelled,
     top_k: Annotated[int, Option(min=1, help="Also give the next likeliest labels, up to this many.")] = 1,
-    path_column: Annotated[str | None, Option(help="A manifest's column of paths.")] = None,
-    image_root: Annotated[Path | None, Option(help="Where a manifest's images are.")] = None,
+    novelty: Annotated[
+        bool, Option("--novelty", help="Add a column: how unfamiliar each image is, from 0 to 1.")
+    ] = False,
+    unknown_above: Annotated[
+        float | None, Option(help="Leave the label empty past this novelty, such as 0.95.")
+    ] = None,
+    path_column: PathColumn = None,
+    image_root: ImageRoot = None,
     backbone: OwnBackbone = None,
     device: Device = "auto",
     json: Json = False,
@@ -28,10 +31,13 @@ def predict(
     """Label images. Prints CSV: path,label,confidence,error."""
     from nudg.models.saving import load
 
-    if not any(path.exists() for path in paths):
-        raise UsageError(f"There is no file or folder {paths[0]}.")
+    require_any(paths)
     classifier = load(model, device, backbone=backbone)
-    predictions = classifier.predict(paths, top_k, path_column=path_column, image_root=image_root)
+    if novelty:
+        classifier.required_reference()
+    predictions = classifier.predict(
+        paths, top_k, unknown_above=unknown_above, path_column=path_column, image_root=image_root
+    )
     if not predictions:
         raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
 
@@ -42,11 +48,14 @@ def predict(
         "confidence",
         "error",
         *(f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")),
+        *["novelty"] * (novelty or json),
     ]
     rows = []
     for found in predictions:
         others = [cell for pair in found.top[1:] or [(None, None)] * len(ranks) for cell in pair]
-        rows.append([found.path, found.label, found.confidence, found.error, *others])
+        rows.append(
+            [found.path, found.label, found.confidence, found.error, *others, found.novelty][: len(header)]
+        )
     if json:
         say_json({"predictions": [dict(zip(header, row, strict=True)) for row in rows]})
         return

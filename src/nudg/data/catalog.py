@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -95,6 +96,10 @@ class Catalog:
 
     def fetch(self, row: int) -> Encoded:
         return self.listing.fetch(int(self._source_rows[row]))
+
+    def features(self, rows: Rows) -> NDArray[np.float32]:
+        """Of a file of features."""
+        return self.listing.examples[self.places[rows]]
 
     def levels(self, rows: Rows) -> dict[str, list[float]]:
         """Black and white for deep images, chosen from these rows alone. It is empty for 8-bit data."""

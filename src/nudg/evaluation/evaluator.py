@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from statistics import fmean
 
@@ -25,6 +26,9 @@ from nudg.runs.documents import Record
 # The features that rank is measured on: few at each evaluation, and more for the result.
 _LOGGED_SAMPLE, FINAL_SAMPLE = 256, 2048
 _SPECTRUM_LENGTH = 64
+
+# Guesses the accuracy without reading the labels.
+Estimator = Callable[[Outputs], float] | None
 
 
 class Evaluator:
@@ -91,9 +95,11 @@ class Evaluator:
         worst = record.get("validation_worst_group") if self._settings.select_by == "worst-group" else None
         return record["validation_accuracy"] if worst is None else worst
 
-    def held_out(self, network: Network, *, in_full: bool = False) -> dict[str, Record]:
+    def held_out(
+        self, network: Network, *, in_full: bool = False, estimator: Estimator = None
+    ) -> dict[str, Record]:
         """Figures of each target. Nothing that chooses a model may read them, unless it is an oracle."""
-        return {name: self._target(network, name, in_full) for name in self._splits.target}
+        return {name: self._target(network, name, in_full, estimator) for name in self._splits.target}
 
     @property
     def chance(self) -> float:
@@ -104,7 +110,7 @@ class Evaluator:
         ]
         return float(np.mean(shares, 0).max())
 
-    def _target(self, network: Network, name: str, in_full: bool) -> Record:
+    def _target(self, network: Network, name: str, in_full: bool, estimator: Estimator) -> Record:
         rows, oracle_rows = self._splits.target[name], self._splits.oracle[name]
         outputs = self.outputs(network, rows, FINAL_SAMPLE if in_full else 0)
         for_oracle = outputs.right[np.isin(outputs.rows, oracle_rows)]
@@ -116,6 +122,8 @@ class Evaluator:
         }
         if (worst := self._worst_group(outputs)) is not None:
             record["worst_group"] = worst
+        if estimator:
+            record["estimate_without_labels"] = estimator(outputs)
         return record | self._details(outputs, rows) if in_full else record
 
     def _details(self, outputs: Outputs, rows: Rows) -> Record:

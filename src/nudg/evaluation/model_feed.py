@@ -37,5 +37,5 @@ def model_feed(model: Classifier, catalog: Catalog, batches: Iterable[Rows]) -> 
         if view:
             yield unit_images(torch.from_numpy(np.stack(list(render(catalog, rows, view)))).to(model.device))
         else:
-            features = torch.from_numpy(catalog.listing.examples[catalog.places[rows]])
+            features = torch.from_numpy(catalog.features(rows))
             yield features.to(model.device, model.example(0).dtype)

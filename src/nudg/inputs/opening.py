@@ -38,9 +38,7 @@ def _open_arrays(plan: Plan, catalog: Catalog, splits: Splits, compute: Compute)
     form, has_backbone = catalog.form, plan.tuning.trains_backbone
     raw: Inputs
     if form.kind == "features":
-        raw = FeatureInputs(
-            lambda rows: catalog.listing.examples[catalog.places[rows]], splits.all_rows, compute
-        )
+        raw = FeatureInputs(catalog.features, splits.all_rows, compute)
         is_ready = form.is_embedding and not has_backbone  # As an adapter gets them from the images.
     else:
         raw = DatasetInputs(catalog, compute, plan.settings.loader_workers)

@@ -15,7 +15,7 @@ from nudg.data.form import Form
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.feature_file import read_unlabelled
 from nudg.models.backbones.backbone import Backbone, example_inputs
-from nudg.models.classifier import Classifier, Examples, StrPath, inputs_of
+from nudg.models.classifier import Classifier, Found, StrPath, inputs_of
 from nudg.models.networks import Network
 from nudg.models.scaling import Scaling
 
@@ -47,14 +47,13 @@ class ArrayClassifier(Classifier):
         form, is_scaled = self.form, isinstance(self.scaling, Scaling)
         return {"kind": form.kind, "shape": form.shape, "dtype": form.dtype, "is_scaled": is_scaled}
 
-    def _read(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Examples:
+    def _find(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Found:
         if isinstance(given, Tensor | np.ndarray):
             given = [given] if tuple(given.shape) == self.form.shape else given
         elif hasattr(given, "to_numpy"):  # Iterating a table gives the names of its columns.
             given = given.to_numpy()
         sources = [given] if isinstance(given, str | os.PathLike) else inputs_of(given)
-        found = [pair for source in sources for pair in self._examples_in(source, path_column)]
-        return [name for name, _ in found], [example for _, example in found]
+        return [pair for source in sources for pair in self._examples_in(source, path_column)]
 
     def _examples_in(self, source: Any, path_column: str | None) -> Iterator[tuple[str | None, Tensor]]:
         refusal = f"This model takes {self.form}, and"

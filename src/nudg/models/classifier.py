@@ -4,7 +4,7 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any
 
@@ -21,10 +21,12 @@ from nudg.base.progress import log, task
 from nudg.data.form import Form
 from nudg.models.backbones.backbone import Backbone, Blueprint
 from nudg.models.networks import Network
+from nudg.monitoring.reference import Reference
+from nudg.monitoring.verdict import Verdict, judge
 
 StrPath = str | os.PathLike[str]
-# A name for each example, if it has one; and each example, or why it cannot be read.
-Examples = tuple[Sequence[str | None], Iterable[Any]]
+# Each input's name, if it has one, and the input or its file.
+Found = Sequence[tuple[str | None, Any]]
 
 # Networks that predict from the batch get this many images at once, in evaluation and prediction alike.
 CONTEXT_IMAGES = 64
@@ -32,6 +34,14 @@ BATCH_CAVEAT = (
     f"This model predicts from batches of up to {CONTEXT_IMAGES} images, so a label depends on the images "
     "given with it. Give it images from one domain at a time, with their classes mixed."
 )
+NOT_FINITE = "the model's output is not a finite number"
+_NO_REFERENCE = (
+    "This model holds no reference.safetensors, which novelty and monitoring need. To add it, repeat the "
+    "`nudg train` or `nudg fit` command that made the model, with the same --out; nothing is trained again. "
+    "Without that run's folder and data, train a new model."
+)
+# `monitor` holds the features and logits of all that it judges.
+_MOST_JUDGED, _FEWEST_JUDGED, _MOST_NUMBERS = 20_000, 1000, 10**8
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class Prediction:
     Attributes:
         path: None for one that was given in memory.
         top: The `top_k` likeliest labels with their confidences, the likeliest first.
+        novelty: The share of the model's validation examples that look more familiar than this input.
     """
 
     path: str | None
@@ -48,6 +59,7 @@ class Prediction:
     confidence: float | None = None
     error: str | None = None
     top: tuple[tuple[str, float], ...] = ()
+    novelty: float | None = None
 
 
 def inference_batch(network: type[Network], example_size: int, device: torch.device) -> int:
@@ -74,6 +86,7 @@ class Classifier(nn.Module, ABC):
     """
 
     form: Form
+    reference: Reference | None
 
     def __init__(
         self, network: Network, classes: Sequence[str], frozen: Backbone | None, temperature: float
@@ -83,6 +96,7 @@ class Classifier(nn.Module, ABC):
         self.temperature = temperature
         self.frozen = frozen
         self.network = network
+        self.reference = None
 
     @property
     def blueprint(self) -> Blueprint:
@@ -110,7 +124,11 @@ class Classifier(nn.Module, ABC):
         """Its part of config.json."""
 
     @abstractmethod
-    def _read(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Examples: ...
+    def _find(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Found: ...
+
+    def _read(self, sources: Iterator[Any]) -> Iterator[Any]:
+        """Each of those that `_find` gave, or as text why it cannot be read."""
+        return sources
 
     @abstractmethod
     def _stack(self, examples: list[Any]) -> Tensor:
@@ -123,11 +141,26 @@ class Classifier(nn.Module, ABC):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.network_inputs(images)) / self.temperature
 
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.network.features(self.network_inputs(inputs))
+
+    def outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+        """From one pass: `logits`, `features`, and `novelty` if it has a reference."""
+        features = self.features(inputs)
+        outputs = {"logits": self.network.classify(features) / self.temperature, "features": features}
+        return outputs if self.reference is None else outputs | {"novelty": self.reference(features)}
+
+    def required_reference(self) -> Reference:
+        if self.reference is None:
+            raise UsageError(_NO_REFERENCE)
+        return self.reference
+
     def predict(
         self,
         images: Any,
         top_k: int = 1,
         *,
+        unknown_above: float | None = None,
         path_column: str | None = None,
         image_root: StrPath | None = None,
     ) -> list[Prediction]:
@@ -139,24 +172,25 @@ class Classifier(nn.Module, ABC):
         Args:
             images: For a model of images: files, folders, archives, manifests or Pillow images. For any
                 other: a file of features, or an array or tensor with an example in each row. Or a Dataset.
+            unknown_above: An input whose novelty is higher gets no label.
             path_column: A manifest's column of paths.
             image_root: Where a manifest's images are.
         """
         if top_k < 1:
             raise ValueError(f"top_k must be 1 or more, not {top_k}.")
-        if self.network.predicts_from_batch:
-            log.warning(BATCH_CAVEAT)
-        most, predictions = min(top_k, len(self.classes)), []
-        for path, logits in self._each(self, self._read(images, path_column, image_root), "Predicting"):
-            if isinstance(logits, str):
-                predictions.append(Prediction(path, error=logits))
-            elif (shares := logits.softmax(0)).isfinite().all():
-                confidences, indices = (part.tolist() for part in shares.topk(most))
-                top = tuple(zip((self.classes[index] for index in indices), confidences, strict=True))
-                predictions.append(Prediction(path, *top[0], top=top))
-            else:
-                predictions.append(Prediction(path, error="the model's output is not a finite number"))
-        return predictions
+        if unknown_above is not None:
+            self.required_reference()
+            if not 0 <= unknown_above <= 1:
+                raise UsageError(
+                    f"unknown_above is a novelty from 0 to 1, such as 0.95, not {unknown_above:g}."
+                )
+        found = self._find(images, path_column, image_root)
+        rows, limit = (
+            self._each(self.outputs, found, "Predicting"),
+            1 if unknown_above is None else unknown_above,
+        )
+        predictions = (self._prediction(path, row, top_k) for path, row in rows)
+        return [replace(each, label=None) if (each.novelty or 0) > limit else each for each in predictions]
 
     def embed(
         self, images: Any, *, path_column: str | None = None, image_root: StrPath | None = None
@@ -167,26 +201,82 @@ class Classifier(nn.Module, ABC):
             ValueError: If an input cannot be read.
         """
         rows: list[Tensor] = []
-        for path, row in self._each(self.features, self._read(images, path_column, image_root), "Embedding"):
+        found = self._find(images, path_column, image_root)
+        for path, row in self._each(lambda batch: {"features": self.features(batch)}, found, "Embedding"):
             if isinstance(row, str):
                 raise UsageError(f"Cannot embed {path or f'input {len(rows)}'}: {row}.")
-            rows.append(row)
+            rows.append(row["features"])
         if not rows:
             raise UsageError("There is nothing to embed.")
         return torch.stack(rows).numpy()
 
-    def features(self, inputs: Tensor) -> Tensor:
-        return self.network.features(self.network_inputs(inputs))
+    def monitor(
+        self,
+        images: Any,
+        *,
+        to_label: int = 20,
+        path_column: str | None = None,
+        image_root: StrPath | None = None,
+    ) -> Verdict:
+        """Judge unlabelled inputs, of any kind that `predict` takes, as a whole.
+
+        Args:
+            to_label: How many to pick for labelling.
+
+        Raises:
+            ValueError: If no input can be read.
+        """
+        reference, found = self.required_reference(), self._find(images, path_column, image_root)
+        if to_label < 0:
+            raise UsageError(f"to_label must be 0 or more, not {to_label}.")
+        most = int(
+            np.clip(_MOST_NUMBERS // sum(self.network.head.weight.shape), _FEWEST_JUDGED, _MOST_JUDGED)
+        )
+        places = np.random.default_rng(0).permutation(len(found))[:most].tolist()
+        read = self._each(self.outputs, [found[place] for place in places], "Monitoring")
+        inputs, rows, faults = [], [], []
+        for place, (path, row) in zip(places, read, strict=True):
+            if isinstance(row, str) or not row["logits"].isfinite().all():
+                faults.append(f"{path or f'input {place}'}: {row if isinstance(row, str) else NOT_FINITE}")
+            else:
+                inputs.append((place if path is None else path, found[place][1]))
+                rows.append(row)
+        if not rows:
+            raise UsageError(f"There is nothing to monitor{f', since {min(faults)}' if faults else ''}.")
+        features, logits = (torch.stack([row[key] for row in rows]).float() for key in ("features", "logits"))
+        verdict = judge(reference, self.classes, inputs, features, logits, to_label)
+        if faults:
+            verdict.notes.append(f"Left out as unusable: {len(faults):,}, such as {min(faults)}.")
+        if len(found) > most:
+            verdict.notes.append(f"This is of a random {most:,} of the {len(found):,}.")
+        return verdict
+
+    def _prediction(self, path: str | None, row: dict[str, Tensor] | str, top_k: int = 1) -> Prediction:
+        if isinstance(row, str):
+            return Prediction(path, error=row)
+        if not (shares := row["logits"].softmax(0)).isfinite().all():
+            return Prediction(path, error=NOT_FINITE)
+        confidences, indices = (part.tolist() for part in shares.topk(min(top_k, len(self.classes))))
+        top = tuple(zip((self.classes[index] for index in indices), confidences, strict=True))
+        # Rounded, so that a share of exactly 0.95 is not above 0.95.
+        novelty = round(row["novelty"].item(), 6) if "novelty" in row else None
+        return Prediction(path, *top[0], top=top, novelty=novelty)
 
     def _each(
-        self, function: Callable[[Tensor], Tensor], examples: Examples, doing: str
-    ) -> Iterator[tuple[str | None, Tensor | str]]:
-        """Each example's name, with its row of the function's output, or why it has none."""
-        named, size = zip(*examples, strict=True), self.batch_size
-        with task(doing, len(examples[0])) as advance:
+        self, function: Callable[[Tensor], dict[str, Tensor]], found: Found, doing: str, size: int = 0
+    ) -> Iterator[tuple[str | None, dict[str, Tensor] | str]]:
+        """Each input's name, with its row of each of the function's outputs, or why it has none."""
+        if self.network.predicts_from_batch:
+            log.warning(BATCH_CAVEAT)
+        size = size or self.batch_size
+        examples = self._read(source for _, source in found)
+        named = zip((name for name, _ in found), examples, strict=True)
+        with task(doing, len(found)) as advance:
             while batch := list(itertools.islice(named, size)):
                 readable = [each for _, each in batch if not isinstance(each, str)]
                 with evaluating(self), torch.no_grad(), without_tf32():
-                    rows = iter(function(self._stack(readable)).cpu() if readable else ())
+                    outputs = function(self._stack(readable)) if readable else {}
+                columns = (column.cpu() for column in outputs.values())
+                rows = (dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True))
                 yield from ((name, each if isinstance(each, str) else next(rows)) for name, each in batch)
                 advance(len(batch))

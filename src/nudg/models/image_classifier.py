@@ -1,12 +1,14 @@
 """A trained model of images."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -18,8 +20,25 @@ from nudg.data.images.levels import Levels
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.unlabelled import find_images
 from nudg.models.backbones.backbone import Backbone, Normalise, example_inputs, unit_images
-from nudg.models.classifier import Classifier, Examples, StrPath, inputs_of
+from nudg.models.classifier import Classifier, Found, Prediction, StrPath, inputs_of
+from nudg.models.heat_maps import heat_maps
 from nudg.models.networks import Network
+
+# A backward pass holds every activation.
+_EXPLAINED_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Explanation(Prediction):
+    """A prediction, and where in the image its evidence lies. Both arrays are None if it has an `error`.
+
+    Attributes:
+        image: s×s×3 bytes, as the model saw it.
+        heat: s×s values from 0 to 1, where 1 is the place that speaks most for the label.
+    """
+
+    image: Pixels | None = field(default=None, repr=False, compare=False)
+    heat: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
 
 
 class ImageClassifier(Classifier):
@@ -58,7 +77,25 @@ class ImageClassifier(Classifier):
     def preprocessing(self) -> dict[str, Any]:
         return {"image_size": self.image_size, "center_crop": self.center_crop, "levels": self.levels}
 
-    def _read(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Examples:
+    def explain(
+        self, images: Any, *, path_column: str | None = None, image_root: StrPath | None = None
+    ) -> list[Explanation]:
+        """A prediction with a heat map, for each of whatever `predict` takes."""
+
+        def outputs(batch: Tensor) -> dict[str, Tensor]:
+            pixels = (255 * batch).round().byte().permute(0, 2, 3, 1)
+            return heat_maps(self, batch) | {"image": pixels}
+
+        size = self.batch_size if self.network.predicts_from_batch else _EXPLAINED_AT_ONCE
+        explanations = []
+        for path, row in self._each(outputs, self._find(images, path_column, image_root), "Explaining", size):
+            found = Explanation(**vars(self._prediction(path, row)))
+            if not (isinstance(row, str) or found.error):
+                found = replace(found, image=row["image"].numpy(), heat=row["heat"].numpy())
+            explanations.append(found)
+        return explanations
+
+    def _find(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Found:
         found = []
         for source in [given] if isinstance(given, str | os.PathLike | Image.Image) else inputs_of(given):
             if not isinstance(source, str | os.PathLike | Image.Image):
@@ -66,7 +103,10 @@ class ImageClassifier(Classifier):
             if not isinstance(source, Image.Image) and is_feature_file(Path(source)):
                 raise UsageError(f"This model takes images, and {source} is a file of features.")
             found += find_images(source, path_column, image_root)
-        return [name for name, _ in found], map_ahead(self._view, [source for _, source in found])
+        return found
+
+    def _read(self, sources: Iterator[Any]) -> Iterator[Any]:
+        return map_ahead(self._view, sources, ahead=self.batch_size)
 
     def _view(self, source: Encoded) -> Pixels | str:
         try:

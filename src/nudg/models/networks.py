@@ -35,6 +35,10 @@ class Network(nn.Module):
         assert isinstance(self.featurizer, TunedBackbone)
         return self.featurizer.backbone
 
+    @property
+    def width(self) -> int:
+        return self.featurizer.width
+
     def features(self, inputs: Tensor) -> Tensor:
         return self.featurizer(inputs)
 
@@ -104,6 +108,10 @@ class TwinNetwork(Network):
     def __init__(self, featurizer: Featurizer, classes: int, batch_size: int) -> None:
         super().__init__(featurizer, classes, batch_size)
         self.specific = copy.deepcopy(featurizer)
+
+    @property
+    def width(self) -> int:
+        return 2 * self.featurizer.width
 
     def features(self, inputs: Tensor) -> Tensor:
         return torch.cat([self.featurizer(inputs), self.specific(inputs)], 1)

@@ -3,14 +3,14 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from nudg.base.errors import RunError, first_line, import_extra
@@ -18,58 +18,75 @@ from nudg.base.files import atomic_write
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
 
-OUTPUT = "logits"
 _OPSET = 18
-# Of a logit, as a share of the largest one, or of 1 if they are all smaller.
+# Of a logit or a feature, as a share of the largest one, or of 1 if they are all smaller.
 _TOLERANCE = 1e-3
 _LARGEST_FILE = 2**31
 
 
-def export_onnx(model: Classifier, card: str, path: Path) -> float:
-    """Returns the largest difference that was found between the two models' logits."""
+class _Chosen(nn.Module):
+    def __init__(self, model: Classifier, names: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, list(names)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.model.outputs(inputs)
+        return tuple(outputs[name] for name in self.names)
+
+
+def export_onnx(model: Classifier, card: str, path: Path, further: Sequence[str] = ()) -> float:
+    """Returns the largest difference that was found between the two models' logits.
+
+    Args:
+        further: Outputs to follow the logits: `novelty`, `features` or both.
+    """
     runtime = import_extra("onnxruntime", "onnx", "Exporting")
     import_extra("onnxscript", "onnx", "Exporting")
     if sum(tensor.nbytes for tensor in model.state_dict().values()) >= _LARGEST_FILE:
         raise RunError("This model is over the 2 GB that one ONNX file can hold. Use a smaller --backbone.")
+    # Rounding can move an input past one or two validation examples.
+    slack = {"novelty": 2 / len(model.required_reference().distances)} if "novelty" in further else {}
 
-    graph = _convert(model)
+    chosen = _Chosen(model, ["logits", *further]).eval()
+    graph = _convert(chosen)
     for key, value in _metadata(model, card).items():
         graph.metadata_props.add(key=key, value=value.encode(errors="backslashreplace").decode())
     content = graph.SerializeToString()
     try:
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        trials = [
-            (images, session.run([OUTPUT], {input_name(model): images.numpy()})[0])
-            for images in _batches(model)
-        ]
+        found = [session.run(chosen.names, {input_name(model): each.numpy()}) for each in _batches(model)]
     except Exception as error:  # Its errors share no base class.
         raise RunError(
             f"onnxruntime cannot run the export, so it was not kept: {first_line(error)}"
         ) from error
     with torch.no_grad():
-        expected = torch.cat([model(images) for images, _ in trials]).numpy()
-    difference = float(np.abs(np.concatenate([logits for _, logits in trials]) - expected).max())
-    if not difference <= _TOLERANCE * max(1, np.abs(expected).max()):
-        raise RunError(
-            f"The export's logits differ from the model's by {difference:.2g}, so it was not kept."
-        )
+        expected = [chosen(each) for each in _batches(model)]
+    differences = []
+    for index, name in enumerate(chosen.names):
+        theirs, ours = (np.concatenate([each[index] for each in side]) for side in (found, expected))
+        differences.append(float(np.abs(theirs - ours).max()))
+        if not differences[-1] <= _TOLERANCE * max(1, np.abs(ours).max()) + slack.get(name, 0):
+            raise RunError(
+                f"The export's {name} and the model's differ by {differences[-1]:.2g}, so it was not kept."
+            )
     with atomic_write(path) as file:
         file.write(content)
-    return difference
+    return differences[0]
 
 
 def input_name(model: Classifier) -> str:
     return "inputs" if model.form.kind == "tensors" else model.form.kind
 
 
-def _convert(model: Classifier) -> Any:
+def _convert(chosen: _Chosen) -> Any:
+    model = chosen.model
     try:
         with _quiet_exporter():
             program: Any = torch.onnx.export(
-                model,
+                chosen,
                 (model.example(2),),
                 input_names=[input_name(model)],
-                output_names=[OUTPUT],
+                output_names=chosen.names,
                 dynamic_shapes=({0: "batch"},),
                 opset_version=_OPSET,
                 dynamo=True,

@@ -27,8 +27,10 @@ from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, r
 from nudg.models.networks import NETWORKS
 from nudg.models.scaling import Scaling
 from nudg.models.tuning.tuning import Tuning, find_tuning
+from nudg.monitoring.reference import Reference
 
 WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "seen.npy"
+REFERENCE = "reference.safetensors"
 
 
 def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen: Keys) -> None:
@@ -42,6 +44,7 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
         file.write(safetensors.torch.save(tensors))
     with atomic_write(folder / SEEN) as file:
         np.save(file, np.unique(seen))
+    save_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
     config = {
         "backbone": dataclasses.asdict(model.blueprint),
@@ -55,9 +58,14 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
             **tuning.shape(model.network.featurizer),
         },
         "temperature": model.temperature,
-        "sha256": {name: sha256(folder / name) for name in (WEIGHTS, SEEN)},
+        "sha256": {name: sha256(folder / name) for name in (WEIGHTS, SEEN, REFERENCE)},
     }
     write_document(folder / CONFIG, config)
+
+
+def save_reference(reference: Reference, folder: Path) -> None:
+    with atomic_write(folder / REFERENCE) as file:
+        file.write(safetensors.torch.save({name: each.cpu() for name, each in reference.stored().items()}))
 
 
 def find_model(path: str | os.PathLike[str]) -> Path:
@@ -117,6 +125,8 @@ def load(
             own.name,
             folder,
         )
+    if (folder / REFERENCE).is_file():
+        model.reference = _read_reference(folder / REFERENCE, config, model)
     return placed(model, compute.device).eval()
 
 
@@ -187,6 +197,17 @@ def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:
     if broken := first_not_finite(weights):
         raise damaged(file, f"{broken} holds numbers that are not finite")
     return weights
+
+
+def _read_reference(file: Path, config: ModelConfig, model: Classifier) -> Reference:
+    try:
+        reference = Reference.from_stored(_read_weights(file, config))
+    except KeyError as error:
+        raise damaged(file, f"it lacks {error}") from error
+    widths = reference.neighbours.centre.shape[0], reference.validation.mean_logits.shape[0]
+    if widths != (model.network.width, len(model.classes)):
+        raise damaged(file, "it belongs to another model")
+    return reference
 
 
 def _verify(file: Path, config: ModelConfig) -> None:

@@ -1,19 +1,16 @@
 """An evaluation's figures as tables, and as a page that shows the worst mistakes."""
 
-import base64
-import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from nudg.data.catalog import Catalog
-from nudg.data.images.decoding import Pixels
 from nudg.data.images.views import PlainView, render
 from nudg.report.html import write_html
 from nudg.report.tables import Table
+from nudg.report.thumbnails import data_address
 
 _HEADLINE = {
     "accuracy": "Accuracy",
@@ -23,7 +20,7 @@ _HEADLINE = {
     "mean_confidence": "Mean confidence",
     "calibration_error": "Calibration error",
 }
-_CONFUSIONS_SHOWN, _THUMBNAIL = 10, 224
+_CONFUSIONS_SHOWN = 10
 _MOST_ROWS, _WORST_SHOWN = 100, 20
 
 
@@ -46,7 +43,7 @@ def write_evaluation_page(
     figures: Mapping[str, Any], catalog: Catalog, view: PlainView | None, path: Path
 ) -> None:
     rows = np.array([mistake["row"] for mistake in figures["mistakes"]], np.intp)
-    pictures = map(_data_address, render(catalog, rows, view)) if view else [""] * len(rows)
+    pictures = map(data_address, render(catalog, rows, view)) if view else [""] * len(rows)
     write_html(
         path,
         "evaluation.html",
@@ -56,10 +53,3 @@ def write_evaluation_page(
         mistakes=list(zip(figures["mistakes"], pictures, strict=True)),
         wrong=round(figures["images"] * (1 - figures["accuracy"])),
     )
-
-
-def _data_address(pixels: Pixels) -> str:
-    image, content = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    image.save(content, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()

@@ -66,7 +66,8 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
     limits = [
         "Validation accuracy overstates what a new domain will give.",
-        f"Every {form.noun} gets one of the classes above, even one that belongs to none of them.",
+        f"Every {form.noun} gets one of the classes above, even one that belongs to none of them, unless "
+        "`predict` is given `--unknown-above`. `nudg monitor` judges new ones without their labels.",
         *["The folder holds weights but no code, so opening it takes the network as `backbone`."] * is_own,
         *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
         *map(markdown, [*result["warnings"], *result.get("notes", ())]),

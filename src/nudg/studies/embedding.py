@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nudg.base.device import choose_compute, without_tf32
 from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import task
+from nudg.data.cache.store import Reader
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Listing, file_listing, text_column
 from nudg.data.sources.unlabelled import find_images
@@ -42,10 +43,14 @@ def backbone_settings(given: Mapping[str, Any]) -> RunSettings:
 def backbone_features(catalog: Catalog, settings: RunSettings) -> NDArray[np.float32]:
     if not catalog.form.is_images:
         raise UsageError(f"The data is {catalog.form} already. Give images, or a --model that takes these.")
+    return backbone_reader(catalog, settings)(np.arange(len(catalog)))
+
+
+def backbone_reader(catalog: Catalog, settings: RunSettings) -> Reader:
     rows, compute = np.arange(len(catalog)), choose_compute(settings.device, settings.precision)
     return cached_features(
         catalog, rows, settings, compute, catalog.levels(rows), find_own(settings.backbone)
-    )(rows)
+    )
 
 
 @torch.no_grad()

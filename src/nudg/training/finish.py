@@ -1,6 +1,7 @@
 """After training: take a selector's model, score it, and store the result."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,6 +20,8 @@ from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
 from nudg.models.networks import Network
 from nudg.models.saving import save_model
+from nudg.monitoring.accuracy import expected_accuracy
+from nudg.monitoring.reference import Reference
 from nudg.nuclear import stable_rank
 from nudg.planning.plan import Plan
 from nudg.runs.documents import Record
@@ -27,6 +30,7 @@ from nudg.runs.file_names import METRICS, MODEL, RESULT
 from nudg.runs.model_card import model_card
 from nudg.runs.run_folder import write_lines
 from nudg.training.model_selection import BestCheckpoint, Selector, ValleyAverage
+from nudg.training.referencing import make_reference
 from nudg.training.refit import refit_head
 from nudg.training.scarce_classes import described_only, raise_scarce_classes
 from nudg.training.trainer import Trainer
@@ -44,15 +48,26 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     chosen = (
         checkpoints.best_record if checkpoints else last | evaluator.validate(network, last["step"], refitted)
     )
-    targets = evaluator.held_out(network, in_full=True)
-    candidates = _candidates(trainer, chosen, targets, checkpoints)
-
-    ranks = [scores["stable_rank"] for scores in targets.values()]
-    if keep_model or not ranks:
+    estimator = None
+    if keep_model or plan.is_fold or not splits.target:
         validation = Outputs.joined(
             [*(refitted or evaluator.validation_outputs(network, FINAL_SAMPLE)).values()]
         )
-        ranks = ranks or [stable_rank(torch.from_numpy(validation.features)).item()]
+        temperature = fit_temperature(validation.logits, validation.sampled_labels)
+        reference = make_reference(
+            plan,
+            splits,
+            evaluator.labels,
+            lambda rows: evaluator.outputs(network, rows, len(rows)),
+            validation,
+            temperature,
+        )
+        estimator = partial(_unlabelled_estimate, reference, temperature) if plan.is_fold else None
+    targets = evaluator.held_out(network, in_full=True, estimator=estimator)
+    candidates = _candidates(trainer, chosen, targets, checkpoints)
+
+    ranks = [scores["stable_rank"] for scores in targets.values()]
+    ranks = ranks or [stable_rank(torch.from_numpy(validation.features)).item()]
     collapse = collapse_warning(selector.records, evaluator.chance, settings)
     collapse = collapse or collapse_warning([*selector.records, chosen], evaluator.chance, settings)
     result = {
@@ -86,15 +101,22 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
         *described_only(trainer),
     ]
     if keep_model:
-        model = _classifier(
-            plan, trainer, network, fit_temperature(validation.logits, validation.sampled_labels)
-        )
+        model = _classifier(plan, trainer, network, temperature)
+        model.reference = reference
         seen = trainer.catalog.digests[splits.source_rows]
         save_model(model, plan.tuning, folder / MODEL, model_card(model, plan, result, len(seen)), seen)
     write_lines(folder / METRICS, selector.records)
     if plan.protocol.logs_like_domainbed:
         write_domainbed_results(folder, plan, splits, candidates)
     write_document(folder / RESULT, result)
+
+
+def _unlabelled_estimate(reference: Reference, temperature: float, outputs: Outputs) -> float:
+    """What `monitor` would say of a fold's held-out images, so that `fit` can see how far off that is."""
+    _, shift = reference.measure(torch.from_numpy(outputs.features))
+    return expected_accuracy(reference.validation, torch.from_numpy(outputs.logits / temperature), shift)[
+        "mean"
+    ]
 
 
 def _classifier(plan: Plan, trainer: Trainer, network: Network, temperature: float) -> Classifier:

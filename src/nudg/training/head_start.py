@@ -19,7 +19,7 @@ from nudg.training.logistic import PENALTIES, Regression
 
 _MOST_ROWS, _FOLDS = 20_000, 3
 # Zero-shot logits are 100 times the cosine, as in CLIP.
-_NAME_SCALE = 100 / ROW_LENGTH
+NAME_SCALE = 100 / ROW_LENGTH
 
 # The methods and recipes of one trial start from the same head, and a worker trains them in turn.
 _fitted: dict[int, tuple[float, float, Tensor, Tensor]] = {}
@@ -39,7 +39,7 @@ class HeadStart:
         vectors = (
             None if settings.head_start == "random" else class_vectors(catalog, settings, splits.classes)
         )
-        self.names = None if vectors is None else _NAME_SCALE * torch.from_numpy(vectors)
+        self.names = None if vectors is None else NAME_SCALE * torch.from_numpy(vectors)
         self.choices: dict[str, float] = {}
 
     @torch.no_grad()

@@ -18,11 +18,12 @@ from nudg.planning.plan import Plan
 from nudg.runs.callback import Callback, tell
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
-from nudg.runs.file_names import METRICS
+from nudg.runs.file_names import METRICS, MODEL
 from nudg.runs.run_folder import claim, is_finished, reconcile, write_lines
 from nudg.runs.tensorboard_log import tensorboard_log
 from nudg.training.finish import finish
 from nudg.training.losses import DivergedError
+from nudg.training.referencing import add_missing_reference
 from nudg.training.trainer import Trainer
 
 _PROGRESS = (
@@ -51,6 +52,7 @@ def run_training(
         pending = {folder: plan for folder, plan in plans.items() if not is_finished(folder)}
         for folder in runs.keys() - pending.keys():
             Checkpoint(folder).remove()
+            add_missing_reference(plans[folder], catalog, folder / MODEL)
         if not pending:
             return None
 

@@ -50,3 +50,10 @@ def keep_by_product(name: str, write: Callable[[Path], None]) -> Path | None:
         except OSError:
             return None
     return path
+
+
+def keep_page(out: Path | None, name: str, write: Callable[[Path], None]) -> Path | None:
+    """Where the user asked for it, or else as a by-product of this name."""
+    if out:
+        write(out)
+    return out or keep_by_product(name, write)

@@ -36,7 +36,10 @@ _STORES = {
 }
 _STORE_FILE = re.compile(r"keys|rows|lock|\.?about\.json.*")
 _ARCHIVE = re.compile("(.+-)?[0-9a-f]{16}")
-_PAGES = {"sheets": re.compile(r"[0-9a-f]{16}\.png"), "evaluations": re.compile(r"[0-9a-f]{8}\.html")}
+_PAGES = {
+    "sheets": re.compile(r"[0-9a-f]{16}\.png"),
+    **dict.fromkeys(("evaluations", "monitoring", "explanations"), re.compile(r"[0-9a-f]{8}\.html")),
+}
 _SETTLED_SECONDS = 60
 
 

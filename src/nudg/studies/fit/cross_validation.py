@@ -164,6 +164,12 @@ class Fitting:
         expected = (estimate_from_many if weights else estimate)(rule.unflattered(accuracies, merits), images)
         return best, {
             "estimate": expected,
+            "monitor_errors": [
+                target["accuracy"] - target["estimate_without_labels"]
+                for result in results[recipes.index(best)].values()
+                for target in result["targets"].values()
+                if "estimate_without_labels" in target
+            ],
             "recipe": best.style,
             "recipes": table,
             "baselines": scores,

@@ -12,6 +12,8 @@ from nudg.data.sources.vocabulary import is_domain_column, is_subject_column, na
 from nudg.data.spelling import spelling_key
 
 ROLES = ("path", "label", "domain", "group", "split", "subject")
+# The mark of a table that `inspect --labels` wrote, whose cells are escaped for spreadsheets.
+SUGGESTION_COLUMNS = ("suggested", "suggestion_confidence")
 _COMPOUND = ("group", "subject", "label")
 # The likeliest first, as `usual_key` spells them.
 USUAL_NAMES = {

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from nudg.base.errors import UsageError
+from nudg.base.escaping import from_spreadsheet
 from nudg.data.checks.problems import Problem, question
 from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES
 from nudg.data.listing import Listing, file_listing
@@ -21,7 +22,9 @@ from nudg.data.sources.folders.walk import (
     with_suffix,
 )
 from nudg.data.sources.tables.columns import (
+    SUGGESTION_COLUMNS,
     USUAL_NAMES,
+    header_key,
     holds_splits,
     joined,
     match_columns,
@@ -149,6 +152,8 @@ def label(located: Located, columns: Mapping[str, str]) -> Labelled:
     cells = {"path": located.paths, "label": labels.cells(sheet)}
     for role in (role for role in places if role not in cells):
         cells[role] = [joined(row[place] for place in places[role]) for row in sheet.rows.values()]
+    if set(SUGGESTION_COLUMNS) & set(map(header_key, sheet.header)):
+        cells = {role: [*map(from_spreadsheet, column)] for role, column in cells.items()}
     name = sheet.path.name
     table, problems = usable_rows(cells, [f"{name}, {sheet.unit} {number}" for number in sheet.rows])
     if located.found is not None:  # Tables of boxes have a row for each.

@@ -1,0 +1,66 @@
+"""`nudg explain`."""
+
+from functools import partial
+
+from nudg.base.errors import UsageError
+from nudg.base.progress import log
+from nudg.base.seeds import seed_hash
+from nudg.cli.console import say, say_json
+from nudg.cli.options import (
+    Device,
+    ImageRoot,
+    Json,
+    Model,
+    OwnBackbone,
+    Page,
+    PathColumn,
+    Unlabelled,
+    page_file,
+    require_any,
+)
+from nudg.data.cache.location import keep_page
+
+_MOST_ON_A_PAGE = 300
+
+
+def explain(
+    model: Model,
+    paths: Unlabelled,
+    out: Page = None,
+    path_column: PathColumn = None,
+    image_root: ImageRoot = None,
+    backbone: OwnBackbone = None,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Write a page that shows, for each image, where the model looked."""
+    from nudg.data.sources.unlabelled import find_images
+    from nudg.models.image_classifier import ImageClassifier
+    from nudg.models.saving import load
+    from nudg.report.explanation_page import write_explanation_page
+
+    require_any(paths)
+    out, classifier = page_file(out, "explanation.html"), load(model, device, backbone=backbone)
+    if not isinstance(classifier, ImageClassifier):
+        raise UsageError(f"Heat maps need a model of images, and this one takes {classifier.form}.")
+    found = [pair for path in paths for pair in find_images(path, path_column, image_root)]
+    if not found:
+        raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
+    if (count := len(found)) > _MOST_ON_A_PAGE:
+        log.warning("A page holds %d images, so it takes them evenly from the %d.", _MOST_ON_A_PAGE, count)
+        found = [found[index * count // _MOST_ON_A_PAGE] for index in range(_MOST_ON_A_PAGE)]
+    explained = classifier.explain([file for _, file in found])
+    named = [(str(name), each) for (name, _), each in zip(found, explained, strict=True)]
+    which = seed_hash(model.resolve(), [path.resolve() for path in paths])
+    page = keep_page(out, f"explanations/{which:08x}.html", partial(write_explanation_page, named))
+    rows = [
+        {"path": name, "label": each.label, "confidence": each.confidence, "error": each.error}
+        for name, each in named
+    ]
+    for row in rows:
+        if row["error"]:
+            log.warning("%s: %s.", row["path"], row["error"])
+    if json:
+        say_json({"predictions": rows, "report": page})
+    elif page:
+        say(f"Where the model looked: {page}")

@@ -1,0 +1,63 @@
+"""The part of `nudg inspect` that `--labels` adds."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nudg.cli.console import say, say_table
+
+if TYPE_CHECKING:
+    from nudg.data.catalog import Catalog
+    from nudg.data.loading import DataSpec
+
+_SHOWN = 10
+_COLUMNS = ("path", "label", "suggested", "confidence")
+
+
+@dataclass(frozen=True)
+class LabelCheck:
+    suspects: list[dict[str, Any]]
+    summary: str
+    page: Path
+    table: Path
+    advice: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {"suspects": self.suspects, "report": self.page, "manifest": self.table}
+
+    def say(self) -> None:
+        say(f"\n{self.summary}")
+        if self.suspects:
+            rows = [[each[key] for key in _COLUMNS[:3]] for each in self.suspects[:_SHOWN]]
+            say()
+            say_table(["Likeliest to be wrong", "Label", "Looks like"], rows, text_columns=3)
+            say(f"\nThe page: {self.page}\n{self.advice}")
+
+
+def check_labels(
+    spec: "DataSpec", catalog: "Catalog", out: Path | None, backbone: str | None, image_size: int, device: str
+) -> LabelCheck:
+    from nudg.data.checks.problems import raise_errors
+    from nudg.data.loading import refuse_output_inside
+    from nudg.report import label_page
+    from nudg.runs.run_folder import default_folder, slug
+    from nudg.studies.embedding import backbone_settings
+    from nudg.studies.label_check import find_suspects
+
+    raise_errors(catalog.problems)
+    folder = out or default_folder(f"{slug(catalog.name)}-labels", catalog.fingerprint)
+    folder = folder.parent if folder.suffix.lower() == ".png" else folder
+    refuse_output_inside(spec, folder / "labels.csv")
+    given = {"image_size": image_size, "device": device} | ({"backbone": backbone} if backbone else {})
+    suspects = find_suspects(catalog, backbone_settings(given))
+    table = label_page.write_label_table(catalog, suspects, folder)
+    page = label_page.write_label_page(catalog, suspects, table)
+    advice = f"All are listed in {table}. The examples are not files, so correct them in the data itself."
+    if label_page.are_files(catalog):
+        command = (
+            f"nudg fit {shlex.quote(str(table))}{' --subject-column subject' * catalog.outline.has_subjects}"
+        )
+        advice = f"Correct the label column of {table}, and train on that: {command}"
+    rows = [{key: getattr(suspect, key) for key in _COLUMNS} for suspect in suspects]
+    return LabelCheck(rows, label_page.summary(catalog, suspects), page, table, advice)

@@ -1,0 +1,73 @@
+"""`nudg monitor`."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+from typer import Option
+
+from nudg.base.errors import RunError, UsageError
+from nudg.base.seeds import seed_hash
+from nudg.cli.console import say, say_json
+from nudg.cli.options import (
+    Device,
+    ImageRoot,
+    Json,
+    Model,
+    OwnBackbone,
+    Page,
+    PathColumn,
+    Unlabelled,
+    page_file,
+    require_any,
+)
+from nudg.data.cache.location import keep_page
+
+
+def monitor(
+    model: Model,
+    paths: Unlabelled,
+    fail_below: Annotated[
+        str | None,
+        Option(help="Exit with 1 if the expected accuracy is lower: 0.9 or 90%.", metavar="ACCURACY"),
+    ] = None,
+    to_label: Annotated[int, Option(min=0, help="How many images to pick for labelling.")] = 20,
+    out: Page = None,
+    path_column: PathColumn = None,
+    image_root: ImageRoot = None,
+    backbone: OwnBackbone = None,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """For unlabelled images: have they shifted, what accuracy to expect, and which to label first."""
+    from nudg.evaluation.model_feed import view_of
+    from nudg.models.saving import load
+    from nudg.report.monitoring_page import findings, write_monitoring_page
+
+    require_any(paths)
+    least, out = 0.0 if fail_below is None else _as_accuracy(fail_below), page_file(out, "monitoring.html")
+    classifier = load(model, device, backbone=backbone)
+    verdict = classifier.monitor(paths, to_label=to_label, path_column=path_column, image_root=image_root)
+    noun = classifier.form.noun
+    write = partial(write_monitoring_page, verdict, ", ".join(map(str, paths[:3])), noun, view_of(classifier))
+    which = seed_hash(model.resolve(), [path.resolve() for path in paths])
+    page = keep_page(out, f"monitoring/{which:08x}.html", write)
+    if json:
+        say_json({name: value for name, value in vars(verdict).items() if name[0] != "_"} | {"report": page})
+    else:
+        say("\n".join([*findings(verdict, noun), *verdict.notes]))
+        if verdict.to_label:
+            say("\nLabel these first:")
+        for name in verdict.to_label:
+            say(f"  {name}")
+        if page:
+            say(f"\nThe page: {page}")
+    if (expected := verdict.estimate["mean"]) < least:
+        raise RunError(f"The expected accuracy, {expected:.2%}, is below {least:.2%}.")
+
+
+def _as_accuracy(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
+            return value
+    raise UsageError(f"--fail-below takes a fraction or a percentage, such as 0.9 or 90%, not '{text}'.")

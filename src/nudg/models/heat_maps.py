@@ -1,0 +1,88 @@
+"""Where in an image the evidence for its label lies, for any network.
+
+A place's heat is how far the label's log-odds would fall, to first order, if its activations were the image's
+mean ones. That is summed over the last third of the network. It is HiResCAM (Draelos and Carin, 2020), taken
+from the mean, since a transformer's normalising layers would make the plain product vanish.
+"""
+
+import math
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
+
+from nudg.models.backbones.backbone import Backbone
+from nudg.models.backbones.cutting import blocks_of
+from nudg.models.classifier import Classifier
+
+# A class token and registers come before a transformer's patches.
+_MOST_EXTRA_TOKENS = 9
+# Finer maps are mostly noise.
+_MOST_CELLS = 16
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def heat_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
+    """The model's outputs, with `heat`: n×s×s values from 0 to 1."""
+    images = images.clone().requires_grad_()
+    outputs, activations = _tapped_pass(model, images)
+    logits = outputs["logits"]
+    top, answers = logits.max(1, keepdim=True)
+    log_odds = top[:, 0] - logits.scatter(1, answers, -math.inf).logsumexp(1)
+    gradients = torch.autograd.grad(log_odds.sum(), activations, materialize_grads=True)
+    heat = images.new_zeros(len(images), 1, *images.shape[2:])
+    for activation, gradient in zip(activations, gradients, strict=True):
+        maps = _as_maps(activation.detach())
+        evidence = (_as_maps(gradient) * (maps - maps.mean((2, 3), keepdim=True))).sum(1, keepdim=True)
+        cells = adaptive_avg_pool2d(evidence, min(_MOST_CELLS, maps.shape[2])) * maps[0, 0].numel()
+        if cells.shape[2] > _MOST_CELLS // 2:
+            cells = (cells + 2 * avg_pool2d(cells, 3, 1, 1, count_include_pad=False)) / 3
+        heat += interpolate(cells, images.shape[2:], mode="bilinear")
+    heat = heat[:, 0].clamp_min(0)
+    heat = heat / heat.amax((1, 2), keepdim=True).clamp_min(torch.finfo(heat.dtype).tiny)
+    return {name: each.detach() for name, each in outputs.items()} | {"heat": heat}
+
+
+def _tapped_pass(model: Classifier, images: Tensor) -> tuple[dict[str, Tensor], list[Tensor]]:
+    """The activations are late ones that still have a height and a width, or else the images themselves."""
+
+    def keep(found: dict[int, Tensor], layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        for each in (*inputs[:1], output[0] if isinstance(output, tuple) else output):
+            if isinstance(each, Tensor) and each.requires_grad and _is_spatial(each, len(images)):
+                found[id(each)] = each
+
+    by_backbone: dict[Backbone, dict[int, Tensor]] = {
+        each: {} for each in model.modules() if isinstance(each, Backbone)
+    }
+    with ExitStack() as hooks:
+        for backbone, found in by_backbone.items():
+            for layer in _layers(backbone):
+                hooks.enter_context(layer.register_forward_hook(partial(keep, found)))
+        outputs = model.outputs(images)
+    late = [each for found in by_backbone.values() for each in [*found.values()][2 * (len(found) - 1) // 3 :]]
+    return outputs, late or [images]
+
+
+def _layers(backbone: Backbone) -> set[nn.Module]:
+    blocks = {*map(backbone.get_submodule, blocks_of(backbone))}
+    return blocks or {layer for layer in backbone.modules() if not list(layer.children())}
+
+
+def _is_spatial(activation: Tensor, count: int) -> bool:
+    shape = activation.shape
+    if activation.ndim == 3:
+        side = math.isqrt(shape[1])
+        return shape[0] == count and side > 1 and shape[1] - side**2 <= _MOST_EXTRA_TOKENS
+    return activation.ndim == 4 and shape[0] == count and shape[2] > 1 and shape[2] in (shape[1], shape[3])
+
+
+def _as_maps(activation: Tensor) -> Tensor:
+    """n×channels×side×side, from that, from channels last, or from a row of tokens."""
+    if activation.ndim == 3:
+        side = math.isqrt(activation.shape[1])
+        return activation[:, -(side**2) :].mT.unflatten(2, (side, side))
+    return activation if activation.shape[2] == activation.shape[3] else activation.permute(0, 3, 1, 2)

@@ -1,0 +1,1 @@
+"""What can be told of a model's answers without labels."""
