@@ -25,6 +25,11 @@ def at_row_length(features: Tensor) -> Tensor:
     return ROW_LENGTH * normalize(features, dim=1)
 
 
+class RowLength(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return at_row_length(features)
+
+
 def encode(backbone: Callable[[Tensor], Tensor], images: Tensor, autocasts: bool) -> Tensor:
     if not autocasts:
         return backbone(images)

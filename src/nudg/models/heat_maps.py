@@ -1,8 +1,8 @@
 """Where in an image the evidence for its label lies, for any network.
 
 A place's heat is how far the label's log-odds would fall, to first order, if its activations were the image's
-mean ones. That is summed over the last third of the network. It is HiResCAM (Draelos and Carin, 2020), taken
-from the mean, since a transformer's normalising layers would make the plain product vanish.
+mean ones. That is summed over the last third of the network's blocks, or over every layer of one that has no
+blocks. It is HiResCAM (Draelos and Carin, 2020), taken from the mean so that it suits transformers too.
 """
 
 import math
@@ -17,11 +17,12 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import blocks_of
 from nudg.models.classifier import Classifier
+from nudg.models.featurizers import RowLength
 
 # A class token and registers come before a transformer's patches.
 _MOST_EXTRA_TOKENS = 9
-# Finer maps are mostly noise.
-_MOST_CELLS = 16
+# Coarser maps cannot tell a thing from its background, and finer ones are mostly noise.
+_FEWEST_CELLS, _MOST_CELLS = 7, 16
 
 
 @torch.inference_mode(False)
@@ -62,9 +63,43 @@ def _tapped_pass(model: Classifier, images: Tensor) -> tuple[dict[str, Tensor], 
         for backbone, found in by_backbone.items():
             for layer in _layers(backbone):
                 hooks.enter_context(layer.register_forward_hook(partial(keep, found)))
+        for layer in model.modules():
+            if isinstance(layer, RowLength | nn.LayerNorm | nn.GroupNorm):
+                hooks.enter_context(layer.register_forward_hook(_with_fixed_divisor, prepend=True))
         outputs = model.outputs(images)
-    late = [each for found in by_backbone.values() for each in [*found.values()][2 * (len(found) - 1) // 3 :]]
+    late = []
+    for backbone, found in by_backbone.items():
+        fine = [each for each in found.values() if _as_maps(each).shape[2] >= _FEWEST_CELLS] or [
+            *found.values()
+        ]
+        late += fine[2 * (len(fine) - 1) // 3 :] if any(blocks_of(backbone)) else fine
     return outputs, late or [images]
+
+
+def _with_fixed_divisor(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    """The same values, with the gradient that they would have if the layer divided by a constant.
+
+    Otherwise, whatever makes up most of its input would seem to have no effect (Ali et al., ICML 2022).
+    """
+    given, bias = inputs[0], getattr(layer, "bias", None)
+    if isinstance(layer, RowLength):
+        divisor = given.norm(dim=1, keepdim=True) + 1e-12
+    elif isinstance(layer, nn.GroupNorm):
+        variances = given.unflatten(1, (layer.num_groups, -1)).flatten(2).var(2, correction=0)
+        shape = -1, *[1] * (given.ndim - 2)
+        divisor = (
+            (variances + layer.eps)
+            .sqrt()
+            .repeat_interleave(given.shape[1] // layer.num_groups, 1)
+            .unflatten(1, shape)
+        )
+        bias = bias if bias is None else bias.view(shape)
+    elif type(layer).forward is nn.LayerNorm.forward or given.ndim == 3:
+        axes = [*range(-len(layer.normalized_shape), 0)]
+        divisor = (given.var(axes, correction=0, keepdim=True) + layer.eps).sqrt()
+    else:  # Its axes may lie anywhere.
+        return output
+    return output + (output if bias is None else output - bias).detach() * (divisor / divisor.detach() - 1)
 
 
 def _layers(backbone: Backbone) -> set[nn.Module]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.repository import SIGLIP
-from nudg.models.featurizers import Featurizer, at_row_length
+from nudg.models.featurizers import Featurizer, RowLength, at_row_length
 from nudg.models.tuning.tuning import Tuning
 from nudg.settings import RunSettings
 
@@ -57,10 +57,11 @@ class ResidualAdapter(Featurizer):
         self.branch, self.width = branch, branch.hidden.in_features
         self.correction = nn.Linear(branch.width, self.width, bias=False)
         nn.init.zeros_(self.correction.weight)
+        self.row_length = RowLength()
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        rows = at_row_length(features)
+        rows = self.row_length(features)
         return self.dropout(rows + _CORRECTION_SCALE * self.correction(self.branch(rows)))
 
 

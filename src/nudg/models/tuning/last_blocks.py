@@ -10,7 +10,7 @@ from nudg.averaging.weights import assign
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import Front
 from nudg.models.backbones.repository import DINOV2
-from nudg.models.featurizers import Featurizer, TunedBackbone, at_row_length, encode
+from nudg.models.featurizers import Featurizer, RowLength, TunedBackbone, at_row_length, encode
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import Tuning
 from nudg.settings import RunSettings
@@ -41,8 +41,12 @@ class Back(Featurizer):
 class Whole(TunedBackbone):
     """The same as it is saved: an ordinary backbone, from the images on."""
 
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__(backbone)
+        self.row_length = RowLength()
+
     def forward(self, images: Tensor) -> Tensor:
-        return at_row_length(super().forward(images))
+        return self.row_length(super().forward(images))
 
 
 class LastBlocks(Tuning):
