@@ -9,7 +9,7 @@ from pathlib import Path
 
 import timm
 import torch
-from timing import NUDG, in_turn, measure, seconds_a_step
+from timing import NUDG, in_turn, matrix_rate, measure
 from torch.utils.flop_counter import FlopCounterMode
 
 from nudg import nuclear_norm
@@ -37,9 +37,9 @@ class Benchmark:
             images = 3 * setup["batch_size"]
             timed = self.timed | ({"steps": 10} if backbone == RESNET_18 else {})
             workers, plain = self._best_workers("throughput", setup, timed)
-            before = self._matrix_rate()
+            before = matrix_rate(self.device, self.compute.bfloat16)
             ours = self._script("stepping", "throughput", setup | self.own, timed)
-            peak = max(before, self._matrix_rate())
+            peak = max(before, matrix_rate(self.device, self.compute.bfloat16))
             plain_rate, rate = (images / run.output["seconds"] for run in (plain, ours))
             work = f"ERM-NU, {backbone}, {images} images of 224 px"
             yield (
@@ -111,16 +111,6 @@ class Benchmark:
         ours = self._nudg("compare", settings | {"trials": 2}, "cached")
         work = "compare again for one more run on cached features, with start-up and the report"
         yield work, "", "", f"{ours.seconds:.1f} s"
-
-    def _matrix_rate(self):
-        """Operations a second, by the faster of torch's two libraries, in the precision that nudg uses."""
-        side = 8192 if self.is_gpu else 2048
-        kind = torch.bfloat16 if self.compute.bfloat16 else torch.float32
-        square = torch.randn(side, side, device=self.device, dtype=kind)
-        maps, kernel = square.view(2, -1, 32, side).permute(0, 3, 1, 2), square[..., None, None]
-        products = (lambda: square @ square, lambda: torch.conv2d(maps, kernel))
-        seconds = min(seconds_a_step(work, 5, 1, self.device) for work in products for _ in range(8))
-        return 2 * side**3 / seconds
 
     def _best_workers(self, work, setup, options):
         cores = core_count()

@@ -76,3 +76,15 @@ def in_turn(first, second, rounds):
     pairs = [(seconds(first), seconds(second)) for _ in range(rounds + 1)][1:]
     ratio = statistics.median(one / other for one, other in pairs)
     return *map(statistics.median, zip(*pairs, strict=True)), ratio
+
+
+def matrix_rate(device="cpu", bfloat16=False):
+    """Operations a second, by the faster of torch's two libraries."""
+    import torch
+
+    side = 8192 if device == "cuda" else 2048
+    square = torch.randn(side, side, device=device, dtype=torch.bfloat16 if bfloat16 else torch.float32)
+    maps, kernel = square.view(2, -1, 32, side).permute(0, 3, 1, 2), square[..., None, None]
+    products = (lambda: square @ square, lambda: torch.conv2d(maps, kernel))
+    seconds = min(seconds_a_step(work, 5, 1, device) for work in products for _ in range(8))
+    return 2 * side**3 / seconds

@@ -46,14 +46,13 @@ def test_fresh_images_pass_and_strange_ones_do_not(world):
 
 
 def test_the_model_holds_the_errors_on_each_held_out_source(world):
-    results = map(read_json, world.glob("run/rehearsals/*/result.json"))
     chosen = read_json(world / "run/result.json")["recipe"]
     errors = [
         target["accuracy"] - target["estimate_without_labels"]
         for file in world.glob(f"run/rehearsals/{chosen}.*/result.json")
         for target in read_json(file)["targets"].values()
     ]
-    assert len(errors) == 3 < len(list(results))
+    assert len(errors) == 3
     assert sorted(nudg.load(world / "run").reference.errors) == pytest.approx(sorted(errors), abs=1e-6)
 
 

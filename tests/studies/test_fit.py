@@ -57,6 +57,36 @@ def test_choosing_among_equal_recipes_flatters_the_winner_but_not_the_estimate()
     assert np.mean(fair) == pytest.approx(0.7, abs=0.006)
 
 
+def test_dropping_recipes_after_one_fold_flatters_nothing_and_keeps_a_real_gain():
+    random, rule, fair, wins = np.random.default_rng(0), Rule(FOLDS, images=dict.fromkeys("abc", 500)), [], []
+    for _ in range(500):
+        default, *others, better = (
+            scores(**{name: [random.binomial(500, truth) / 500] for name in "abc"})
+            for truth in [0.7] * 7 + [0.78]
+        )
+        kept = [default, *(each for each in others if rule.has_a_chance(each, default))]
+        fair.append(np.mean([*rule.unflattered(kept).values()]))
+        wins.append(rule.has_a_chance(better, default))
+    assert np.mean(fair) == pytest.approx(0.7, abs=0.003)
+    assert np.mean(wins) > 0.98
+
+
+def test_only_a_recipe_that_is_ahead_on_the_hardest_fold_runs_on_the_others(photos, monkeypatch):
+    monkeypatch.setitem(AdapterTuning.defaults, "head_start", "random")
+    monkeypatch.setitem(AdapterTuning.defaults, "lr", 1e-6)
+    monkeypatch.setattr(recipes, "_STYLES", {"same": {"lr": 1.01}, "learns": {"lr": 3e4}})
+    settings = {name: value for name, value in QUICK.items() if name != "lr"} | {"steps": 41}
+    found = nudg.fit(photos, out="fit", method="erm", **settings).details
+    assert (found["recipe"], [row["recipe"] for row in found["dropped"]]) == ("learns", ["same"])
+    runs = {
+        style: [*map(read_json, Path().glob(f"fit/*/{style}.*/result.json"))]
+        for style in ("standard", "same", "learns")
+    }
+    assert [*map(len, runs.values())] == [3, 1, 3]
+    accuracies = {name: value for run in runs["standard"] for name, value in run["target_accuracy"].items()}
+    assert accuracies[found["dropped"][0]["held_out"][0]] == min(accuracies.values())
+
+
 def test_the_range_is_a_prediction_interval():
     found = estimate({"a": 0.6, "b": 0.5, "c": 0.7}, dict.fromkeys("abc", 1000))
     reach = 1.8856 * 0.1 * (4 / 3) ** 0.5  # Student's t at 90%, with two degrees of freedom.
@@ -72,7 +102,7 @@ def test_the_final_model_is_the_best_recipe_trained_on_every_source(photos):
     settings = {name: value for name, value in QUICK.items() if name != "lr"}
     found = nudg.fit(photos, out="fit", nu=[0, 0.1], **settings)
     table = found.details["recipes"]
-    assert [(row["recipe"], row["method"]) for row in table] == [
+    assert [(row["recipe"], row["method"]) for row in [*table, *found.details["dropped"]]] == [
         ("standard", "swad-nu"),
         ("standard", "swad"),
         ("gentle", "swad-nu"),
@@ -111,7 +141,7 @@ def test_a_target_informs_nothing(target):
 
 def test_two_domains_can_choose_and_estimate_and_one_cannot(photos):
     two = cli_json("fit", photos, "--target", "yard", "--out", "two", *flags(**QUICK))
-    assert [(row["method"], row["nu"]) for row in two["recipes"]] == [
+    assert [(row["method"], row["nu"]) for row in two["recipes"] + two["dropped"]] == [
         ("swad-nu", 0.01),
         ("swad", 0),
         ("swad-nu", 0.1),

@@ -13,7 +13,7 @@ from nudg.data.splits import thinned
 from nudg.launch.launcher import Launcher
 from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.planning.planner import plan_run
-from nudg.studies.fit import costs, cross_validation, schedule
+from nudg.studies.fit import costs, rehearsals, schedule
 from nudg.studies.fit.folds import Folds
 
 
@@ -81,7 +81,7 @@ def test_a_fit_that_was_stopped_before_any_run_keeps_its_schedule(photos, monkey
 
     options = TINY | {"tune": "adapter", "steps": 5, "workers": 0, "out": "fit", "time_limit": 5}
     with monkeypatch.context() as patch:
-        patch.setattr(cross_validation, "prepare", stop)
+        patch.setattr(rehearsals, "prepare", stop)
         with pytest.raises(Interrupted):
             nudg.fit(photos, **options)
     planned = read_json("fit/rehearsals/fit.json")["recipes"]

@@ -214,3 +214,15 @@ def test_a_wide_file_gets_a_fitted_head_and_is_scaled_only_if_its_units_differ(
         is_fitted,
         is_scaled,
     )
+
+
+def test_a_choice_on_the_main_directions_scores_as_one_on_them_all():
+    torch.manual_seed(0)
+    labels, names, folds = torch.arange(900) % 3, torch.randn(3, 600) / 10, np.arange(900) // 300
+    features = (torch.eye(40)[labels] + torch.randn(900, 40)) @ torch.randn(40, 600) / 10
+    whole = Regression(features, labels, names)
+    narrow = whole._narrowed()
+    assert narrow.features.shape[1] == 256 + 3
+    assert narrow._held_out_loss(folds, 3, 0.5) == pytest.approx(
+        whole._held_out_loss(folds, 3, 0.5), rel=1e-3
+    )

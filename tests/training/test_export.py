@@ -46,7 +46,7 @@ def test_the_metadata_is_enough_to_label_a_file():
 def test_a_wrong_export_is_not_kept_and_nothing_is_lost(photos, monkeypatch):
     for name, trial in (("run", 0), ("other", 1)):
         nudg.train(photos, out=name, trial=trial, **TINY | {"steps": 5})
-    wrong = onnx_export._convert(nudg.load("other"))
+    wrong = onnx_export._convert(onnx_export._Chosen(nudg.load("other"), ["logits"]))
     monkeypatch.setattr(onnx_export, "_convert", lambda model: wrong)
     Path("net.onnx").write_text("earlier")
     assert "differ" in cli("export", "run", "--out", "net.onnx", status=1).stderr

@@ -3,6 +3,8 @@
 import copy
 import json
 import shutil
+import subprocess
+import sys
 from collections import OrderedDict
 from pathlib import Path
 
@@ -21,6 +23,7 @@ import nudg
 from nudg.base.errors import UsageError
 from nudg.models.backbones import backbone as backbone_module
 from nudg.models.backbones.lookup import fetch_backbone
+from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.saving import save_model
 from nudg.models.tuning.tuning import find_tuning
 
@@ -230,3 +233,28 @@ def test_a_configuration_that_cannot_be_right_is_refused(model, photos, change, 
     message = refusal("predict", model, photos)
     assert "config.json" in message
     assert named in message
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "blocks"),
+    [("dinov2", 16, 1), ("dinov2", 26, 4), ("dinov2", 12, 9), ("siglip", 16, 4), ("siglip", 24, 4)],
+)
+def test_the_default_backbones_in_torch_alone_give_the_librarys_features(kind, size, blocks):
+    library = fetch_backbone(local_backbone(kind), size, blocks=blocks)
+    for parameter in library.parameters():  # Biases and scales start out alike, which would hide a swap.
+        nn.init.normal_(parameter, std=0.4)
+    plain, images = plain_transformer(library.blueprint), torch.randn(3, 3, size, size)
+    plain.load_state_dict(library.lasting_state())
+    plain.load_state_dict(plain.state_dict())
+    assert plain.width == library.width
+    torch.testing.assert_close(plain(images), library(images), atol=1e-4, rtol=1e-4)
+
+
+def test_predicting_with_a_default_backbone_imports_no_model_library(photos):
+    settings = {"backbone": local_backbone("siglip"), "tune": "adapter", "steps": 3}
+    nudg.train(photos, out="run", **TINY | settings)
+    script = f"import sys, nudg; nudg.load('run').predict({str(photos / 'lab')!r}); print(*sys.modules)"
+    imported = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert {"torch", "transformers", "timm", "sklearn"} & set(imported.split()) == {"torch"}

@@ -14,7 +14,7 @@ from nudg.planning.plugins import Plugins
 from nudg.planning.request import Names, StrPath, as_count, as_list, gather
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.result import Fit
-from nudg.studies.fit.cross_validation import Fitting
+from nudg.studies.fit.fitting import Fitting
 from nudg.studies.fit.folds import Folds
 
 

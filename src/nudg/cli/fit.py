@@ -26,6 +26,7 @@ def fit(
 ) -> None:
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
     from nudg.api.fitting import fit
+    from nudg.data.spelling import some_of
     from nudg.runs.model_card import describe_estimate
 
     own = {"method": method, "trial": trial, "workers": workers, "time_limit": time_limit}
@@ -51,6 +52,10 @@ def fit(
             ["Baseline", "On validation images"],
             [[name, f"{value:.1%}"] for name, value in baselines.items()],
         )
+    if dropped := result.details.get("dropped"):
+        say(f"\nThese gained too little on the default's hardest fold, {some_of(dropped[0]['held_out'])}:")
+        rows = [[each["recipe"], f"{each['nu']:g}", f"{100 * each['gain']:+.1f}"] for each in dropped]
+        say_table(["Recipe", "NU weight", "Points gained there"], rows)
     if baselines and "zero-shot" not in baselines:
         say("There is no zero-shot row, since this backbone reads no class names.")
     say()

@@ -34,7 +34,7 @@ Estimator = Callable[[Outputs], float] | None
 class Evaluator:
     def __init__(self, plan: Plan, catalog: Catalog, splits: Splits, inputs: Inputs) -> None:
         self._catalog, self._splits, self._inputs, self._settings = catalog, splits, inputs, plan.settings
-        self._protocol = plan.protocol
+        self._protocol, self._is_fold = plan.protocol, plan.is_fold
         self.labels = catalog.numbered("label", splits.classes)
         self.groups = catalog.numbered("group", catalog.groups)
         for name, rows in splits.target.items():
@@ -127,15 +127,16 @@ class Evaluator:
         return record | self._details(outputs, rows) if in_full else record
 
     def _details(self, outputs: Outputs, rows: Rows) -> Record:
-        features = torch.from_numpy(outputs.features)
+        # Nothing reads a fold's spectrum, which would take a fifth of its time.
+        values = singular_values(
+            torch.from_numpy(outputs.features[: _LOGGED_SAMPLE if self._is_fold else None])
+        )
         record = {
             "images": len(outputs.rows),
             "unseen_classes": self._unseen_classes(rows),
             "balanced_accuracy": outputs.balanced_accuracy,
-            "stable_rank": stable_rank(features).item(),
-            "spectrum": [
-                float(f"{value:.4g}") for value in singular_values(features)[:_SPECTRUM_LENGTH].tolist()
-            ],
+            "stable_rank": (values / values[0]).square().sum().item() if values[0] else 0.0,
+            "spectrum": [float(f"{value:.4g}") for value in values[:_SPECTRUM_LENGTH].tolist()],
             "confusions": outputs.confusions(self._splits.classes),
         }
         if self._settings.pools:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError
 from nudg.base.seeds import digest
-from nudg.data.cache.store import RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.spelling import spelling_key
+from nudg.inputs.feature_inputs import feature_store
 from nudg.models.backbones import repository
 from nudg.models.backbones.lookup import embed_texts, reads_text, weights_version
 from nudg.settings import RunSettings
@@ -72,7 +72,7 @@ def _cached(backbone: str, texts: Sequence[Sequence[str]]) -> NDArray[np.float32
     width = (
         json.loads((folder / repository.CONFIG).read_bytes()).get("vision_config", {}).get("hidden_size", 768)
     )
-    vectors, _ = RowStore(f"features-{key:016x}", np.float32, (width,)).gather(
+    vectors, _ = feature_store(key, width).gather(
         np.array([digest(repr(own)) for own in texts], np.uint64),
         lambda missing: embed_texts(backbone, [texts[index] for index in missing]),
     )

@@ -76,7 +76,7 @@ def cached_features(
                 yield from features.cpu().numpy()
                 advance(len(batch))
 
-    read = cached_rows(_store(key, widths[0]), catalog, rows, levels, produce)
+    read = cached_rows(feature_store(key, widths[0]), catalog, rows, levels, produce)
     # Mend any damage now: later it would load the backbone on a thread, beside the training steps.
     chunk = max(1, _CHECKED_AT_ONCE // int(widths[0]))
     for start in range(0, len(rows), chunk):
@@ -91,7 +91,7 @@ def has_cached_features(
     key = _key(settings, precision, own)
     widths, known = RowStore(_WIDTHS, np.int64).gather(np.array([key], np.uint64), lambda _: [None])
     keys = row_keys(catalog, np.arange(len(catalog)), levels)
-    return _store(key, widths[0]).has(keys) if known[0] else np.zeros(len(catalog), bool)
+    return feature_store(key, widths[0]).has(keys) if known[0] else np.zeros(len(catalog), bool)
 
 
 def _key(settings: RunSettings, precision: str, own: OwnNetwork | None) -> int:
@@ -100,5 +100,5 @@ def _key(settings: RunSettings, precision: str, own: OwnNetwork | None) -> int:
     return digest(repr((weights, find_tuning(settings.tune).cache_key(settings), view.name, precision)))
 
 
-def _store(key: int, width: int) -> RowStore:
+def feature_store(key: int, width: int) -> RowStore:
     return RowStore(f"features-{key:016x}", np.float32, (int(width),))

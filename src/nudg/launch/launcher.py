@@ -23,7 +23,7 @@ from nudg.inputs.class_vectors import class_vectors
 from nudg.inputs.feature_inputs import cached_features
 from nudg.inputs.opening import levels_for
 from nudg.launch.jobs import Job
-from nudg.launch.local import run_locally
+from nudg.launch.local import Crew, run_locally
 from nudg.launch.slurm import run_on_slurm
 from nudg.launch.worker import Worker, explained
 from nudg.planning.plan import Plan
@@ -39,12 +39,14 @@ class Launcher:
         workers: Jobs at a time; by default what the machine suits, or all that Slurm will run.
         slurm: Options for sbatch.
         callback: Is told of a job's evaluations when that ends, in this process, wherever the job ran.
+        crew: Local workers that outlast a launch. Whoever gives it closes it.
     """
 
     kind: str = "local"
     workers: int | None = None
     slurm: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     callback: Callback | None = None
+    crew: Crew | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in ("local", "slurm"):
@@ -55,7 +57,7 @@ class Launcher:
             _require_portable(jobs[0].plan)
         if self.kind == "slurm":
             return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
-        return run_locally(jobs, self.workers)
+        return run_locally(jobs, self.workers, self.crew)
 
 
 def _require_portable(plan: Plan) -> None:
@@ -79,14 +81,12 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     holdouts = {(plan.targets, plan.sources, plan.protocol): plan for plan in plans}
     for plan in {(plan.settings.backbone, plan.settings.head_start): plan for plan in plans}.values():
         if plan.settings.head_start != "random":
-            class_vectors(catalog, plan.settings, catalog.classes[:1])
+            class_vectors(catalog, plan.settings, catalog.classes if is_local else catalog.classes[:1])
     splits = {key: plan.split(catalog) for key, plan in holdouts.items()}
     levels = {key: levels_for(plan, catalog, splits[key]) for key, plan in holdouts.items()}
     alike: dict[str, list[Plan]] = defaultdict(list)
     for plan in plans:
-        own, tuning = plan.settings, plan.tuning
-        key = own.backbone, own.image_size, own.center_crop, tuning.trains_backbone or tuning.cache_key(own)
-        alike[repr(key)].append(plan)
+        alike[plan.inputs_key].append(plan)
     for first, *others in alike.values():
         if is_local and catalog.form.is_images and not first.tuning.trains_backbone:
             rows = np.unique(np.concatenate([split.all_rows for split in splits.values()]))

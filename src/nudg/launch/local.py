@@ -58,7 +58,25 @@ def worker_environments(
     return [threads | shares[index % len(shares)] for index in range(count)]
 
 
-def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
+class Crew:
+    """Workers that are kept from one list of jobs to the next, since each takes seconds to start."""
+
+    def __init__(self) -> None:
+        self._environments: list[dict[str, str]] = []
+        self._workers: list[Worker] = []
+
+    def under(self, environments: list[dict[str, str]]) -> list[Worker]:
+        if environments != self._environments:
+            self.close()
+            self._environments, self._workers = environments, [*map(Worker, environments)]
+        return self._workers
+
+    def close(self) -> None:
+        with ThreadPoolExecutor(len(self._workers) or 1) as threads:
+            threads.map(Worker.close, self._workers)
+
+
+def run_locally(jobs: Sequence[Job], workers: int | None, kept: Crew | None = None) -> Iterator[Job]:
     """Yield each job as it ends. With no workers, the jobs run in this process, which suits a debugger."""
     plan = jobs[0].plan
     # Starting a worker takes as long as one adapter's training, and only a plugin needs fencing off.
@@ -69,10 +87,11 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
             yield job
         return
 
-    everyone = [
-        Worker(environment) for environment in worker_environments(plan.settings, workers, plan.outline.form)
-    ]
-    idle, waiting = deque(everyone), deque(jobs)
+    crew = kept or Crew()
+    idle, waiting = (
+        deque(crew.under(worker_environments(plan.settings, workers, plan.outline.form))),
+        deque(jobs),
+    )
     running: dict[Future[None], tuple[Worker, Job]] = {}
     with deferred_stops() as stops, warnings.catch_warnings():
         # loky renews a process whose memory has grown, which is no news after a larger job.
@@ -94,7 +113,7 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> Iterator[Job]:
         finally:
             for worker, _ in running.values():
                 worker.stop()
-            with ThreadPoolExecutor(len(everyone)) as threads:
-                threads.map(Worker.close, everyone)
+            if running or not kept:
+                crew.close()
     if stops:
         raise Interrupted(stops[0], "Stopped, and saved the running jobs. Repeat the command to finish.")

@@ -20,6 +20,7 @@ from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite, placed
 from nudg.models.backbones.lookup import canonical_name, rebuild_backbone
 from nudg.models.backbones.own import LAYERS, LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
+from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
@@ -176,8 +177,10 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
         form, image_size = IMAGES, inputs.image_size
     else:
         form, image_size = Form(inputs.kind, tuple(inputs.shape), inputs.dtype), 0
-    backbone = rebuild_backbone(Blueprint(**dict(config.backbone)), form, image_size, own)
+    blueprint = Blueprint(**dict(config.backbone))
     tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
+    plain = plain_transformer(blueprint) if config.network.adapter_width else None
+    backbone = plain or rebuild_backbone(blueprint, form, image_size, own)
     featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
     network, frozen = tuning.for_users(network, backbone)

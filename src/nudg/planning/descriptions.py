@@ -42,7 +42,7 @@ def _pairs(path: Path) -> list[tuple[str, Any]]:
             if not isinstance(content, dict):
                 raise ValueError("it should map each class to its words")
             return list(content.items())
-        return list(_rows(text) if suffix in (".csv", ".tsv") else _lines(text))
+        return _rows(text) if suffix in (".csv", ".tsv") else list(_lines(text))
     except (ValueError, csv.Error) as error:
         raise UsageError(f"{path} cannot be read: {error}.") from error
 

@@ -114,6 +114,14 @@ class Plan:
         """Equal for runs whose updates are the same, which one training can therefore serve."""
         return repr((self.data, {**self.identity, "method": self.method.base}))
 
+    @property
+    def inputs_key(self) -> str:
+        """Equal for runs that read the same cached images or features."""
+        own, tuning = self.settings, self.tuning
+        return repr(
+            (own.backbone, own.image_size, own.center_crop, tuning.trains_backbone or tuning.cache_key(own))
+        )
+
     def with_values(self, values: Mapping[str, Any]) -> "Plan":
         general = {name: value for name, value in values.items() if name in RunSettings.fields()}
         own = {name: values.get(name, value) for name, value in self.own.items()}

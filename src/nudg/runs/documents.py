@@ -68,6 +68,7 @@ class _Recipe(BaseModel, extra="forbid"):
 class FitDocument(_Request, _Grown):
     weights: list[float]
     recipes: list[_Recipe] = pydantic.Field(min_length=1)
+    required: int = pydantic.Field(1, ge=1)
     baselines: list[_Recipe] = []
     time_limit: FiniteFloat = 0
     notes: list[str] = []

@@ -13,7 +13,9 @@ from nudg.evaluation.calibration import fit_temperature
 
 # The usual value comes first.
 PRIORS, PENALTIES = (0.5, 0.0, 1.0), (3.0, 0.3, 30.0)
-_ITERATIONS, _MOST_FOR_A_CHOICE = 60, 3000
+_ITERATIONS = 60
+# A choice takes up to 15 regressions, so they get fewer rows, and only the features' main directions.
+_ROWS_FOR_A_CHOICE, _WIDTH_FOR_A_CHOICE = 3000, 256
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Regression:
         """The W and b that minimise Σ cross-entropy + l2/2 · ‖W − prior · names‖²."""
         centre = self.features.mean(0)
         centred, class_weights = self.features - centre, self._class_weights
-        offsets = prior * centred @ self.names.T
+        # With a row for each class, the softmax over a few of them is several times as fast.
+        offsets = prior * self.names @ centred.T
         change = torch.zeros_like(self.names, requires_grad=True)
         bias = torch.zeros(len(self.names), requires_grad=True)
         optimizer = torch.optim.LBFGS(
@@ -54,7 +57,8 @@ class Regression:
 
         def objective() -> float:
             optimizer.zero_grad()
-            loss = cross_entropy(centred @ change.T + bias + offsets, self.labels, class_weights)
+            logits = change @ centred.T + bias[:, None] + offsets
+            loss = cross_entropy(logits[None], self.labels[None], class_weights)
             loss = loss + l2 / 2 * change.square().sum() / len(centred)
             loss.backward()
             return loss.item()
@@ -65,11 +69,26 @@ class Regression:
 
     def choose(self, folds: Rows, l2: float | None, prior: float | None) -> tuple[float, float]:
         """Whichever is None: first the prior, then the penalty. The rows must be in a random order."""
-        sample, folds = self.only(np.arange(len(folds))[:_MOST_FOR_A_CHOICE]), folds[:_MOST_FOR_A_CHOICE]
+        if l2 and prior is not None:
+            return l2, prior
+        folds = folds[:_ROWS_FOR_A_CHOICE]
+        sample = self.only(np.arange(len(folds)))._narrowed()
         loss = cache(lambda l2, prior: sample._held_out_loss(folds, l2, prior))
         if prior is None:
             prior = min(PRIORS, key=lambda each: loss(l2 or PENALTIES[0], each))
         return l2 or min(PENALTIES, key=lambda each: loss(each, prior)), prior
+
+    def _narrowed(self) -> "Regression":
+        """In a basis of the names and the principal directions, so that the names' scores stay exact."""
+        if min(self.features.shape) <= len(self.names) + _WIDTH_FOR_A_CHOICE:
+            return self
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            *_, directions = torch.pca_lowrank(self.features, _WIDTH_FOR_A_CHOICE, niter=1)
+        basis = (
+            torch.linalg.qr(torch.cat([directions, self.names.T], 1)).Q if self.names.any() else directions
+        )
+        return Regression(self.features @ basis, self.labels, self.names @ basis, self.is_balanced)
 
     def _held_out_loss(self, folds: Rows, l2: float, prior: float) -> float:
         """At the best temperature, so that it judges the ranking as accuracy does, but with less noise."""

@@ -13,7 +13,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-import transformers
 from torch import Tensor
 
 from nudg.models.backbones.repository import WEIGHTS
@@ -55,16 +54,18 @@ def to_installed(
     """Tensors from any version under the names of `live`, in the order they came. Strangers stay as such."""
     if stored.keys() == live.keys():
         return dict(stored)
-    places: dict[str, tuple[str, ...]] = {_plain(name): (name,) for name in live}
-    places |= {_plain(name): parts for name, parts in _layout(json.dumps(config)).items()}
+    places: dict[str, tuple[str, ...]] = {plain_name(name): (name,) for name in live}
+    places |= {plain_name(name): parts for name, parts in _layout(json.dumps(config)).items()}
     state: dict[str, Tensor] = {}
     for name, tensor in stored.items():
-        if ".gate_proj." in name and _plain(name) not in places:  # The two halves of SwiGLU were one layer.
+        if (
+            ".gate_proj." in name and plain_name(name) not in places
+        ):  # The two halves of SwiGLU were one layer.
             tensor = torch.cat([tensor, stored[name.replace("gate_proj", "up_proj")]])
             name = name.replace("gate_proj", "weights_in")
-        elif ".up_proj." in name and _plain(name) not in places:
+        elif ".up_proj." in name and plain_name(name) not in places:
             continue
-        parts = places.get(_plain(name), (name,))
+        parts = places.get(plain_name(name), (name,))
         pieces = tensor.split([len(live[part]) for part in parts]) if len(parts) > 1 else [tensor]
         state.update(zip(parts, pieces, strict=True))
     # Tables of indices follow from the architecture, and only some versions store them.
@@ -73,6 +74,8 @@ def to_installed(
 
 
 def build(config: Mapping[str, Any]) -> Any:
+    import transformers  # It takes seconds, and `plain_name` serves models that do without it.
+
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # It would find fault with SigLIP's unused text settings.
     try:
@@ -89,6 +92,8 @@ def _layout(config: str) -> dict[str, tuple[str, ...]]:
 
     The library shows it by saving a model in which each tensor is only its own number.
     """
+    import transformers
+
     with torch.random.fork_rng([]), torch.device("meta"):
         model = build(json.loads(config))
     prefix = TOWER if hasattr(model, "vision_model") else ""
@@ -108,7 +113,8 @@ def _layout(config: str) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """The same under every version."""
     for pattern, replacement in _SYNONYMS:
         name = re.sub(pattern, replacement, name)
     return name

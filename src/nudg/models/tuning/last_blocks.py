@@ -82,8 +82,7 @@ class LastBlocks(Tuning):
         network = copy.deepcopy(network) if backs else network
         for name, back in backs.items():
             tuned = copy.deepcopy(backbone)
-            for key, weight in back.by_name().items():
-                tuned.get_parameter(key).copy_(weight.detach())
+            assign(map(tuned.get_parameter, back.names), back.weights)
             network.add_module(name, Whole(tuned))
         return network, None
 

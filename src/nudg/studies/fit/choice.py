@@ -37,6 +37,18 @@ class Rule:
         )
         return max(ahead, key=means.__getitem__, default=0)
 
+    def on(self, fold: Fold, scores: Scores) -> float:
+        return self._mean(scores[fold])
+
+    def hardest(self, default: Scores) -> Fold:
+        """Where another recipe has the most to gain."""
+        return min(self.folds, key=lambda fold: self.on(fold, default))
+
+    def has_a_chance(self, recipe: Scores, default: Scores) -> bool:
+        """Whether it gains, on the hardest fold, the least that it would need on average in order to win."""
+        fold = self.hardest(default)
+        return self.on(fold, recipe) - self.on(fold, default) > self.noise(default, default)
+
     def noise(self, first: Scores, second: Scores, hidden: Fold = frozenset()) -> float:
         """The standard error of their difference from the luck of the images, plus that from the folds'."""
         if self.images is None:

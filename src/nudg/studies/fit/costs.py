@@ -74,7 +74,7 @@ class Costs:
 
     def of(self, folds: Sequence[Sequence[Plan]], finals: Sequence[Plan], splits: Splits) -> float:
         """All of `folds`, by recipe, and then the dearest of `finals`. `splits` are the final run's."""
-        passes = {_features_of(plan): plan for plan in finals if not plan.tuning.trains_backbone}
+        passes = {plan.inputs_key: plan for plan in finals if not plan.tuning.trains_backbone}
         # Only the recipe that wins is scored on the targets.
         features = [
             [self._pass(plan, splits, rows) for rows in (splits.source_rows, _scored(splits))]
@@ -112,7 +112,7 @@ class Costs:
     def _pass(self, plan: Plan, splits: Splits, rows: NDArray[np.intp]) -> float:
         if not self._catalog.form.is_images:
             return 0.0
-        if (key := _features_of(plan)) not in self._cached:
+        if (key := plan.inputs_key) not in self._cached:
             self._cached[key] = (
                 np.zeros(len(self._catalog), bool)
                 if downloads([plan])
@@ -129,8 +129,8 @@ class Costs:
     def _run(self, plan: Plan, examples: int, validating: int) -> float:
         settings = plan.settings
         seconds = _FOR_A_RUN + settings.steps * _FOR_A_STEP
-        if settings.head_start == "fitted":  # Choosing its strengths takes 15 more, on fewer rows.
-            rows = min(examples, 20_000) + 15 * min(examples, 2000)
+        if settings.head_start == "fitted":  # Choosing its strengths takes 15 more, on a part of the data.
+            rows = min(examples, 20_000) + 5 * min(examples, 2000)
             seconds += rows * len(self._catalog.classes) * _FOR_A_REGRESSION
         if plan.tuning.is_light:
             return seconds
@@ -162,10 +162,6 @@ def downloads(plans: Sequence[Plan]) -> dict[str, float]:
     """The bytes of each default backbone that these runs need, and that is not yet on this machine."""
     names = {plan.settings.backbone for plan in plans if plan.settings.pretrained}
     return {name: size for name, (_, size) in _KNOWN.items() if name in names and not is_fetched(name)}
-
-
-def _features_of(plan: Plan) -> str:
-    return repr((plan.settings.backbone, plan.tuning.cache_key(plan.settings)))
 
 
 def _scored(splits: Splits) -> NDArray[np.intp]:

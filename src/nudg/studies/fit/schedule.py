@@ -32,11 +32,13 @@ class Schedule:
 
     Attributes:
         recipes: The default first.
+        required: So many of them run on every fold, however they do.
         time_limit: In minutes, with 0 for none. A fit of format 1 has None.
         notes: What it gave up to keep to the limit.
     """
 
     recipes: list[Recipe]
+    required: int
     baselines: list[Recipe]
     time_limit: float | None
     notes: list[str]
@@ -46,7 +48,13 @@ class Schedule:
         recipes, baselines = (
             [Recipe(**each) for each in stored.get(key, [])] for key in ("recipes", "baselines")
         )
-        return cls(recipes, baselines, stored.get("time_limit"), stored.get("notes", []))
+        return cls(
+            recipes,
+            stored.get("required", len(recipes)),
+            baselines,
+            stored.get("time_limit"),
+            stored.get("notes", []),
+        )
 
 
 class Scheduler:
@@ -72,7 +80,9 @@ class Scheduler:
             notes.append(f"--time-limit, or the cache, left no room for: {'; '.join(map(str, left_out))}.")
         if obstacle := self._folds.obstacle(Recipe("linear", "linear", shared)):
             notes.append(f"There is no linear row. {obstacle}")
-        schedule = Schedule(recipes if held_out else recipes[:1], baselines, minutes, notes)
+        schedule = Schedule(
+            recipes if held_out else recipes[:1], len(self._required), baselines, minutes, notes
+        )
         self._announce(schedule, spent_seconds)
         return schedule
 
@@ -154,7 +164,9 @@ class Scheduler:
         log.info("fit will try, with %s: %s.", plans[0].settings.backbone, tried)
         fetched = " and ".join(f"{name} ({size / 1e6:.0f} MB)" for name, size in downloads(plans).items())
         log.info(
-            "It should take about %d min. It will download %s.", math.ceil(minutes), fetched or "nothing more"
+            "It should take at most about %d min. It will download %s.",
+            math.ceil(minutes),
+            fetched or "nothing more",
         )
         for note in schedule.notes:
             log.info("%s", note)
