@@ -1,5 +1,7 @@
 """The parts of `monitor`, against literal versions and worlds whose truth is known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from nudg.monitoring.picking import worth_labelling
 from nudg.monitoring.reference import Reference, rows_to_keep
 from nudg.monitoring.shift import Shift
 
-UNSHIFTED, SHIFTED = Shift(False, 0), Shift(True, 1)
+UNSHIFTED, SHIFTED = Shift(False, 0, 0), Shift(True, 1, 1)
 
 
 def two_classes(count, gap=1.5, share=0.5, seed=0):
@@ -48,12 +50,18 @@ def test_novelty_is_the_share_that_is_more_familiar(reference):
     assert (reference(two_classes(4000, seed=3)[0]) > 0.95).float().mean() == pytest.approx(0.05, abs=0.015)
 
 
-@pytest.mark.parametrize(("offset", "is_found"), [(0.4, False), (0.62, False), (1.2, True)])
+@pytest.mark.parametrize(("offset", "is_found"), [(0.4, False), (0.55, False), (1.2, True)])
 def test_a_shift_must_be_large_and_not_only_sure(offset, is_found):
     known = torch.distributions.Normal(0, 1).icdf(torch.linspace(0.002, 0.998, 300))
     assert mannwhitneyu(known + offset, known).pvalue < 0.001
     assert Shift.between(known, known + offset).is_found == is_found
     assert not Shift.between(known, known[-1:] + 10).is_found
+
+
+def test_a_fifth_of_strangers_is_a_shift():
+    known = torch.linspace(0, 1, 1000)
+    found = Shift.between(known, torch.cat([known[::2], torch.full([125], 9)]))
+    assert (found.is_found, found.extent) == (True, pytest.approx(0.2, abs=0.01))
 
 
 def test_one_loose_source_alone_is_no_shift():
@@ -95,10 +103,9 @@ def test_a_class_that_has_only_become_commoner_is_not_taken_for_a_push(reference
 
 def test_held_out_sources_move_the_estimate_and_widen_its_range(reference):
     logits = two_classes(2000, seed=7)[1]
-    plain, checked = (
-        expected_accuracy(reference.validation, logits, UNSHIFTED, errors)
-        for errors in ([], [-0.3, -0.1, 0.0])
-    )
+    estimate, errors = partial(expected_accuracy, reference.validation, logits), [-0.3, -0.1, 0.0]
+    assert estimate(UNSHIFTED, errors) == estimate(UNSHIFTED)
+    plain, checked = estimate(Shift(True, 1, 0)), estimate(Shift(True, 1, 0), errors)
     assert checked["mean"] == pytest.approx(plain["mean"] - 0.1 * 3 / 5)
     assert checked["mean"] - checked["low"] > 0.2 > plain["mean"] - plain["low"]
 

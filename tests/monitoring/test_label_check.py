@@ -63,3 +63,11 @@ def test_mistakes(photos, monkeypatch):
     assert "Add --labels" in refusal("inspect", photos, "--backbone", "small-cnn")
     monkeypatch.chdir(photos)
     assert "inside the data folder" in refusal("inspect", ".", *QUICK)
+
+
+def test_the_table_of_an_archive_outlasts_the_cache_and_may_have_labels_made_of_others(cold_cache):
+    draw_photos(Path("photos"), classes=("red", "white", "wine", "red wine", "white wine"), count=4)
+    found = cli_json("inspect", shutil.make_archive("all", "zip", base_dir="photos"), *QUICK)
+    cli("cache", "--clear")
+    shutil.unpack_archive("all.zip", "unpacked")
+    assert cli_json("inspect", found["manifest"], "--image-root", "unpacked")["domains"] == found["domains"]

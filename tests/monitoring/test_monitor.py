@@ -39,7 +39,7 @@ def test_fresh_images_pass_and_strange_ones_do_not(world):
     assert fresh["novel_share"] < 0.2 < 0.4 < strange["novel_share"]
     predictions = nudg.load(world / "run").predict(world / "fresh")
     truth = np.mean([each.label == CLASSES[index % 3] for index, each in enumerate(predictions)])
-    assert fresh["estimate"]["low"] <= truth <= fresh["estimate"]["high"]
+    assert fresh["estimate"]["mean"] == pytest.approx(truth, abs=0.2)
     assert len({*fresh["to_label"]} & {each.path for each in predictions}) == 20
     page = Path(strange["report"]).read_text()
     assert (page.count("<img"), page.count("<b>0"), "&lt;b&gt;" in page) == (40, 0, True)
@@ -61,6 +61,14 @@ def test_the_gate(world):
     expected = cli_json(*arguments, "0")["estimate"]["mean"]
     assert cli_json(*arguments, f"{100 * expected - 0.1}%")["images"] == 60
     assert cli_json(*arguments, min(1, expected + 0.001), status=1)["images"] == 60
+    for index in range(60):
+        Path(f"{index}.png").write_text("no image")
+    assert "counted as wrong" in cli(*arguments, 0.51, *Path().glob("*.png"), status=1).stderr
+    assert (
+        "for so few"
+        in cli("monitor", world / "run", world / "fresh/00.png", "--fail-below", 0.5, status=1).stderr
+    )
+    assert "inside the data folder" in refusal(*arguments, 0, "--out", world / "fresh")
     for wrong in ("90", "nan", "high"):
         assert "0.9 or 90%" in refusal(*arguments, wrong)
 
@@ -125,14 +133,17 @@ def test_the_export_gains_outputs_on_request(world):
 
 
 def test_a_damaged_reference_is_refused_and_a_missing_one_is_made_again(world):
-    shutil.copytree(world / "run/model", "model")
-    file = Path("model/reference.safetensors")
+    model = nudg.train(world / "photos", out="run", **TINY).model
+    file, before = model / "reference.safetensors", nudg.load(model).predict(world / "fresh")
     assert file.stat().st_size < 100_000
     file.write_bytes(file.read_bytes()[:-1] + b"!")
-    assert "reference.safetensors is damaged" in refusal("monitor", "model", world / "fresh")
+    assert "reference.safetensors is damaged" in refusal("monitor", model, world / "fresh")
     file.unlink()
-    assert nudg.load("model").predict(world / "fresh")[0].novelty is None
-    assert "repeat the `nudg train`" in refusal("monitor", "model", world / "fresh")
+    assert nudg.load(model).predict(world / "fresh")[0].novelty is None
+    assert "repeat the `nudg train`" in refusal("monitor", model, world / "fresh")
+    nudg.train(world / "photos", out="run", **TINY)
+    after = nudg.load(model).predict(world / "fresh")
+    assert [each.novelty for each in after] == pytest.approx([each.novelty for each in before], abs=0.05)
 
 
 @pytest.mark.parametrize("method", ["mdsdi", "mtl", "dfr"])
@@ -150,3 +161,5 @@ def test_a_model_of_features_is_monitored_under_any_network(method):
     assert not model.monitor(torch.tensor(features[500:])).shifted
     assert model.monitor(features[500:] + 8 * (-1) ** np.arange(8)).shifted
     assert "need a model of images" in refusal("explain", "run", "data.npz")
+    if method == "dfr":
+        assert "gives logits, learnt_features" in cli("export", "run", "--features").stdout

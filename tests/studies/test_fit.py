@@ -64,27 +64,29 @@ def test_dropping_recipes_after_one_fold_flatters_nothing_and_keeps_a_real_gain(
             scores(**{name: [random.binomial(500, truth) / 500] for name in "abc"})
             for truth in [0.7] * 7 + [0.78]
         )
-        kept = [default, *(each for each in others if rule.has_a_chance(each, default))]
+        kept = [default, *others * any(rule.has_a_chance(each, default) for each in others)]
         fair.append(np.mean([*rule.unflattered(kept).values()]))
         wins.append(rule.has_a_chance(better, default))
     assert np.mean(fair) == pytest.approx(0.7, abs=0.003)
     assert np.mean(wins) > 0.98
 
 
-def test_only_a_recipe_that_is_ahead_on_the_hardest_fold_runs_on_the_others(photos, monkeypatch):
+def test_a_tiny_fold_is_not_the_one_that_decides():
+    rule = Rule(FOLDS, images={"a": 10, "b": 1000, "c": 1000})
+    assert rule.hardest(scores(a=[0.5], b=[0.8], c=[0.99])) == {"b"}
+
+
+@pytest.mark.parametrize(("factor", "chosen", "runs"), [(1.02, "standard", 1), (3e4, "other", 3)])
+def test_recipes_run_on_every_fold_only_if_one_is_ahead_on_the_hardest(
+    photos, monkeypatch, factor, chosen, runs
+):
     monkeypatch.setitem(AdapterTuning.defaults, "head_start", "random")
     monkeypatch.setitem(AdapterTuning.defaults, "lr", 1e-6)
-    monkeypatch.setattr(recipes, "_STYLES", {"same": {"lr": 1.01}, "learns": {"lr": 3e4}})
+    monkeypatch.setattr(recipes, "_STYLES", {"same": {"lr": 1.01}, "other": {"lr": factor}})
     settings = {name: value for name, value in QUICK.items() if name != "lr"} | {"steps": 41}
     found = nudg.fit(photos, out="fit", method="erm", **settings).details
-    assert (found["recipe"], [row["recipe"] for row in found["dropped"]]) == ("learns", ["same"])
-    runs = {
-        style: [*map(read_json, Path().glob(f"fit/*/{style}.*/result.json"))]
-        for style in ("standard", "same", "learns")
-    }
-    assert [*map(len, runs.values())] == [3, 1, 3]
-    accuracies = {name: value for run in runs["standard"] for name, value in run["target_accuracy"].items()}
-    assert accuracies[found["dropped"][0]["held_out"][0]] == min(accuracies.values())
+    assert (found["recipe"], len(found["recipes"]), len(found["dropped"])) == (chosen, runs, 3 - runs)
+    assert len(list(Path().glob("fit/*/same.*/result.json"))) == runs
 
 
 def test_the_range_is_a_prediction_interval():

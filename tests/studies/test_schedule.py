@@ -87,7 +87,7 @@ def test_a_fit_that_was_stopped_before_any_run_keeps_its_schedule(photos, monkey
     planned = read_json("fit/rehearsals/fit.json")["recipes"]
     monkeypatch.setattr(costs, "machine_speed", lambda *_: (1.0, "float32"))
     found = nudg.fit(photos, **options)
-    assert len(found.details["recipes"]) == len(planned) == 3
+    assert len(found.details["recipes"] + found.details["dropped"]) == len(planned) == 3
     assert list(found.details["baselines"]) == ["linear"]
     with pytest.raises(ValueError, match="planned for --time-limit 5"):
         nudg.fit(photos, **options | {"time_limit": 6})

@@ -22,7 +22,7 @@ def export(
 ) -> None:
     """Write a model as one file that runs without nudg, and check that it answers the same."""
     from nudg.models.classifier import BATCH_CAVEAT
-    from nudg.models.onnx_export import export_onnx
+    from nudg.models.onnx_export import export_onnx, output_names
     from nudg.models.saving import CARD, CONFIG, REFERENCE, SEEN, WEIGHTS, find_model, load
 
     if kind.lower() != "onnx":
@@ -50,5 +50,6 @@ def export(
     shape = "×".join(map(str, ["batch", *classifier.example(1).shape[1:]]))
     say(f"Wrote {file} ({megabytes:.1f} MB). Its logits are within {difference:.1e} of PyTorch's.")
     values = "RGB in [0, 1]" if form.is_images else f"{form.kind}, unscaled"
-    say(f"It takes {form.dtype} {values}, of shape {shape}, and gives {', '.join(['logits', *further])}.")
+    outputs = ", ".join(output_names(classifier, ["logits", *further]))
+    say(f"It takes {form.dtype} {values}, of shape {shape}, and gives {outputs}.")
     say("Its metadata has the class names.")

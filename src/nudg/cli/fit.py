@@ -54,7 +54,14 @@ def fit(
         )
     if dropped := result.details.get("dropped"):
         say(f"\nThese gained too little on the default's hardest fold, {some_of(dropped[0]['held_out'])}:")
-        rows = [[each["recipe"], f"{each['nu']:g}", f"{100 * each['gain']:+.1f}"] for each in dropped]
+        rows = [
+            [
+                each["recipe"],
+                f"{each['nu']:g}",
+                "diverged" if each["gain"] is None else f"{100 * each['gain']:+.1f}",
+            ]
+            for each in dropped
+        ]
         say_table(["Recipe", "NU weight", "Points gained there"], rows)
     if baselines and "zero-shot" not in baselines:
         say("There is no zero-shot row, since this backbone reads no class names.")

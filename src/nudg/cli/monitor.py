@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -22,6 +22,9 @@ from nudg.cli.options import (
     require_any,
 )
 from nudg.data.cache.location import keep_page
+
+if TYPE_CHECKING:
+    from nudg.monitoring.verdict import Verdict
 
 
 def monitor(
@@ -45,7 +48,10 @@ def monitor(
     from nudg.report.monitoring_page import findings, write_monitoring_page
 
     require_any(paths)
-    least, out = 0.0 if fail_below is None else _as_accuracy(fail_below), page_file(out, "monitoring.html")
+    least, out = (
+        0.0 if fail_below is None else _as_accuracy(fail_below),
+        page_file(out, "monitoring.html", paths),
+    )
     classifier = load(model, device, backbone=backbone)
     verdict = classifier.monitor(paths, to_label=to_label, path_column=path_column, image_root=image_root)
     noun = classifier.form.noun
@@ -62,8 +68,17 @@ def monitor(
             say(f"  {name}")
         if page:
             say(f"\nThe page: {page}")
-    if (expected := verdict.estimate["mean"]) < least:
-        raise RunError(f"The expected accuracy, {expected:.2%}, is below {least:.2%}.")
+    _require(verdict, least)
+
+
+def _require(verdict: "Verdict", least: float) -> None:
+    """A gate must not pass for want of evidence."""
+    from nudg.monitoring.verdict import FEW
+
+    is_few, usable = verdict.images < FEW, verdict.images / (verdict.images + verdict.unusable)
+    if (expected := usable * verdict.estimate["low" if is_few else "mean"]) < least:
+        how = ", at the low end for so few" * is_few + ", with the unusable counted as wrong" * (usable < 1)
+        raise RunError(f"The expected accuracy is {expected:.2%}{how}. That is below {least:.2%}.")
 
 
 def _as_accuracy(text: str) -> float:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -112,13 +112,17 @@ def require_any(paths: list[Path]) -> None:
         raise UsageError(f"There is no file or folder {paths[0]}.")
 
 
-def page_file(out: Path | None, usual_name: str) -> Path | None:
+def page_file(out: Path | None, usual_name: str, data: Sequence[Path] = ()) -> Path | None:
     if out is None:
         return None
     out = out.expanduser()
     file = out / usual_name if out.is_dir() or not out.suffix else out
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out is for the HTML page, and {file} is not named as one. End it in .html.")
+    if any(file.resolve().is_relative_to(path.resolve()) for path in data):
+        raise UsageError(
+            f"{file} is inside the data folder, which nudg never writes to. Choose another --out."
+        )
     return file
 
 

@@ -52,6 +52,7 @@ class Listing:
         version: Changes with the examples, if their digests need not.
         class_order: The order of the classes, if not that of the alphabet.
         class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
+        is_our_table: Whether `inspect --labels` wrote it, so that each label is known to be one class.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Listing:
     version: str = ""
     class_order: Sequence[str] = ()
     class_vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    is_our_table: bool = False
 
     def __post_init__(self) -> None:
         refuse_too_many(len(self.table))

@@ -191,7 +191,7 @@ def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_location(spec)
     if spec.exclude_label:
         listing = listing.without_labels(spec.exclude_label)
-    if listing.reading.startswith("through"):
+    if listing.reading.startswith("through") and not listing.is_our_table:
         listing.problems += several_labels(listing.table)
     if benchmark is None:
         is_birds = listing.name == "Waterbirds"

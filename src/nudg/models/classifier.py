@@ -244,9 +244,7 @@ class Classifier(nn.Module, ABC):
         if not rows:
             raise UsageError(f"There is nothing to monitor{f', since {min(faults)}' if faults else ''}.")
         features, logits = (torch.stack([row[key] for row in rows]).float() for key in ("features", "logits"))
-        verdict = judge(reference, self.classes, inputs, features, logits, to_label)
-        if faults:
-            verdict.notes.append(f"Left out as unusable: {len(faults):,}, such as {min(faults)}.")
+        verdict = judge(reference, self.classes, inputs, features, logits, to_label, faults)
         if len(found) > most:
             verdict.notes.append(f"This is of a random {most:,} of the {len(found):,}.")
         return verdict

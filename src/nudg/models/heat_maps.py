@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
 
+from nudg.base.progress import log
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import blocks_of
 from nudg.models.classifier import Classifier
@@ -35,11 +36,15 @@ def heat_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     top, answers = logits.max(1, keepdim=True)
     log_odds = top[:, 0] - logits.scatter(1, answers, -math.inf).logsumexp(1)
     gradients = torch.autograd.grad(log_odds.sum(), activations, materialize_grads=True)
-    heat = images.new_zeros(len(images), 1, *images.shape[2:])
+    if not any(gradient.any() for gradient in gradients):
+        log.warning("No gradient passes through this network, as under torch.no_grad, so its maps are blank.")
+    heat = torch.zeros(len(images), 1, *images.shape[2:])  # MPS cannot pool to every size.
     for activation, gradient in zip(activations, gradients, strict=True):
         maps = _as_maps(activation.detach())
         evidence = (_as_maps(gradient) * (maps - maps.mean((2, 3), keepdim=True))).sum(1, keepdim=True)
-        cells = adaptive_avg_pool2d(evidence, min(_MOST_CELLS, maps.shape[2])) * maps[0, 0].numel()
+        cells = (
+            adaptive_avg_pool2d(evidence.float().cpu(), min(_MOST_CELLS, maps.shape[2])) * maps[0, 0].numel()
+        )
         if cells.shape[2] > _MOST_CELLS // 2:
             cells = (cells + 2 * avg_pool2d(cells, 3, 1, 1, count_include_pad=False)) / 3
         heat += interpolate(cells, images.shape[2:], mode="bilinear")

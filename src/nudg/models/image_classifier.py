@@ -24,8 +24,8 @@ from nudg.models.classifier import Classifier, Found, Prediction, StrPath, input
 from nudg.models.heat_maps import heat_maps
 from nudg.models.networks import Network
 
-# A backward pass holds every activation.
-_EXPLAINED_AT_ONCE = 4
+# A backward pass holds every activation. A network that predicts from its batch needs some company.
+_EXPLAINED_AT_ONCE, _EXPLAINED_TOGETHER = 4, 16
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class ImageClassifier(Classifier):
             pixels = (255 * batch).round().byte().permute(0, 2, 3, 1)
             return heat_maps(self, batch) | {"image": pixels}
 
-        size = self.batch_size if self.network.predicts_from_batch else _EXPLAINED_AT_ONCE
+        size = _EXPLAINED_TOGETHER if self.network.predicts_from_batch else _EXPLAINED_AT_ONCE
         explanations = []
         for path, row in self._each(outputs, self._find(images, path_column, image_root), "Explaining", size):
             found = Explanation(**vars(self._prediction(path, row)))

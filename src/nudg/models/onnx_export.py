@@ -54,7 +54,7 @@ def export_onnx(model: Classifier, card: str, path: Path, further: Sequence[str]
     content = graph.SerializeToString()
     try:
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        found = [session.run(chosen.names, {input_name(model): each.numpy()}) for each in _batches(model)]
+        found = [session.run(None, {input_name(model): each.numpy()}) for each in _batches(model)]
     except Exception as error:  # Its errors share no base class.
         raise RunError(
             f"onnxruntime cannot run the export, so it was not kept: {first_line(error)}"
@@ -78,6 +78,11 @@ def input_name(model: Classifier) -> str:
     return "inputs" if model.form.kind == "tensors" else model.form.kind
 
 
+def output_names(model: Classifier, outputs: Sequence[str]) -> list[str]:
+    """A model of features has an input of that name already."""
+    return [f"learnt_{name}" if name == input_name(model) else name for name in outputs]
+
+
 def _convert(chosen: _Chosen) -> Any:
     model = chosen.model
     try:
@@ -86,7 +91,7 @@ def _convert(chosen: _Chosen) -> Any:
                 chosen,
                 (model.example(2),),
                 input_names=[input_name(model)],
-                output_names=chosen.names,
+                output_names=output_names(model, chosen.names),
                 dynamic_shapes=({0: "batch"},),
                 opset_version=_OPSET,
                 dynamo=True,

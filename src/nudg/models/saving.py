@@ -12,7 +12,7 @@ import torch
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
-from nudg.base.files import atomic_write, remove_partial_files, write_document, write_text
+from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
 from nudg.base.progress import log
 from nudg.data.cache.store import Keys
 from nudg.data.form import IMAGES, Form
@@ -45,7 +45,7 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
         file.write(safetensors.torch.save(tensors))
     with atomic_write(folder / SEEN) as file:
         np.save(file, np.unique(seen))
-    save_reference(model.required_reference(), folder)
+    _write_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
     config = {
         "backbone": dataclasses.asdict(model.blueprint),
@@ -64,7 +64,15 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
     write_document(folder / CONFIG, config)
 
 
-def save_reference(reference: Reference, folder: Path) -> None:
+def add_reference(reference: Reference, folder: Path) -> None:
+    """To a finished model. Its config.json changes only if that has the checksum of one that was lost."""
+    config = read_document(folder / CONFIG)
+    if config.get("sha256", {}).pop(REFERENCE, None):
+        write_document(folder / CONFIG, config)
+    _write_reference(reference, folder)
+
+
+def _write_reference(reference: Reference, folder: Path) -> None:
     with atomic_write(folder / REFERENCE) as file:
         file.write(safetensors.torch.save({name: each.cpu() for name, each in reference.stored().items()}))
 

@@ -31,6 +31,7 @@ def expected_accuracy(
     before, after = (_squared_gap(margins(each), validation.margins) for each in (logits, centred))
     belief = before / (before + after) if before else 0.0
 
+    errors = [shift.degree * error for error in errors]  # They were made on new domains.
     bias = median(errors) * len(errors) / (len(errors) + _IMAGINED_SOURCES) if errors else 0.0
     mean = min(1.0, max(0.0, as_given - belief * at_stake + bias))
     new_mix = (logits.softmax(1).mean(0) - validation.class_shares).abs().sum().item() / 2

@@ -10,26 +10,35 @@ from nudg.monitoring.neighbours import share_below
 
 # A new input is unusual past this share of the validation examples.
 USUAL = 0.95
-# The mean rank of inputs like the training data is 0.5, but one class or one source alone can reach this.
-_TOLERATED_RANK = 0.65
 ONE_SIDED_5_PERCENT = 1.645
+# Inputs like the training data have a mean rank of 0.5, and 5% of them are unusual. One class or one source
+# alone can reach these.
+_TOLERATED_RANK, _TOLERATED_SHARE = 0.65, 0.15
 
 
 @dataclass(frozen=True)
 class Shift:
     """
     Attributes:
+        degree: 0 for inputs like the training data, and 1 for those that reach what is tolerated.
         extent: The share of the inputs that are unusual, beyond the usual share. It is 0 without a shift.
     """
 
     is_found: bool
+    degree: float
     extent: float
 
     @classmethod
     def between(cls, known: Tensor, new: Tensor) -> Self:
-        """A Mann-Whitney test of their outlyingness."""
+        """By their outlyingness. A Mann-Whitney test finds a shift of them all, and a count one of a part."""
         ranks = share_below(known, new)
-        noise = math.sqrt((len(known) + len(new) + 1) / (12 * len(known) * len(new)))
-        is_found = ranks.mean().item() > _TOLERATED_RANK + ONE_SIDED_5_PERCENT * noise
-        beyond = ((ranks > USUAL).float().mean().item() - (1 - USUAL)) / USUAL
-        return cls(is_found, is_found * max(0.0, beyond))
+        rank, share = ranks.mean().item(), (ranks > USUAL).float().mean().item()
+        luck = ONE_SIDED_5_PERCENT * math.sqrt(1 / len(known) + 1 / len(new))
+        has_moved = rank > _TOLERATED_RANK + luck * math.sqrt(1 / 12)
+        # Half an input less, since a count is coarse among a few.
+        has_strangers = share - 0.5 / len(new) > _TOLERATED_SHARE + luck * math.sqrt(
+            _TOLERATED_SHARE * (1 - _TOLERATED_SHARE)
+        )
+        if has_moved or has_strangers:
+            return cls(True, 1.0, max(0.0, (share - (1 - USUAL)) / USUAL))
+        return cls(False, min(1.0, max(0.0, (rank - 0.5) / (_TOLERATED_RANK - 0.5))), 0.0)

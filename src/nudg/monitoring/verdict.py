@@ -12,7 +12,8 @@ from nudg.monitoring.neighbours import share_below
 from nudg.monitoring.reference import Reference
 from nudg.monitoring.shift import USUAL, Shift
 
-_FEW, _NEARLY_ALL, _MOST_NOVEL = 30, 0.95, 20
+FEW = 30
+_NEARLY_ALL, _MOST_NOVEL = 0.95, 20
 
 
 class Shown(NamedTuple):
@@ -31,6 +32,7 @@ class Verdict:
 
     Attributes:
         images: How many were judged.
+        unusable: How many more could not be read, or gave no finite output.
         shifted: Whether they have clearly moved away from the training data.
         estimate: The accuracy to expect on them: `mean`, `low` and `high`.
         novel_share: Of those with a novelty above 0.95. Inputs like the training data give about 0.05.
@@ -40,6 +42,7 @@ class Verdict:
     """
 
     images: int
+    unusable: int
     shifted: bool
     estimate: dict[str, float]
     novel_share: float
@@ -57,8 +60,9 @@ def judge(
     features: Tensor,
     logits: Tensor,
     to_label: int,
+    faults: Sequence[str],
 ) -> Verdict:
-    """`inputs` are the name and the file of each row."""
+    """`inputs` are the name and the file of each row. `faults` say why others have none."""
     from nudg.monitoring.picking import worth_labelling  # scikit-learn takes a second to import.
 
     distances, shift = reference.measure(features)
@@ -77,22 +81,25 @@ def judge(
 
     return Verdict(
         images=len(inputs),
+        unusable=len(faults),
         shifted=shift.is_found,
         estimate=expected_accuracy(reference.validation, logits, shift, reference.errors),
         novel_share=(novelty > USUAL).float().mean().item(),
         to_label=[inputs[place][0] for place in picks],
         labels=labels,
-        notes=list(_limits(reference, shift, labels)),
+        notes=list(_limits(reference, shift, labels, faults)),
         _picked=[*map(shown, picks)],
         _most_novel=[*map(shown, farthest)],
     )
 
 
-def _limits(reference: Reference, shift: Shift, labels: dict[str, int]) -> Iterator[str]:
+def _limits(
+    reference: Reference, shift: Shift, labels: dict[str, int], faults: Sequence[str]
+) -> Iterator[str]:
     count, commonest = sum(labels.values()), next(iter(labels))
-    if count < _FEW:
-        yield f"{count} is too few to tell much: a shift may go unnoticed. Give {_FEW} or more."
-    if (known := len(reference.distances)) < _FEW:
+    if count < FEW:
+        yield f"{count} is too few to tell much: a shift may go unnoticed. Give {FEW} or more."
+    if (known := len(reference.distances)) < FEW:
         yield f"The model had only {known} validation examples to compare with, so this is rough."
     if count > 1 and labels[commonest] >= _NEARLY_ALL * count:
         yield (
@@ -100,6 +107,11 @@ def _limits(reference: Reference, shift: Shift, labels: dict[str, int]) -> Itera
             "whether they are all of one class, or the model has stopped telling them apart."
         )
     if shift.is_found:
-        yield "The estimate assumes that these are of the model's classes. Label a few to check it."
+        yield (
+            "The estimate assumes that these are of the model's classes. Any novel ones that are not will be "
+            "wrong as well, so look at them, and label a few."
+        )
     if not reference.errors:
-        yield "The estimate was not checked on held-out domains. `nudg fit` does that, given two or more."
+        yield "The estimate was not checked on held-out domains, as a new `nudg fit` on two or more would do."
+    if faults:
+        yield f"Left out as unusable: {len(faults):,}, such as {min(faults)}."

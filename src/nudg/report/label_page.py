@@ -5,11 +5,12 @@ import io
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from nudg.base.escaping import spreadsheet
-from nudg.base.files import write_text
+from nudg.base.files import cache_folder, write_text
 from nudg.data.catalog import Catalog
 from nudg.data.images.views import PlainView, render
 from nudg.data.listing import SOLE_DOMAIN
@@ -28,18 +29,33 @@ def summary(catalog: Catalog, suspects: Sequence[Suspect]) -> str:
     )
 
 
-def are_files(catalog: Catalog) -> bool:
-    """Whether the table can serve as a manifest."""
-    return catalog.form.is_images and isinstance(catalog.fetch(0), Path)
+def whereabouts(catalog: Catalog) -> Literal["files", "archive"] | None:
+    """Where the table's paths lead, if it can serve as a manifest."""
+    if not (catalog.form.is_images and isinstance(first := catalog.fetch(0), Path)):
+        return None
+    return "archive" if first.is_relative_to(_archives()) else "files"
+
+
+def _archives() -> Path:
+    return cache_folder().resolve() / "archives"
+
+
+def _paths(catalog: Catalog) -> list[str]:
+    """An archive is unpacked only in the cache, which may drop it, so those are from its top."""
+    if not (place := whereabouts(catalog)):
+        return catalog.table["path"].tolist()
+    files = (Path(str(catalog.fetch(row))) for row in range(len(catalog)))
+    return [
+        str(file) if place == "files" else "./" + "/".join(file.relative_to(_archives()).parts[1:])
+        for file in files
+    ]
 
 
 def write_label_table(catalog: Catalog, suspects: Sequence[Suspect], folder: Path) -> Path:
     """The suspects come first. An earlier table may hold the user's corrections, so it is never replaced."""
     table = catalog.table
     roles = [role for role in ("domain", "group", "split", "subject") if set(table[role]) - {"", SOLE_DOMAIN}]
-    paths = (
-        [*map(str, map(catalog.fetch, range(len(table))))] if are_files(catalog) else table["path"].tolist()
-    )
+    paths = _paths(catalog)
     notes = {suspect.row: (suspect.suggested, f"{suspect.confidence:.3f}") for suspect in suspects}
     cells = table[["label", *roles]].to_numpy()
     content = io.StringIO()
@@ -52,7 +68,9 @@ def write_label_table(catalog: Catalog, suspects: Sequence[Suspect], folder: Pat
     text = text if text.isascii() else f"\N{BYTE ORDER MARK}{text}"  # Without it, Excel garbles accents.
     files = (folder / f"labels{f'-{number}' * (number > 1)}.csv" for number in itertools.count(1))
     file = next(
-        each for each in files if not each.exists() or each.read_bytes() == text.encode(errors="replace")
+        each
+        for each in files
+        if not each.exists() or each.read_bytes() == text.encode(errors="backslashreplace")
     )
     write_text(file, text)
     return file

@@ -48,11 +48,12 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     chosen = (
         checkpoints.best_record if checkpoints else last | evaluator.validate(network, last["step"], refitted)
     )
-    estimator = None
-    if keep_model or plan.is_fold or not splits.target:
+    is_rehearsal, estimator = plan.is_fold and not trainer.method.fixed_settings, None
+    if keep_model or is_rehearsal or not splits.target:
         validation = Outputs.joined(
             [*(refitted or evaluator.validation_outputs(network, FINAL_SAMPLE)).values()]
         )
+    if keep_model or is_rehearsal:
         temperature = fit_temperature(validation.logits, validation.sampled_labels)
         reference = make_reference(
             plan,
@@ -62,7 +63,7 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
             validation,
             temperature,
         )
-        estimator = partial(_unlabelled_estimate, reference, temperature) if plan.is_fold else None
+        estimator = partial(_unlabelled_estimate, reference, temperature) if is_rehearsal else None
     targets = evaluator.held_out(network, in_full=True, estimator=estimator)
     candidates = _candidates(trainer, chosen, targets, checkpoints)
 

@@ -17,7 +17,7 @@ from nudg.data.splits import Splits, union
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.model_feed import model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs
-from nudg.models.saving import REFERENCE, load, save_reference
+from nudg.models.saving import REFERENCE, add_reference, load
 from nudg.monitoring.reference import Reference, rows_to_keep
 from nudg.planning.plan import Plan
 
@@ -39,18 +39,19 @@ def make_reference(
     rows = np.random.default_rng(0).permutation(union(splits.train))
     turns = pd.Series(rows).groupby(labels[rows]).cumcount().to_numpy()
     training = outputs(np.sort(rows[np.argsort(turns, kind="stable")[:count]]))
+    kept = np.random.default_rng(0).permutation(len(validation.features))[:FINAL_SAMPLE]
     return Reference.of(
         torch.from_numpy(training.features),
-        torch.from_numpy(validation.features),
-        torch.from_numpy(validation.logits / temperature),
-        torch.from_numpy(validation.sampled_labels),
+        torch.from_numpy(validation.features[kept]),
+        torch.from_numpy(validation.logits[kept] / temperature),
+        torch.from_numpy(validation.sampled_labels[kept]),
         plan.findings.get("monitor_errors", ()),
     )
 
 
 def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
-    """For a finished model of format 1. Its other files stay as they are."""
-    if not folder.is_dir() or (folder / REFERENCE).exists():
+    """For a finished model of images or features that has none, as in format 1."""
+    if not folder.is_dir() or (folder / REFERENCE).exists() or catalog.form.kind == "tensors":
         return
     log.info("Adding %s to the model, for novelty and monitoring.", REFERENCE)
     try:
@@ -73,4 +74,4 @@ def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
 
     with without_tf32():
         validation = outputs(np.random.default_rng(0).permutation(union(splits.validation))[:FINAL_SAMPLE])
-        save_reference(make_reference(plan, splits, labels, outputs, validation, model.temperature), folder)
+        add_reference(make_reference(plan, splits, labels, outputs, validation, model.temperature), folder)

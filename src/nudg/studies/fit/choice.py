@@ -41,8 +41,14 @@ class Rule:
         return self._mean(scores[fold])
 
     def hardest(self, default: Scores) -> Fold:
-        """Where another recipe has the most to gain."""
-        return min(self.folds, key=lambda fold: self.on(fold, default))
+        """Where a gain would show most clearly: the default is often wrong there, and on many images."""
+        images = self.images or {}
+        return max(
+            self.folds,
+            key=lambda fold: (
+                (1 - self.on(fold, default)) * math.sqrt(sum(images.get(name, 0) for name in fold))
+            ),
+        )
 
     def has_a_chance(self, recipe: Scores, default: Scores) -> bool:
         """Whether it gains, on the hardest fold, the least that it would need on average in order to win."""

@@ -12,8 +12,6 @@ from nudg.studies.fit.recipes import Recipe
 from nudg.studies.fit.rehearsals import Rehearsals, Results
 from nudg.studies.fit.schedule import Schedule
 
-Tried = list[tuple[Recipe, Results | None]]
-
 
 def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> tuple[Recipe, dict[str, Any]]:
     """The chosen recipe, and the findings for its result."""
@@ -28,7 +26,7 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         [(recipe, [*usable, *pairs]) for recipe in required]
         + [(baseline, usable or [frozenset()]) for baseline in schedule.baselines]
     )
-    tried: Tried = list(zip(required, found, strict=False))
+    tried = list(zip(required, found, strict=False))
     baselines = {
         each.method: own for each, own in zip(schedule.baselines, found[len(required) :], strict=True) if own
     }
@@ -42,10 +40,9 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         scores = {name: own[frozenset()]["validation_accuracy"] for name, own in baselines.items()}
         return recipes[0], findings | {"recipe": recipes[0].style, "baselines": scores}
 
-    if default := found[0]:
-        screened, findings["dropped"] = _screen(optional, default, Judge(folds, usable, default), rehearsals)
-        tried += [(recipe, None) for recipe, own in screened if not own]
-        optional = [recipe for recipe, own in screened if own]
+    if found[0]:
+        findings["dropped"] = _hopeless(optional, found[0], Judge(folds, usable, found[0]), rehearsals)
+        optional = [] if findings["dropped"] else optional
     tried += zip(optional, rehearsals.results([(recipe, usable) for recipe in optional]), strict=True)
     findings["notes"] += [
         f"A recipe diverged, and was left out: {recipe}." for recipe, own in tried if not own
@@ -120,20 +117,25 @@ class Judge:
         }
 
 
-def _screen(
+def _hopeless(
     recipes: Sequence[Recipe], default: Results, judge: Judge, rehearsals: Rehearsals
-) -> tuple[Tried, list[dict[str, Any]]]:
-    """Try each on the default's hardest fold. Those that are not ahead there get a row, and go no further."""
-    usual = judge.merits(default)
-    hardest = judge.rule.hardest(usual)
-    kept, dropped = [], []
-    for recipe, own in zip(recipes, rehearsals.results([(each, [hardest]) for each in recipes]), strict=True):
-        if own is None or judge.rule.has_a_chance(judge.merits(own), usual):
-            kept.append((recipe, own))
-        else:
-            gain = judge.rule.on(hardest, judge.merits(own)) - judge.rule.on(hardest, usual)
-            dropped.append(_row(recipe) | {"held_out": sorted(hardest), "gain": gain})
-    return kept, dropped
+) -> list[dict[str, Any]]:
+    """A row for each recipe, if none has a chance on the default's hardest fold. Otherwise none at all.
+
+    Keeping only those that did well there would flatter the estimate for that fold.
+    """
+    rule, usual = judge.rule, judge.merits(default)
+    hardest = rule.hardest(usual)
+    merits = [
+        own and judge.merits(own) for own in rehearsals.results([(each, [hardest]) for each in recipes])
+    ]
+    if any(own and rule.has_a_chance(own, usual) for own in merits):
+        return []
+    gains = (rule.on(hardest, own) - rule.on(hardest, usual) if own else None for own in merits)
+    return [
+        _row(recipe) | {"held_out": sorted(hardest), "gain": gain}
+        for recipe, gain in zip(recipes, gains, strict=True)
+    ]
 
 
 def _row(recipe: Recipe) -> dict[str, Any]:

@@ -84,7 +84,9 @@ def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | Non
     labelled = label(locate_near(path, columns, image_root), columns)
     table = labelled.table if labelled.located.found is None else with_folders_splits(labelled.table)
     reading = f"through {path.name} {labelled.describe()}"
-    return file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
+    listing = file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
+    listing.is_our_table = _is_ours(labelled.located.sheet)
+    return listing
 
 
 def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None) -> Located:
@@ -152,7 +154,7 @@ def label(located: Located, columns: Mapping[str, str]) -> Labelled:
     cells = {"path": located.paths, "label": labels.cells(sheet)}
     for role in (role for role in places if role not in cells):
         cells[role] = [joined(row[place] for place in places[role]) for row in sheet.rows.values()]
-    if set(SUGGESTION_COLUMNS) & set(map(header_key, sheet.header)):
+    if _is_ours(sheet):
         cells = {role: [*map(from_spreadsheet, column)] for role, column in cells.items()}
     name = sheet.path.name
     table, problems = usable_rows(cells, [f"{name}, {sheet.unit} {number}" for number in sheet.rows])
@@ -177,6 +179,10 @@ def with_folders_splits(table: pd.DataFrame) -> pd.DataFrame:
     if len(set(splits.values())) < 2 or any(folder and not name for folder, name in named.items()):
         return table
     return table.assign(split=folders.map(lambda folder: splits.get(named[folder], "train")).astype(object))
+
+
+def _is_ours(sheet: Sheet) -> bool:
+    return not set(SUGGESTION_COLUMNS).isdisjoint(map(header_key, sheet.header))
 
 
 def _slashed(cell: str) -> str:
