@@ -3,7 +3,7 @@ BIN := .venv/bin
 OLDEST ?= build/oldest-venv
 TESTS ?= --numprocesses auto --maxprocesses 4
 
-.PHONY: install demo test test-oldest test-slurm benchmark check-gpu lint
+.PHONY: install demo test test-oldest test-slurm benchmark reproduce check-gpu lint
 
 install: .venv/installed
 
@@ -46,6 +46,14 @@ check-gpu: install
 		PACS="$(PACS)"; \
 		$(BIN)/python benchmarks/speed.py "$${PACS:?Give PACS=FOLDER}" --device cuda --rows training norm overhead; \
 	fi
+
+# The NU paper's four rows on PACS, beside its figures. Repeat it to resume. Without CUDA it is one trial of a
+# shorter run, with a smaller batch. SWAD then needs evaluations more often, to find its valley.
+SHORTENED := --trials 1 --batch-size 16 --steps 401 --eval-every 50 --out runs/reproduce-shortened
+reproduce: install
+	$(BIN)/nudg compare "$(or $(PACS),$(error Give PACS=FOLDER))" --protocol swad --keep-models \
+		--methods erm,erm-nu,swad,swad-nu \
+		$$($(HAS_CUDA) && echo --trials 3 --out runs/reproduce || echo $(SHORTENED))
 
 lint: install
 	$(BIN)/ruff check .

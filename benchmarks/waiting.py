@@ -13,6 +13,7 @@ from statistics import median
 
 import numpy as np
 import torch
+import transformers
 from PIL import Image
 from stepping import Stepper
 from timing import NUDG, in_turn, matrix_rate, measure
@@ -23,7 +24,7 @@ from nudg.base.machine import keep_freed_memory
 SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
 SIGLIP_OPERATIONS = 35.4e9
 FIRST_RELEASE = "2d4c758"
-ROWS = ("features", "fit", "last", "start")
+ROWS = ("features", "fit", "last", "start", "scale")
 PHOTOS, PHONE = 160, (4032, 3024)
 
 
@@ -108,6 +109,29 @@ class Benchmark:
             command = [*NUDG, "predict", model, self.photos[0], "--json"]
             pairs = [[measure(command, **each).seconds for each in (self.release, {})] for _ in range(3)]
             yield _compared(f"predict of one image: {backbone}", *map(median, zip(*pairs, strict=True)))
+
+    def scale(self):
+        """From an empty cache. SigLIP would take hours, so one untrained block of its width stands in."""
+        config = transformers.SiglipVisionConfig(num_hidden_layers=1, image_size=32, intermediate_size=768)
+        transformers.SiglipVisionModel(config).save_pretrained(backbone := self.scratch / "one block")
+        for file in self.pacs.glob("*/*/*.*"):
+            image = Image.open(file).convert("RGB").resize((48, 48))
+            forms = [image, *map(image.transpose, Image.Transpose), *map(image.rotate, (45, 135))]
+            for index, form in enumerate(forms):
+                for copies in (1, 10)[index > 0 :]:
+                    folder = self.scratch / f"{copies} times" / file.parent.relative_to(self.pacs)
+                    folder.mkdir(parents=True, exist_ok=True)
+                    form.save(folder / f"{index} {file.stem}.jpg")
+        once, often = (
+            self._nudg(
+                *("fit", self.scratch / f"{copies} times", "--backbone", backbone, "--image-size", 32),
+                *("--nu", 0.01, "--lr", 6e-4, "--steps", 401, "--time-limit", 0),
+                NUDG_CACHE=str(self.scratch / f"{copies} cache"),
+            )
+            for copies in (1, 10)
+        )
+        yield _compared("fit of one recipe: ten times PACS against PACS", often.seconds, once.seconds)
+        yield "  peak memory, with the workers", f"{often.peak_gb:.2f} GB", f"{once.peak_gb:.2f} GB", ""
 
     def _folder(self, name, files, label, size=None):
         """Enlarged photos get a sensor's noise, so that they weigh what a phone's do: about 3 MB."""

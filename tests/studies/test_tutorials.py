@@ -11,9 +11,10 @@ from samples import PROJECT, cli, draw_photos
 import nudg
 from nudg.models.tuning.adapter import AdapterTuning
 from nudg.planning.protocols import protocol
+from nudg.studies import embedding
 
 
-def follow(name, capsys):
+def follow(name, capsys, after=lambda arguments, output: None):
     """What each command and each piece of code printed. Code that begins with a file's name is saved."""
     text, printed, names = (PROJECT / "docs/tutorials" / name).read_text(), [], {}
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
@@ -21,6 +22,7 @@ def follow(name, capsys):
             program, *arguments = shlex.split(block.replace("\\\n", ""))
             assert program == "nudg"
             printed.append(cli(*arguments).stdout)
+            after(arguments, printed[-1])
         elif file := re.match(r"# (\w+\.py)\n", block):
             Path(file[1]).write_text(block)
         else:
@@ -29,7 +31,8 @@ def follow(name, capsys):
     return printed
 
 
-def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
+@pytest.fixture
+def cameras(monkeypatch):
     small = {
         "backbone": "small-cnn",
         "image_size": 16,
@@ -41,6 +44,9 @@ def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
     monkeypatch.setattr(AdapterTuning, "defaults", small)
     # Strong tints and a new camera within the others' range, so that no processor's rounding matters.
     draw_photos(Path("photos"), ("a", "d", "b", "c"), tint=110, spread=60).joinpath("d").rename("new_camera")
+
+
+def test_from_photos_to_a_shipped_model(cameras, capsys):
     _, fitted, labelled, evaluated, _, by_onnx = follow("photos.md", capsys)
 
     assert fitted.splitlines()[-1].startswith("On a new domain like these, expect")
@@ -51,6 +57,23 @@ def test_from_photos_to_a_shipped_model(monkeypatch, capsys):
     assert accuracy > 0.9
     assert re.search(rf"Accuracy +{accuracy:.1%}", evaluated)
     assert Path("mistakes.html").exists()
+
+
+def test_monitor_label_twenty_and_fit_again(cameras, capsys, monkeypatch):
+    monkeypatch.setattr(embedding, "usual_backbone", lambda given: "small-cnn")
+
+    def label(arguments, output):
+        for file in map(
+            Path, re.findall(r"^  (\S+)$", output, re.MULTILINE) if "new.html" in arguments else ()
+        ):
+            ("photos" / file).parent.mkdir(parents=True, exist_ok=True)
+            file.rename("photos" / file)
+
+    _, first, _, fitted, second, checked = follow("monitoring.md", capsys, label)
+    assert ("these 36 images" in first, "these 16 images" in second) == (True, True)
+    assert "of 4 held-out domains" in fitted
+    assert "of the 128 images" in checked
+    assert all(Path(page).exists() for page in ("new.html", "where.html", "label_check/labels.html"))
 
 
 def test_a_table_with_your_own_method(monkeypatch, capsys):
