@@ -54,8 +54,11 @@ def monitor(
     )
     classifier = load(model, device, backbone=backbone)
     verdict = classifier.monitor(paths, to_label=to_label, path_column=path_column, image_root=image_root)
-    noun = classifier.form.noun
-    write = partial(write_monitoring_page, verdict, ", ".join(map(str, paths[:3])), noun, view_of(classifier))
+    noun, title = (
+        classifier.form.noun,
+        paths[0].resolve().name + f" and {len(paths) - 1:,} more" * (len(paths) > 1),
+    )
+    write = partial(write_monitoring_page, verdict, title, noun, view_of(classifier))
     which = seed_hash(model.resolve(), [path.resolve() for path in paths])
     page = keep_page(out, f"monitoring/{which:08x}.html", write)
     if json:

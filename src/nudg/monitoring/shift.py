@@ -13,7 +13,7 @@ USUAL = 0.95
 ONE_SIDED_5_PERCENT = 1.645
 # Inputs like the training data have a mean rank of 0.5, and 5% of them are unusual. One class or one source
 # alone can reach these.
-_TOLERATED_RANK, _TOLERATED_SHARE = 0.65, 0.15
+_TOLERATED_RANK, TOLERATED_SHARE = 0.65, 0.15
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Shift:
         luck = ONE_SIDED_5_PERCENT * math.sqrt(1 / len(known) + 1 / len(new))
         has_moved = rank > _TOLERATED_RANK + luck * math.sqrt(1 / 12)
         # Half an input less, since a count is coarse among a few.
-        has_strangers = share - 0.5 / len(new) > _TOLERATED_SHARE + luck * math.sqrt(
-            _TOLERATED_SHARE * (1 - _TOLERATED_SHARE)
+        has_strangers = share - 0.5 / len(new) > TOLERATED_SHARE + luck * math.sqrt(
+            TOLERATED_SHARE * (1 - TOLERATED_SHARE)
         )
         if has_moved or has_strangers:
             return cls(True, 1.0, max(0.0, (share - (1 - USUAL)) / USUAL))

@@ -10,7 +10,7 @@ from torch import Tensor
 from nudg.monitoring.accuracy import expected_accuracy
 from nudg.monitoring.neighbours import share_below
 from nudg.monitoring.reference import Reference
-from nudg.monitoring.shift import USUAL, Shift
+from nudg.monitoring.shift import TOLERATED_SHARE, USUAL
 
 FEW = 30
 _NEARLY_ALL, _MOST_NOVEL = 0.95, 20
@@ -67,6 +67,7 @@ def judge(
 
     distances, shift = reference.measure(features)
     novelty = share_below(reference.distances.cpu(), distances)
+    novel_share = (novelty > USUAL).float().mean().item()
     confidences, answers = logits.softmax(1).max(1)
     picks = worth_labelling(features, confidences, novelty, to_label)
     farthest = [
@@ -84,17 +85,17 @@ def judge(
         unusable=len(faults),
         shifted=shift.is_found,
         estimate=expected_accuracy(reference.validation, logits, shift, reference.errors),
-        novel_share=(novelty > USUAL).float().mean().item(),
+        novel_share=novel_share,
         to_label=[inputs[place][0] for place in picks],
         labels=labels,
-        notes=list(_limits(reference, shift, labels, faults)),
+        notes=list(_limits(reference, shift.is_found or novel_share > TOLERATED_SHARE, labels, faults)),
         _picked=[*map(shown, picks)],
         _most_novel=[*map(shown, farthest)],
     )
 
 
 def _limits(
-    reference: Reference, shift: Shift, labels: dict[str, int], faults: Sequence[str]
+    reference: Reference, has_strangers: bool, labels: dict[str, int], faults: Sequence[str]
 ) -> Iterator[str]:
     count, commonest = sum(labels.values()), next(iter(labels))
     if count < FEW:
@@ -106,7 +107,7 @@ def _limits(
             f"The model calls {labels[commonest] / count:.0%} of these '{commonest}'. Only labels can tell "
             "whether they are all of one class, or the model has stopped telling them apart."
         )
-    if shift.is_found:
+    if has_strangers:
         yield (
             "The estimate assumes that these are of the model's classes. Any novel ones that are not will be "
             "wrong as well, so look at them, and label a few."
