@@ -56,6 +56,20 @@ def run(data, target, trial, penalty, weight, out):
     }
 
 
+def summarise(runs):
+    print("Each weight alone. To pick one from this table is to choose on the target.")
+    print(runs.drop(columns="trial").groupby(["penalty", "weight"]).mean().round(2))
+    # In a tie, the smaller weight wins.
+    chosen = runs.loc[runs.groupby(["trial", "penalty"])["validation"].idxmax()]
+    scores = chosen.pivot(index="trial", columns="penalty", values="target")
+    print(f"\nWith the weights that validation chose:\n{scores.agg(['mean', 'sem']).round(2)}\n")
+    for first, second in (("nu", "none"), ("l2", "none"), ("nu", "l2")):
+        low, high = stats.ttest_rel(scores[first], scores[second]).confidence_interval()
+        print(
+            f"{first} less {second}: {(low + high) / 2:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data")
@@ -79,18 +93,8 @@ def main():
             for weight in weights
         ]
         runs = pd.DataFrame([future.result() for future in futures])
-
-    print("Each weight alone. To pick one from this table is to choose on the target.")
-    print(runs.drop(columns="trial").groupby(["penalty", "weight"]).mean().round(2))
-    # In a tie, the smaller weight wins.
-    chosen = runs.loc[runs.groupby(["trial", "penalty"])["validation"].idxmax()]
-    scores = chosen.pivot(index="trial", columns="penalty", values="target")
-    print(f"\nWith the weights that validation chose:\n{scores.agg(['mean', 'sem']).round(2)}\n")
-    for first, second in (("nu", "none"), ("l2", "none"), ("nu", "l2")):
-        low, high = stats.ttest_rel(scores[first], scores[second]).confidence_interval()
-        print(
-            f"{first} less {second}: {(low + high) / 2:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"
-        )
+    runs.to_csv(Path(options.out, "runs.csv"), index=False, float_format="%.2f")
+    summarise(runs)
 
 
 if __name__ == "__main__":

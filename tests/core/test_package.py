@@ -46,8 +46,13 @@ def test_the_manual_has_every_setting_and_method():
 
 def test_links_in_the_manual_lead_somewhere():
     for page in [PROJECT / "README.md", *PROJECT.glob("docs/**/*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / link if link else page
+            assert file.exists(), f"{page.name}: {link}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name}: {link}#{anchor}"
 
 
 @pytest.mark.parametrize(

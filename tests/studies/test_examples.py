@@ -1,0 +1,63 @@
+"""The studies in examples/."""
+
+import json
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from samples import PROJECT
+
+
+def example(name):
+    return runpy.run_path(PROJECT / "examples" / name)
+
+
+def test_the_control_chooses_each_weight_on_validation(capsys):
+    rows = [
+        row
+        for trial, gain in enumerate((1, 2, 3))
+        for row in (
+            (trial, "none", 0, 90, 80),
+            (trial, "nu", 0.01, 91, 80 + gain),
+            (trial, "nu", 0.1, 89, 99),
+            (trial, "l2", 0.001, 90, 80 - gain),
+            (trial, "l2", 0.01, 90, 99),
+        )
+    ]
+    example("nu_against_l2.py")["summarise"](
+        pd.DataFrame(rows, columns=["trial", "penalty", "weight", "validation", "target"])
+    )
+
+    # Gains of 1, 2 and 3 have a standard error of 1/√3, and t is 4.303 at two degrees of freedom.
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "nu less none: +2.00 points (95% interval -0.48 to +4.48)",
+        "l2 less none: -2.00 points (95% interval -4.48 to +0.48)",
+        "nu less l2: +4.00 points (95% interval -0.97 to +8.97)",
+    ]
+
+
+def test_the_controls_runs_differ_only_once_a_penalty_begins(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    labels = np.arange(240) % 2
+    features = np.random.default_rng(0).normal(size=(240, 8)) + labels[:, None]
+    np.savez(data := tmp_path / "data.npz", features=features, labels=labels, domains=np.repeat([*"abc"], 80))
+    run, sizes = example("nu_against_l2.py")["run"], {}
+    for penalty, weight in (("none", 0), ("nu", 0.3), ("l2", 0.01)):
+        run(data, "c", 0, penalty, weight, tmp_path / "runs")
+        lines = (tmp_path / f"runs/0-{penalty}-{weight}/metrics.jsonl").read_text().splitlines()
+        sizes[penalty] = {record["step"]: record["feature_norm"] for record in map(json.loads, lines)}
+
+    for penalty in ("nu", "l2"):
+        assert sizes[penalty][100] == pytest.approx(sizes["none"][100], rel=1e-5)
+        assert sizes[penalty][150] < 0.9 * sizes["none"][150]
+
+
+def test_measures_of_rank():
+    # A constant column of 2, and two orthogonal ones of ±1, have singular values of 4, 2 and 2.
+    features = torch.tensor([[2.0, 1, 1], [2, 1, -1], [2, -1, 1], [2, -1, -1]])
+    found = pd.DataFrame(example("ranks.py")["measures"](features)).groupby("features").last()
+
+    assert found.loc["as they are", ["stable rank", "nuclear / spectral"]].tolist() == pytest.approx([1.5, 2])
+    assert found.loc["centred", ["stable rank", "effective rank"]].tolist() == pytest.approx([2, 2])
