@@ -198,3 +198,14 @@ def test_a_source_whose_training_files_are_all_missing(photos):
     )
     manifest.write_text(manifest.read_text().replace(".png,", ".gone,").replace("00.gone", "00.png"))
     assert "'lab' has no readable image to train on" in refusal("train", manifest, *flags())
+
+
+@pytest.mark.parametrize("start", ["", "{here}/set/", "/another/machine/"])
+@pytest.mark.parametrize(("stored", "typed"), [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
+def test_a_path_finds_its_file_in_either_form_of_its_accents(start, stored, typed):
+    files = [save(picture(9), Path("set/pics", stored, "1.png")), *(Path("set", row[0]) for row in ROWS)]
+    cells = [f"pics/{typed}/1.png", *(row[0] for row in ROWS)]
+    lines = [f"{start.format(here=Path.cwd())}{cell},{index},a" for index, cell in enumerate(cells)]
+
+    found = {label: path for path, label, _ in rows_of("\n".join(["path,label,domain", *lines]))}
+    assert [file.samefile(Path("set", found[str(index)])) for index, file in enumerate(files)] == [True] * 4

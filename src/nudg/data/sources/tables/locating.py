@@ -155,9 +155,12 @@ def _parse(cell: str) -> tuple[Parts, str]:
 
 
 def _key(name: str) -> str:
-    """A spreadsheet drops the zeros of `007`, and some systems change letter case and accents' forms."""
-    if name.isdecimal():
-        return name.lstrip("0") or "0"
+    """A spreadsheet drops the zeros of `007`."""
+    return (name.lstrip("0") or "0") if name.isdecimal() else _folded(name)
+
+
+def _folded(name: str) -> str:
+    """Some systems change letter case and accents' forms."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
@@ -165,7 +168,7 @@ def _agreement(first: Parts, second: Parts) -> int:
     """The number of folders at the end of both."""
     count = 0
     for one, other in zip(reversed(first), reversed(second), strict=False):
-        if one.casefold() != other.casefold():
+        if _folded(one) != _folded(other):
             break
         count += 1
     return count

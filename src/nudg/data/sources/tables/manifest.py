@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,8 +93,8 @@ def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | Non
 def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None) -> Located:
     """Take the paths as they stand if they are right, and otherwise search the folders nearby."""
     sheet, root = read_sheet(path, columns), image_root or path.parent
-    place, share = _path_column(sheet, columns, lambda cell: os.path.isfile(root / _slashed(cell)))  # noqa: PTH113
-    as_given = Located(sheet, place, list(map(_slashed, sheet.column(place))))
+    place, share = _path_column(sheet, columns, lambda cell: _is_file(root / _as_stored(root, cell)))
+    as_given = Located(sheet, place, [_as_stored(root, cell) for cell in sheet.column(place)])
     if share >= _WHOLE_SHARE or not any(map(any, sheet.rows.values())):
         return as_given
     files = walk(root)[0]
@@ -187,6 +188,18 @@ def _is_ours(sheet: Sheet) -> bool:
 
 def _slashed(cell: str) -> str:
     return cell.replace("\\", "/")
+
+
+def _as_stored(root: Path, cell: str) -> str:
+    """A Mac writes an accent apart from its letter, and other systems take that for another name."""
+    if (path := _slashed(cell)).isascii():
+        return path
+    forms = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+    return next((form for form in forms if _is_file(root / form)), path)
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises for a cell that is too long to be a name.
 
 
 def _path_column(
