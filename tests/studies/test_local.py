@@ -84,6 +84,21 @@ def train():
 run(2, first=train, second=train, third=train)
 """
 
+KINDS = """
+import nudg.launch.local, psutil
+nudg.launch.local.core_count = lambda: 2
+
+def surroundings():
+    pids = {int(path.read_text()) for path in pathlib.Path().glob("*.pid")}
+    return os.environ["OMP_NUM_THREADS"], sum(map(psutil.pid_exists, pids))
+
+jobs = [Job(name, surroundings) for name in ("adapter 1", "last 1", "adapter 2")]
+for job in jobs:
+    settings = RunSettings(device="cpu", tune=job.name.split()[0])
+    job.plan = types.SimpleNamespace(settings=settings, outline=Job.plan.outline)
+list(run_locally(jobs, None))
+"""
+
 
 def start_script(body):
     Path("scripts").mkdir()
@@ -110,6 +125,14 @@ def test_a_scripts_jobs_fail_alone_and_may_load_data_in_processes():
     assert "status -9. The system may have run out of memory" in failures["killed"]
     assert "cannot pickle '_thread.lock'" in failures["unsendable"]
     assert processes["killed"] != processes["first"] == processes["failed"] != processes["loader"]
+
+
+def test_a_large_job_among_adapters_gets_every_core_and_their_memory():
+    with start_script(KINDS) as process:
+        _, errors = process.communicate()
+    done = written("done")
+    assert done.get("last 1") == "('2', 1)", errors
+    assert [done[name][:4] for name in ("adapter 1", "adapter 2")] == ["('1'"] * 2
 
 
 @pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM", "SIGKILL"])

@@ -4,9 +4,10 @@ import itertools
 import os
 import re
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, nullcontext
 
 import psutil
 import torch
@@ -87,11 +88,20 @@ def run_locally(jobs: Sequence[Job], workers: int | None, kept: Crew | None = No
             yield job
         return
 
-    crew = kept or Crew()
-    idle, waiting = (
-        deque(crew.under(worker_environments(plan.settings, workers, plan.outline.form))),
-        deque(jobs),
-    )
+    def environments(job: Job) -> list[dict[str, str]]:
+        return worker_environments(job.plan.settings, workers, job.plan.outline.form)
+
+    # An adapter wants a core and a tuned backbone wants them all, so each kind takes its turn.
+    kinds: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        kinds[repr(environments(job))].append(job)
+    with nullcontext(kept) if kept else closing(Crew()) as crew:
+        for alike in kinds.values():
+            yield from _share_out(alike, crew, environments(alike[0]))
+
+
+def _share_out(jobs: Sequence[Job], crew: Crew, environments: list[dict[str, str]]) -> Iterator[Job]:
+    idle, waiting = deque(crew.under(environments)), deque(jobs)
     running: dict[Future[None], tuple[Worker, Job]] = {}
     with deferred_stops() as stops, warnings.catch_warnings():
         # loky renews a process whose memory has grown, which is no news after a larger job.
@@ -113,7 +123,7 @@ def run_locally(jobs: Sequence[Job], workers: int | None, kept: Crew | None = No
         finally:
             for worker, _ in running.values():
                 worker.stop()
-            if running or not kept:
+            if running:
                 crew.close()
     if stops:
         raise Interrupted(stops[0], "Stopped, and saved the running jobs. Repeat the command to finish.")
