@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ from nudg.data.loading import DataSpec, inspect_data
 
 ANIMALS = ("dog", "elephant", "giraffe", "horse")
 PARTS = ("estimates", "labels", "heat")
-FRESH_SHARE, FLIPPED_SHARE, EXPLAINED = 0.1, 0.05, 48
+FRESH_SHARE, FLIPPED_SHARE = 0.1, 0.05
+# The images for the heat maps' model, and the maps.
+TRAINED, EXPLAINED = 300, 48
 
 
 class DataSet:
@@ -25,13 +28,18 @@ class DataSet:
     def __init__(self, location, backbone, scratch):
         self.location, self.backbone, self.name = location, backbone, Path(location).stem
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        measure(
-            [*NUDG, "embed", location, "--backbone", backbone, "--out", self.folder / "all.npz", "--json"]
-        )
-        self.arrays = dict(np.load(self.folder / "all.npz"))
         self.catalog = inspect_data(DataSpec.of(location))
-        self.features = self.arrays["features"]
         self.labels, self.domains = (self.catalog.table[key].to_numpy(str) for key in ("label", "domain"))
+
+    @cached_property
+    def arrays(self):
+        file = self.folder / "all.npz"
+        measure([*NUDG, "embed", self.location, "--backbone", self.backbone, "--out", file, "--json"])
+        return dict(np.load(file))
+
+    @property
+    def features(self):
+        return self.arrays["features"]
 
     def saved(self, rows, **changes):
         arrays = self.arrays | {"labels": self.labels, "domains": self.domains} | changes
@@ -109,7 +117,9 @@ def labels(data):
 def heat(data):
     """The control hides the hottest fifth of another image, so that its patches have the same shapes."""
     target = data.domains[0]
-    run = nudg.train(data.location, backbone=data.backbone, target=target, out=data.folder / "images")
+    sources = sorted(set(data.domains) - {target})
+    few = {"source": sources, "images_per_class": TRAINED // len(sources) // len(set(data.labels))}
+    run = nudg.train(data.location, backbone=data.backbone, **few, out=data.folder / "images")
     rows = np.random.default_rng(0).permutation(np.flatnonzero(data.domains == target))[:EXPLAINED]
     model = nudg.load(run.model)
     explained = model.explain([data.catalog.fetch(row) for row in rows])
@@ -146,9 +156,9 @@ def main():
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
         pacs, *others = (DataSet(each, options.backbone, scratch) for each in (options.pacs, *options.others))
-        animals = pacs.features[np.isin(pacs.labels, ANIMALS)]
+        animals = np.isin(pacs.labels, ANIMALS)
         parts = {
-            "estimates": lambda data: estimates(data, None if data is pacs else animals),
+            "estimates": lambda data: estimates(data, None if data is pacs else pacs.features[animals]),
             "labels": labels,
             "heat": heat,
         }

@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from samples import (
 
 import nudg
 from nudg.models.tuning.adapter import AdapterTuning
-from nudg.studies.fit import recipes
+from nudg.studies.fit import cross_validation, recipes
 from nudg.studies.fit.choice import Rule
 from nudg.studies.fit.estimate import estimate
 
@@ -57,6 +58,20 @@ def test_choosing_among_equal_recipes_flatters_the_winner_but_not_the_estimate()
     assert np.mean(fair) == pytest.approx(0.7, abs=0.006)
 
 
+def screened(default, others):
+    """The scores of the recipes that `fit` keeps, and the number of runs that it makes for them."""
+    rule, runs = Rule(FOLDS, images=dict.fromkeys("abc", 500)), set()
+
+    def results(wanted):
+        runs.update((recipe.style, fold) for recipe, folds in wanted for fold in folds)
+        return [{fold: others[int(recipe.style)][fold] for fold in folds} for recipe, folds in wanted]
+
+    candidates = [recipes.Recipe(str(index), "erm", {}) for index in range(len(others))]
+    judge, rehearsals = SimpleNamespace(rule=rule, merits=dict), SimpleNamespace(results=results)
+    kept, _ = cross_validation._screen(candidates, default, judge, rehearsals)
+    return [default, *results([(recipe, FOLDS) for recipe in kept])], len(runs)
+
+
 def test_dropping_recipes_after_one_fold_flatters_nothing_and_keeps_a_real_gain():
     random, rule, fair, wins = np.random.default_rng(0), Rule(FOLDS, images=dict.fromkeys("abc", 500)), [], []
     for _ in range(500):
@@ -64,11 +79,17 @@ def test_dropping_recipes_after_one_fold_flatters_nothing_and_keeps_a_real_gain(
             scores(**{name: [random.binomial(500, truth) / 500] for name in "abc"})
             for truth in [0.7] * 7 + [0.78]
         )
-        kept = [default, *others * any(rule.has_a_chance(each, default) for each in others)]
-        fair.append(np.mean([*rule.unflattered(kept).values()]))
-        wins.append(rule.has_a_chance(better, default))
+        fair.append(np.mean([*rule.unflattered(screened(default, others)[0]).values()]))
+        wins.append(better in screened(default, [better])[0])
     assert np.mean(fair) == pytest.approx(0.7, abs=0.003)
     assert np.mean(wins) > 0.98
+
+
+@pytest.mark.parametrize(("elsewhere", "kept", "runs"), [(0.8, 2, 3 + 1), (0.9, 3, 3 + 3)])
+def test_a_dropped_recipe_runs_in_full_only_if_a_rival_wins_elsewhere_too(elsewhere, kept, runs):
+    default, rival = scores(a=[0.5], b=[0.8], c=[0.8]), scores(a=[0.6], b=[elsewhere], c=[elsewhere])
+    found, count = screened(default, [rival, default])
+    assert (len(found), count) == (kept, runs)
 
 
 def test_a_tiny_fold_is_not_the_one_that_decides():

@@ -14,7 +14,7 @@ import torch
 
 from nudg.base.device import device_kind
 from nudg.base.errors import Interrupted
-from nudg.base.machine import core_count
+from nudg.base.machine import core_count, release_freed_memory
 from nudg.base.signals import deferred_stops
 from nudg.data.form import IMAGES, Form
 from nudg.launch.jobs import Job
@@ -95,6 +95,7 @@ def run_locally(jobs: Sequence[Job], workers: int | None, kept: Crew | None = No
     kinds: dict[str, list[Job]] = defaultdict(list)
     for job in jobs:
         kinds[repr(environments(job))].append(job)
+    release_freed_memory()
     with nullcontext(kept) if kept else closing(Crew()) as crew:
         for alike in kinds.values():
             yield from _share_out(alike, crew, environments(alike[0]))

@@ -41,8 +41,9 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         return recipes[0], findings | {"recipe": recipes[0].style, "baselines": scores}
 
     if found[0]:
-        findings["dropped"] = _hopeless(optional, found[0], Judge(folds, usable, found[0]), rehearsals)
-        optional = [] if findings["dropped"] else optional
+        optional, findings["dropped"] = _screen(
+            optional, found[0], Judge(folds, usable, found[0]), rehearsals
+        )
     tried += zip(optional, rehearsals.results([(recipe, usable) for recipe in optional]), strict=True)
     findings["notes"] += [
         f"A recipe diverged, and was left out: {recipe}." for recipe, own in tried if not own
@@ -117,25 +118,24 @@ class Judge:
         }
 
 
-def _hopeless(
-    recipes: Sequence[Recipe], default: Results, judge: Judge, rehearsals: Rehearsals
-) -> list[dict[str, Any]]:
-    """A row for each recipe, if none has a chance on the default's hardest fold. Otherwise none at all.
-
-    Keeping only those that did well there would flatter the estimate for that fold.
-    """
+def _screen(
+    recipes: list[Recipe], default: Results, judge: Judge, rehearsals: Rehearsals
+) -> tuple[list[Recipe], list[dict[str, Any]]]:
+    """The recipes that have a chance on the default's hardest fold, and a row for each of the others."""
     rule, usual = judge.rule, judge.merits(default)
     hardest = rule.hardest(usual)
-    merits = [
-        own and judge.merits(own) for own in rehearsals.results([(each, [hardest]) for each in recipes])
+    hopeful, dropped = [], []
+    for recipe, own in zip(recipes, rehearsals.results([(each, [hardest]) for each in recipes]), strict=True):
+        if own and rule.has_a_chance(judge.merits(own), usual):
+            hopeful.append(recipe)
+        else:
+            gain = rule.on(hardest, judge.merits(own)) - rule.on(hardest, usual) if own else None
+            dropped.append(_row(recipe) | {"held_out": sorted(hardest), "gain": gain})
+    in_full = [
+        judge.merits(own) for own in rehearsals.results([(each, rule.folds) for each in hopeful]) if own
     ]
-    if any(own and rule.has_a_chance(own, usual) for own in merits):
-        return []
-    gains = (rule.on(hardest, own) - rule.on(hardest, usual) if own else None for own in merits)
-    return [
-        _row(recipe) | {"held_out": sorted(hardest), "gain": gain}
-        for recipe, gain in zip(recipes, gains, strict=True)
-    ]
+    # A rival that gives the estimate for that fold must not have been picked there, or it would flatter it.
+    return (recipes, []) if rule.choose([usual, *in_full], hardest) else (hopeful, dropped)
 
 
 def _row(recipe: Recipe) -> dict[str, Any]:
