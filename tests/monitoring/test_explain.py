@@ -12,7 +12,7 @@ import nudg
 from nudg.cli import explain
 from nudg.models.backbones.backbone import Backbone, Blueprint
 from nudg.models.featurizers import TunedBackbone
-from nudg.models.heat_maps import _as_maps, heat_maps
+from nudg.models.heat_maps import _as_maps, _token_evidence, heat_maps
 from nudg.models.image_classifier import ImageClassifier
 from nudg.models.networks import Network
 
@@ -76,6 +76,15 @@ def test_under_a_linear_head_it_is_the_class_activation_map():
     maps = torch.einsum("n,c,nchw->nhw", sign, model.network.head.weight.diff(dim=0)[0], body[0](images))
     maps = (maps - maps.mean((1, 2), keepdim=True)).relu()
     torch.testing.assert_close(heat_maps(model, images)["heat"], maps / maps.amax((1, 2), keepdim=True))
+
+
+def test_a_patch_that_serves_as_a_register_gets_no_heat():
+    maps = torch.ones(2, 1, 2, 14, 14)
+    maps[:, :, 0, 4:10, 4:10] = 4  # An object may be long too, but it covers many patches.
+    maps[1, :, 0, 0, 13] = 50  # It grows only in the second layer.
+    expected = torch.zeros(1, 14, 14)
+    expected[:, 4:10, 4:10] = 2 * (4 - (36 * 4 + 159) / 195)
+    torch.testing.assert_close(_token_evidence(maps, torch.ones_like(maps)), expected)
 
 
 def test_tokens_and_channels_last_become_maps():

@@ -1,11 +1,13 @@
 """Where in an image the evidence for its label lies, for any network.
 
 A place's heat is how far the label's log-odds would fall, to first order, if its activations were the image's
-mean ones. That is summed over the last third of the network's blocks, or over every layer of one that has no
-blocks. It is HiResCAM (Draelos and Carin, 2020), taken from the mean so that it suits transformers too.
+mean ones: HiResCAM (Draelos and Carin, 2020), taken from the mean. That is summed over the last third of the
+network's blocks, or over every layer of one that has no blocks. A transformer's late blocks have moved the
+evidence to other places, so it is read in the middle third.
 """
 
 import math
+from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -24,6 +26,8 @@ from nudg.models.featurizers import RowLength
 _MOST_EXTRA_TOKENS = 9
 # Coarser maps cannot tell a thing from its background, and finer ones are mostly noise.
 _FEWEST_CELLS, _MOST_CELLS = 7, 16
+# A patch that serves as a register is one of the few longest, and this many times as long as is usual.
+_REGISTER_LENGTH, _REGISTER_SHARE = 2.5, 0.03
 
 
 @torch.inference_mode(False)
@@ -39,12 +43,14 @@ def heat_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     if not any(gradient.any() for gradient in gradients):
         log.warning("No gradient passes through this network, as under torch.no_grad, so its maps are blank.")
     heat = torch.zeros(len(images), 1, *images.shape[2:])  # MPS cannot pool to every size.
+    alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
     for activation, gradient in zip(activations, gradients, strict=True):
-        maps = _as_maps(activation.detach())
-        evidence = (_as_maps(gradient) * (maps - maps.mean((2, 3), keepdim=True))).sum(1, keepdim=True)
-        cells = (
-            adaptive_avg_pool2d(evidence.float().cpu(), min(_MOST_CELLS, maps.shape[2])) * maps[0, 0].numel()
-        )
+        alike[activation.shape].append(torch.stack([_as_maps(activation.detach()), _as_maps(gradient)]))
+    for shape, layers in alike.items():
+        maps, slopes = torch.stack(layers, 1).float()
+        evidence = (_token_evidence if len(shape) == 3 else _map_evidence)(maps, slopes).cpu()
+        side = evidence.shape[-1]
+        cells = adaptive_avg_pool2d(evidence[:, None], min(_MOST_CELLS, side)) * side**2
         if cells.shape[2] > _MOST_CELLS // 2:
             cells = (cells + 2 * avg_pool2d(cells, 3, 1, 1, count_include_pad=False)) / 3
         heat += interpolate(cells, images.shape[2:], mode="bilinear")
@@ -53,8 +59,30 @@ def heat_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     return {name: each.detach() for name, each in outputs.items()} | {"heat": heat}
 
 
+def _map_evidence(maps: Tensor, gradients: Tensor) -> Tensor:
+    """From layers×n×channels×side×side to n×side×side."""
+    return (gradients * (maps - maps.mean((3, 4), keepdim=True))).sum((0, 2))
+
+
+def _token_evidence(maps: Tensor, gradients: Tensor) -> Tensor:
+    """The same for a transformer, whose channels largely cancel, so only those for the label count.
+
+    It keeps a summary of the image in a few idle patches, often of the background (Darcet et al., ICLR 2024).
+    They are left out, and no other patch may outshine the rest.
+    """
+    tokens, gradients = maps.flatten(3), gradients.flatten(3)
+    lengths = tokens.norm(dim=2)
+    ratios = (lengths / lengths.median(2, keepdim=True).values).amax(0)
+    longest = ratios.quantile(1 - _REGISTER_SHARE, 1, keepdim=True, interpolation="higher")
+    is_place = ~(ratios > longest.clamp_min(_REGISTER_LENGTH))
+    usual = (tokens * is_place[:, None]).sum(3, keepdim=True) / is_place.sum(1)[:, None, None]
+    evidence = (gradients * (tokens - usual)).relu().sum((0, 2))
+    evidence = (evidence - evidence.median(1, keepdim=True).values) * is_place
+    return evidence.minimum(evidence.abs().quantile(0.95, 1, keepdim=True)).unflatten(1, maps.shape[3:])
+
+
 def _tapped_pass(model: Classifier, images: Tensor) -> tuple[dict[str, Tensor], list[Tensor]]:
-    """The activations are late ones that still have a height and a width, or else the images themselves."""
+    """The activations are inner ones that still have a height and a width, or else the images themselves."""
 
     def keep(found: dict[int, Tensor], layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         for each in (*inputs[:1], output[0] if isinstance(output, tuple) else output):
@@ -72,13 +100,16 @@ def _tapped_pass(model: Classifier, images: Tensor) -> tuple[dict[str, Tensor], 
             if isinstance(layer, RowLength | nn.LayerNorm | nn.GroupNorm):
                 hooks.enter_context(layer.register_forward_hook(_with_fixed_divisor, prepend=True))
         outputs = model.outputs(images)
-    late = []
+    read = []
     for backbone, found in by_backbone.items():
         fine = [each for each in found.values() if _as_maps(each).shape[2] >= _FEWEST_CELLS] or [
             *found.values()
         ]
-        late += fine[2 * (len(fine) - 1) // 3 :] if any(blocks_of(backbone)) else fine
-    return outputs, late or [images]
+        if fine and any(blocks_of(backbone)):
+            one_third, two_thirds = (thirds * (len(fine) - 1) // 3 for thirds in (1, 2))
+            fine = fine[one_third : two_thirds + 1] if fine[-1].ndim == 3 else fine[two_thirds:]
+        read += fine
+    return outputs, read or [images]
 
 
 def _with_fixed_divisor(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
