@@ -35,12 +35,14 @@ def opened():
         yield spy
 
 
-@pytest.mark.parametrize("tune", ["all", "adapter"])
-def test_a_second_start_decodes_nothing(photos, opened, tune):
+# Where training crops its 60 images, the model's reference needs their plain views as well.
+@pytest.mark.parametrize(("tune", "second_views"), [("all", 60), ("adapter", 0)])
+def test_a_second_start_decodes_nothing(photos, opened, tune, second_views):
     nudg.train(photos, target="yard", out="first", **TINY | {"tune": tune})
-    assert opened.call_count == 2 * 108  # Once to check each, and once into the cache.
+    assert opened.call_count == 2 * 108 + second_views  # Once to check each, and once into the cache.
+    opened.reset_mock()
     nudg.train(photos, target="yard", out="second", **TINY | {"tune": tune})
-    assert opened.call_count == 2 * 108
+    opened.assert_not_called()
     assert_same_weights("first", "second")
 
 
