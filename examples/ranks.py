@@ -1,14 +1,19 @@
 """Ways to measure the rank of a model's features, which give very different numbers.
 
-python examples/ranks.py IMAGES MODEL...
+python examples/ranks.py PACS/sketch runs/erm runs/erm-nu --layers layer3 layer4
 """
 
-import sys
+import argparse
+import random
+from pathlib import Path
 
 import pandas as pd
 import torch
 
 import nudg
+
+# A ResNet-50's maps hold up to 800,000 numbers for each image.
+MAPPED_IMAGES = 256
 
 
 def measures(features):
@@ -26,12 +31,31 @@ def measures(features):
             }
 
 
+def inner_features(model, files, layer):
+    """A convolutional layer's maps, both whole and averaged over their positions."""
+    [module] = (module for name, module in model.named_modules() if name.endswith(f".{layer}"))
+    batches = []
+    with module.register_forward_hook(lambda module, inputs, output: batches.append(output.float().cpu())):
+        model.embed(files)
+    maps = torch.cat(batches)
+    return {f"{layer}, whole": maps.flatten(1), f"{layer}, averaged": maps.mean((2, 3))}
+
+
 def main():
-    images, *models = sys.argv[1:]
-    for model in models:
-        features = torch.from_numpy(nudg.load(model, "auto").embed(images))
-        shuffled = features[torch.randperm(len(features), generator=torch.Generator().manual_seed(0))]
-        print(f"{model}\n{pd.DataFrame(measures(shuffled)).round(1).to_string(index=False)}\n")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("images", type=Path, help="A folder that holds only images, at any depth.")
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--layers", nargs="+", default=[], help="Also measure these convolutional layers.")
+    options = parser.parse_args()
+    files = sorted(path for path in options.images.rglob("*") if path.is_file())
+    random.Random(0).shuffle(files)
+    for folder in options.models:
+        model = nudg.load(folder, "auto")
+        found = {"what the head reads": torch.from_numpy(model.embed(files))}
+        for layer in options.layers:
+            found |= inner_features(model, files[:MAPPED_IMAGES], layer)
+        rows = [{"layer": layer} | row for layer, features in found.items() for row in measures(features)]
+        print(f"{folder}\n{pd.DataFrame(rows).round(1).to_string(index=False)}\n")
 
 
 if __name__ == "__main__":

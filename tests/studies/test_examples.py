@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import PROJECT
+from samples import PROJECT, TINY
+
+import nudg
 
 
 def example(name):
@@ -61,3 +63,12 @@ def test_measures_of_rank():
 
     assert found.loc["as they are", ["stable rank", "nuclear / spectral"]].tolist() == pytest.approx([1.5, 2])
     assert found.loc["centred", ["stable rank", "effective rank"]].tolist() == pytest.approx([2, 2])
+
+
+def test_the_last_layers_averaged_maps_are_what_the_head_reads(photos):
+    model = nudg.load(nudg.train(photos, target="yard", out="run", **TINY).model)
+    files = sorted(photos.glob("yard/*/*.png"))
+    found = example("ranks.py")["inner_features"](model, files, "3")
+
+    assert found["3, whole"].shape == (36, 64 * 2 * 2)
+    torch.testing.assert_close(found["3, averaged"], torch.from_numpy(model.embed(files)))
