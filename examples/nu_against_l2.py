@@ -93,7 +93,7 @@ def main():
             for weight in weights
         ]
         runs = pd.DataFrame([future.result() for future in futures])
-    runs.to_csv(Path(options.out, "runs.csv"), index=False, float_format="%.2f")
+    runs.to_csv(Path(options.out, "runs.csv"), index=False, float_format="%.5g")
     summarise(runs)
 
 
