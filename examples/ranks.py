@@ -22,11 +22,14 @@ def measures(features):
     for form, matrix in forms.items():
         for rows in (32, 96, len(features)):
             part = matrix[:rows]
+            stable_rank = nudg.stable_rank(part)
+            # The largest singular value. An SVD of whole maps would take minutes to find it.
+            spectral_norm = (part.square().sum() / stable_rank).sqrt()
             yield {
                 "features": form,
                 "rows": len(part),
-                "stable rank": nudg.stable_rank(part).item(),
-                "nuclear / spectral": (nudg.nuclear_norm(part) / torch.linalg.matrix_norm(part, 2)).item(),
+                "stable rank": stable_rank.item(),
+                "nuclear / spectral": (nudg.nuclear_norm(part) / spectral_norm).item(),
                 "effective rank": nudg.effective_rank(part).item(),
             }
 
