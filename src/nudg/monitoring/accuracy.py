@@ -7,6 +7,7 @@ from statistics import fmean, median
 import torch
 from torch import Tensor
 
+from nudg.base.sampling_error import accuracy_variance
 from nudg.monitoring.reference import Validation, margins
 from nudg.monitoring.shift import ONE_SIDED_5_PERCENT, Shift
 
@@ -40,7 +41,8 @@ def expected_accuracy(
         _LEAST_DOUBT_UNDER_SHIFT * shift.is_found,
         math.sqrt(fmean((error - bias) ** 2 for error in errors)) if errors else 0.0,
     )
-    luck = _variance(mean, len(logits)) + _variance(validation.right.mean().item(), len(validation.right))
+    luck = accuracy_variance(mean, len(logits))
+    luck += accuracy_variance(validation.right.mean().item(), len(validation.right))
     reach = ONE_SIDED_5_PERCENT * math.sqrt(doubt**2 + luck)
     low = min(mean - reach, as_given + bias - math.sqrt(belief) * at_stake)
     return {"mean": mean, "low": max(0.0, low), "high": min(1.0, mean + reach)}
@@ -62,9 +64,3 @@ def _squared_gap(first: Tensor, second: Tensor) -> float:
     """The square of the earth mover's distance between two samples."""
     levels = torch.linspace(0.01, 0.99, 50)
     return (first.quantile(levels) - second.quantile(levels)).abs().mean().item() ** 2
-
-
-def _variance(accuracy: float, count: int) -> float:
-    """One imagined hit and one miss keep a few inputs at 100% from seeming sure."""
-    share = (accuracy * count + 1) / (count + 2)
-    return share * (1 - share) / count

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from nudg.base.sampling_error import accuracy_variance
+
 # Some domains that are held out together.
 Fold = frozenset[str]
 # One recipe's accuracy on each domain that it did not train on, by the set that it held out.
@@ -62,7 +64,7 @@ class Rule:
         one, other = (self._by_domain(each, hidden) for each in (first, second))
         weights = {name: self.weights[name] if self.weights else 1 for name in one}
         variance = sum(
-            weights[name] ** 2 * _variance(each[name], self.images[name])
+            weights[name] ** 2 * accuracy_variance(each[name], self.images[name])
             for each in (one, other)
             for name in one
         )
@@ -98,9 +100,3 @@ class Rule:
 
     def _mean(self, values: Mapping[str, float]) -> float:
         return fmean(values.values(), [self.weights[name] for name in values] if self.weights else None)
-
-
-def _variance(accuracy: float, images: int) -> float:
-    """One imagined hit and one miss keep a small domain at 100% from seeming sure."""
-    share = (accuracy * images + 1) / (images + 2)
-    return share * (1 - share) / images

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from nudg.base.sampling_error import accuracy_variance
+
 COVERAGE = 0.8
 # The accuracy of a smaller domain is mostly luck, and fewer domains than this show no quantiles.
 _FEWEST_IMAGES, _FEWEST_DOMAINS = 10, 10
@@ -18,8 +20,7 @@ def estimate(accuracies: Mapping[str, float], images: Mapping[str, int]) -> dict
     values = list(accuracies.values())
     mean, count = fmean(values), len(values)
     # A few small domains can agree by luck. They cannot be surer than their counts allow.
-    doubts = {name: (value * images[name] + 1) / (images[name] + 2) for name, value in accuracies.items()}
-    noise = math.sqrt(fmean(share * (1 - share) / images[name] for name, share in doubts.items()))
+    noise = math.sqrt(fmean(accuracy_variance(value, images[name]) for name, value in accuracies.items()))
     reach = (
         float(stdtrit(count - 1, (1 + COVERAGE) / 2)) * max(stdev(values), noise) * math.sqrt(1 + 1 / count)
     )
@@ -43,8 +44,7 @@ def estimate_from_many(accuracies: Mapping[str, float], images: Mapping[str, int
     low, high = np.quantile([*judged.values()], [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2], method="weibull")
     # Small domains that all agree, as at 100%, cannot be surer than their whole count allows.
     total = sum(images[name] for name in accuracies)
-    share = (mean * total + 1) / (total + 2)
-    noise = float(ndtri((1 + COVERAGE) / 2)) * math.sqrt(share * (1 - share) / total)
+    noise = float(ndtri((1 + COVERAGE) / 2)) * math.sqrt(accuracy_variance(mean, total))
     return {
         "mean": mean,
         "low": max(0.0, min(float(low), mean - noise)),
