@@ -181,6 +181,13 @@ def test_linear_shares_a_table_with_fine_tuning(photos):
     assert "takes no steps" in refusal("train", photos, "--method", "linear-nu")
 
 
+def test_a_baselines_card_claims_no_training(photos):
+    result = nudg.train(photos, method="linear", backbone="small-cnn", image_size=16)
+    card = (result.model / "README.md").read_text()
+    assert "| small-cnn, frozen |" in card
+    assert "linear under the nudg protocol: a last layer alone, which takes no training steps |" in card
+
+
 def test_another_image_size_keeps_the_backbone_that_takes_any():
     def backbone(**given):
         outline = Outline("photos", None, ("a", "b"), ("a", "b"))

@@ -27,7 +27,7 @@ def describe_estimate(estimate: Mapping[str, Any], escape: Callable[[str], str] 
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
     settings, blueprint, form = plan.settings, model.blueprint, model.form
-    is_own = blueprint.library == LIBRARY
+    is_own, is_baseline = blueprint.library == LIBRARY, bool(plan.method_type.fixed_settings)
 
     def names(items: Any) -> str:
         return ", ".join(map(markdown, items))
@@ -37,12 +37,9 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
     facts = {
         "Data": markdown(f"{plan.outline.name}: {images:,} {form.noun}s from {some_of(plan.sources, 16)}"),
         "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
-        "Backbone": f"{markdown(backbone)}, {plan.tuning.description}",
+        "Backbone": f"{markdown(backbone)}, {'frozen' if is_baseline else plan.tuning.description}",
         "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
-        "Recipe": (
-            f"{plan.method} under the {settings.protocol} protocol: {settings.steps} steps at "
-            f"rate {settings.lr:g}, {settings.batch_size} {form.noun}s a domain, NU weight {settings.nu:g}"
-        ),
+        "Recipe": f"{plan.method} under the {settings.protocol} protocol: {_training(plan)}",
         "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}"
         if form.is_images
         else str(form),
@@ -59,7 +56,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
     )
     if blueprint.name == NO_BACKBONE:
         del facts["Backbone's licence"]
-        facts["Backbone"] = "none; an adapter reads the features"
+        facts["Backbone"] = f"none; {'the last layer' if is_baseline else 'an adapter'} reads the features"
     if result.get("prior"):
         facts["Class names"] = f"a prior for the last layer, at a weight of {result['prior']:g}"
     if plan.departures:
@@ -83,4 +80,14 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
             *(f"- {limit}" for limit in limits),
             "",
         ]
+    )
+
+
+def _training(plan: Plan) -> str:
+    if plan.method_type.fixed_settings:
+        return "a last layer alone, which takes no training steps"
+    settings = plan.settings
+    return (
+        f"{settings.steps} steps at rate {settings.lr:g}, {settings.batch_size} {plan.outline.form.noun}s a "
+        f"domain, NU weight {settings.nu:g}"
     )
