@@ -1,7 +1,8 @@
 """Record what a release stores and answers, through its public interface alone.
 
 With that release first on the path, run `python tests/released/record.py format-N`. It writes format-N.tar.xz
-and format-N.json beside this file, and neither is ever written again.
+and format-N.json beside this file, and neither is ever written again. Add to the tables below whatever the
+release can newly store, but change no entry, since the tests of earlier releases read them too.
 """
 
 import inspect
@@ -17,13 +18,14 @@ import timm
 import torch
 import transformers
 import typer
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from typer.testing import CliRunner
 
 import nudg
 from nudg.cli.app import app
 
+HERE = Path(__file__).absolute().parent
 # Runs store where their data and backbone were. A test puts its own folder in this one's place.
 HOME = "/tmp/nudg-release"
 SHORT = {
@@ -47,7 +49,20 @@ MODELS = {
     "siglip": {"backbone": "backbones/siglip", "tune": "adapter"},
     "mtl": {"backbone": "backbones/timm-resnet", "tune": "all", "method": "mtl"},
     "mdsdi": {"backbone": "backbones/timm-resnet", "tune": "all", "method": "mdsdi"},
+    "last-blocks": {"backbone": "backbones/dinov2", "tune": "last"},
+    "linear": {"backbone": "backbones/timm-vit", "method": "linear"},
+    "own-network": {"backbone": "network.py:make"},
+    "deep-images": {"data": "deep", "backbone": "small-cnn", "tune": "all"},
+    "embedded": {"data": "embedded.npz", "image_size": None},
+    "readings": {"data": "readings.npz", "image_size": None},
 }
+NETWORK = """\
+from torch import nn
+
+
+def make():
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+"""
 STOPPED = {
     "adam": {"backbone": "backbones/timm-resnet", "tune": "all", "method": "swad-nu"},
     "sgd": {
@@ -59,6 +74,9 @@ STOPPED = {
     },
     "adapter": {"backbone": "backbones/dinov2", "tune": "adapter", "method": "erm-nu"},
     "second-trial": {"backbone": "small-cnn", "tune": "adapter", "protocol": "swad", "trial": 1},
+    "last-blocks": {"backbone": "backbones/dinov2", "tune": "last", "method": "swad-nu"},
+    "pools": {"backbone": "small-cnn", "tune": "adapter", "pools": 2},
+    "embedded": {"data": "embedded.npz", "image_size": None},
 }
 STUDY = SHORT | {"backbone": "small-cnn", "tune": "adapter", "workers": 0}
 COMPARISON = STUDY | {"methods": "erm,swad-nu", "target": "yard", "trials": 2}
@@ -87,16 +105,49 @@ def command(*arguments):
     return json.loads(result.stdout)
 
 
+def train(out, data="photos.csv", **settings):
+    return nudg.train(data, out=out, **settings)
+
+
 def curve(out, **settings):
-    nudg.train("photos.csv", out=out, **settings)
+    train(out, **settings)
     records = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
     return [[float(f"{each[key]:.6g}") for key in ("loss", "penalty", "validation_loss")] for each in records]
 
 
-def confidences(model):
-    """Of the first class, for every photo of one domain."""
-    loaded = nudg.load(model)
-    return [round(dict(each.top)["cup"], 6) for each in loaded.predict("photos/yard", top_k=3)]
+def losses(out, name):
+    """Of a method with NU, or of an entry in CURVES. The head starts at random, as it did in format 1."""
+    return curve(out, **CURVE | CURVES.get(name, {"method": f"{name}-nu"}), head_start="random")
+
+
+def new_curves():
+    """Those that no earlier release has recorded. The baselines take no steps, and have none."""
+    earlier = {name for file in HERE.glob("format-*.json") for name in json.loads(file.read_text())["curves"]}
+    return sorted({*method_settings(), *CURVES} - earlier - {"linear", "zero-shot"})
+
+
+def opened(folder, settings):
+    """A model that was trained with these settings, and some inputs for it."""
+    own = settings["backbone"] if ".py:" in settings.get("backbone", "") else None
+    data = settings.get("data", "photos")
+    return nudg.load(folder, backbone=own), data if data.endswith(".npz") else f"{data}/yard"
+
+
+def confidences(folder, settings):
+    """Of the first class."""
+    model, inputs = opened(folder, settings)
+    return [round(dict(each.top)["cup"], 6) for each in model.predict(inputs, top_k=3)]
+
+
+def monitored(folder, settings):
+    """What rests on the model's reference. The inputs are new, since rounding would break a tie with it."""
+    model, place = opened(folder, settings)
+    if place.endswith(".npz"):
+        inputs = np.load(place)["features"][:60].reshape(2, 30, -1).mean(0)
+    else:
+        inputs = [ImageOps.mirror(Image.open(file)) for file in sorted(Path(place).rglob("*.png"))]
+    novelty = [each.novelty for each in model.predict(inputs)]
+    return {"novelty": novelty, "estimate": model.monitor(inputs).estimate}
 
 
 def public_names():
@@ -111,7 +162,7 @@ def public_names():
         "SWAD": (nudg.SWAD, "update observe averaged_model state_dict load_state_dict"),
         "NuclearNormPenalty": (nudg.NuclearNormPenalty, "forward"),
         "Method": (nudg.Method, "setup loss step penalty descend"),
-        "model": (model, "forward predict"),
+        "model": (model, "forward predict monitor explain embed"),
     }
     return {name: parameters(getattr(nudg, name)) for name in nudg.__all__ if name != "Method"} | {
         f"{owner}.{name}": parameters(getattr(kind, name))
@@ -138,7 +189,7 @@ def key_paths(value, prefix=""):
     return {path for key, item in items for path in {prefix + key} | key_paths(item, f"{prefix}{key}.")}
 
 
-def json_keys():
+def json_keys(only=None):
     def pairs(settings):
         return [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
 
@@ -154,15 +205,21 @@ def json_keys():
         "predict": ["predict", "keys/train", "photos/yard", "--top-k", 2],
         "export": ["export", "keys/train"],
         "probe": ["probe", "keys/train"],
+        "labels": ["inspect", "embedded.npz", "--labels", "--out", "keys/labels"],
+        "monitor": ["monitor", "keys/train", "photos/yard"],
+        "explain": ["explain", "keys/train", "photos/yard/cup"],
+        "embed": ["embed", "photos", "--model", "keys/train", "--out", "keys/features.npz"],
+        "cache": ["cache"],
         "methods": ["methods"],
         "plane": ["simulate", "plane", "--steps", 2, "--horizon", 2, "--seeds", 2, "--out", "keys"],
         "theorem": ["simulate", "theorem", "--steps", 2, "--r", 4, "--d", 8, "--out", "keys"],
     }
     # Which mistakes and confusions there are depends on the model.
-    varying = ("mistakes.", "confusions.", "problems.")
+    varying = ("mistakes.", "confusions.", "problems.", "suspects.", "labels.", "dropped.")
     return {
         name: sorted(path for path in key_paths(command(*words)) if not path.startswith(varying))
         for name, words in commands.items()
+        if only is None or name in only
     }
 
 
@@ -173,10 +230,13 @@ def method_settings():
 @contextmanager
 def stopped_after(updates):
     counts = iter(range(1, 10**6))
-    hook = register_optimizer_step_post_hook(
-        lambda *_: signal.raise_signal(signal.SIGTERM) if next(counts) == updates else None
-    )
-    with hook, suppress(KeyboardInterrupt):
+
+    def count(optimizer, *_):
+        is_training = not isinstance(optimizer, torch.optim.LBFGS)  # That one fits the head beforehand.
+        if is_training and next(counts) == updates:
+            signal.raise_signal(signal.SIGTERM)
+
+    with register_optimizer_step_post_hook(count), suppress(KeyboardInterrupt):
         yield
 
 
@@ -192,7 +252,21 @@ def write_photos():
     Path("photos.csv").write_text("\n".join(lines) + "\n")
 
 
+def write_other_data():
+    """The same examples as 12-bit images, as a backbone's features, and as readings in uneven units."""
+    for file in Path("photos").rglob("*.png"):
+        (deep := Path("deep", *file.parts[1:])).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(16 * np.asarray(Image.open(file).convert("L"), np.uint16)).save(deep)
+    command(
+        "embed", "photos", "--backbone", "backbones/timm-vit", "--image-size", 16, "--out", "embedded.npz"
+    )
+    with np.load("embedded.npz") as embedded:
+        readings = embedded["features"] * np.logspace(-2, 3, embedded["features"].shape[1]) + 5
+        np.savez("readings.npz", features=readings, labels=embedded["labels"], domains=embedded["domains"])
+
+
 def write_backbones():
+    Path("network.py").write_text(NETWORK)
     torch.manual_seed(0)
     for name, architecture, shape in (
         ("timm-resnet", "test_resnet", {"channels": [4, 4, 4, 4], "stem_width": 4}),
@@ -228,25 +302,28 @@ def unsettled(model):
 def record():
     write_photos()
     write_backbones()
-    expected = {"models": {}, "stopped": {}}
+    write_other_data()
+    expected = {"models": {}, "monitored": {}, "stopped": {}}
     for name, settings in MODELS.items():
-        result = nudg.train("photos", out=f"scratch/{name}", **SHORT | settings)
-        expected["models"][name] = confidences(shutil.copytree(result.model, f"models/{name}"))
+        result = train(f"scratch/{name}", **{"data": "photos"} | SHORT | settings)
+        model = shutil.copytree(result.model, f"models/{name}")
+        expected["models"][name] = confidences(model, settings)
+        expected["monitored"][name] = monitored(model, settings)
     for name, settings in STOPPED.items():
         with stopped_after(5):
-            nudg.train("photos.csv", out=f"stopped/{name}", **SHORT | settings)
-        unbroken = curve(f"scratch/{name}-unbroken", **SHORT | settings)
-        expected["stopped"][name] = {"curve": unbroken, "model": confidences(f"scratch/{name}-unbroken")}
+            train(f"stopped/{name}", **SHORT | settings)
+        unbroken = f"scratch/{name}-unbroken"
+        expected["stopped"][name] = {
+            "curve": curve(unbroken, **SHORT | settings),
+            "model": confidences(unbroken, settings),
+        }
     finished = nudg.train("photos", target="yard", **SHORT | MODELS["timm-vit"])
     expected["run"] = {"model": str(finished.model), "accuracy": finished.target_accuracy}
     expected["comparison"] = nudg.compare("photos", out="comparison", **COMPARISON).rows
     Path("comparison/report.html").unlink()
     expected["fit"] = nudg.fit("photos", out="fit", **FIT).estimate
     expected["methods"] = method_settings()
-    curves = {name: {"method": f"{name}-nu"} for name in expected["methods"]} | CURVES
-    expected["curves"] = {
-        name: curve(f"scratch/curve-{name}", **CURVE | each) for name, each in curves.items()
-    }
+    expected["curves"] = {name: losses(f"scratch/curve-{name}", name) for name in new_curves()}
     expected |= {"names": public_names(), "flags": flags(), "keys": json_keys()}
     shutil.rmtree("scratch")
     shutil.rmtree("keys")
@@ -254,7 +331,7 @@ def record():
 
 
 if __name__ == "__main__":
-    stem = Path(__file__).absolute().with_name(sys.argv[1])
+    stem = HERE / sys.argv[1]
     Path(HOME).mkdir()
     with chdir(HOME):
         lines = [f"{json.dumps(name)}: {json.dumps(part)}" for name, part in record().items()]
