@@ -94,8 +94,9 @@ def test_arrays_take_turns_and_are_seen_through_the_users_filters(photos, monkey
     monkeypatch.setenv("SQUEUE_NAMES", "another")
     command = ["compare", photos, "--methods", "erm", "--trials", 1, *flags(tune="adapter")]
     assert cli_json(*command, *SLURM, "--workers", 1)["unfinished"] == []
-    # These names sort as the jobs were submitted.
-    logs = sorted(Path("slurm/slurm").glob("*_log.out"))
+    # Slurm numbers the jobs as they were submitted.
+    logs = [*Path("slurm/slurm").glob("*_log.out")]
+    logs.sort(key=lambda log: [*map(int, re.findall(r"\d+", log.name))])
     began = [re.search(r"INFO \((.+?)\) - Starting", log.read_text())[1] for log in logs]
     ended = [re.search(r"INFO \((.+?)\) - Job completed", log.read_text())[1] for log in logs]
     assert began[0] < ended[0] < began[1] < ended[1] < began[2]
