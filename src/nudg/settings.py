@@ -36,6 +36,7 @@ class RunSettings(Settings):
         "full", "Crop, flip and colour; crop and flip; or none"
     )
     preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
+    safeguards: bool = setting(True, "False reads, splits and samples as runs of formats 1 and 2 did")
     holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
     images_per_class: float = setting(0, "The most that a source gives of each class; 0 is all", ge=0)
     batch_size: int = setting(32, "Images from each source domain in a step", ge=1, le=10**6)
@@ -95,8 +96,8 @@ CIRCUMSTANCES = frozenset(
 )
 # These mean nothing for features or tensors.
 IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment"})
-# Settings that runs of format 1 lack, with the values at which those behave as they did.
-FORMAT_1_VALUES = {
+# Settings that runs of an earlier format lack, with the values at which those behave as they did.
+EARLIER_VALUES = {
     "init_seed": None,
     "select_after_nu": False,
     "preprocessing": 1,
@@ -106,4 +107,5 @@ FORMAT_1_VALUES = {
     "prior": None,
     "describe": None,
     "images_per_class": 0,
+    "safeguards": False,
 }

@@ -17,7 +17,7 @@ from nudg.base.progress import log
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOCK_FILE = ".lock"
 # The strictest first, since nearly any bytes pass for Windows-1252.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]

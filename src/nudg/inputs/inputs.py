@@ -20,11 +20,13 @@ class Inputs(ABC):
         example_size: The pixels of one input, which decide how many are evaluated at once.
         levels: Black and white of deep images, which the saved model must decode by.
         scaling: What was done to features, which the saved model must do too.
+        notes: What the run's result must say about its inputs.
     """
 
     example_size: int = 1
     levels: Levels = None
     scaling: Scaling | None = None
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:

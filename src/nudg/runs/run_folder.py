@@ -18,7 +18,7 @@ from nudg.data.catalog import Catalog
 from nudg.planning.plan import Plan
 from nudg.runs.documents import Record, ResultDocument, SettingsDocument
 from nudg.runs.file_names import CHECKPOINT, METRICS, RESULT, SETTINGS
-from nudg.settings import FORMAT_1_VALUES
+from nudg.settings import EARLIER_VALUES
 
 _OWN_NETWORK = ", or its code has. If they are drawn at random, give backbone= the function that makes it"
 
@@ -60,7 +60,7 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
 
 def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     """The stored values of defaults that have changed between releases. Any other difference is refused."""
-    before, now = FORMAT_1_VALUES | stored["settings"], plan.identity
+    before, now = EARLIER_VALUES | stored["settings"], plan.identity
     changed = [name for name in now if name in before and before[name] != now[name]]
     defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
     if now["precision"] == "auto":  # A run stores what that came to, and keeps to it.

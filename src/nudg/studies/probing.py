@@ -29,7 +29,7 @@ from nudg.runs.documents import SettingsDocument
 from nudg.runs.file_names import SETTINGS
 from nudg.runs.result import Result
 from nudg.runs.run_folder import slug
-from nudg.settings import FORMAT_1_VALUES
+from nudg.settings import EARLIER_VALUES
 from nudg.training.run import run_training
 from nudg.training.trainer import Trainer
 
@@ -149,7 +149,7 @@ def _reopen(folder: Path, data: str | None, device: str, backbone: str | None) -
     if not (folder / SETTINGS).exists():
         raise UsageError("A probe needs the whole run folder, with its settings.json, not the model alone.")
     stored = read_document(folder / SETTINGS, SettingsDocument)
-    about, settings = stored["data"], FORMAT_1_VALUES | stored["settings"]
+    about, settings = stored["data"], EARLIER_VALUES | stored["settings"]
     if about["location"] == torch_datasets.NAME:
         raise UsageError("This run's data was given in Python as Datasets, which a probe cannot open again.")
     if backbone:

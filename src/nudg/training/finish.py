@@ -100,6 +100,7 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
         *filter(None, [collapse]),
         *_selection_warnings(selector, result),
         *described_only(trainer),
+        *trainer.inputs.notes,
     ]
     if keep_model:
         model = _classifier(plan, trainer, network, temperature)
