@@ -227,13 +227,48 @@ class Scaled(nn.Module):
         return self.scale * self.layers(inputs)
 
 
-def test_another_argument_is_another_network(caplog):
+def test_another_argument_is_another_network():
     first, second = (nudg.train(waves(), backbone=partial(Scaled, scale), **OWN) for scale in (1.0, 0.0))
     assert first.model != second.model
+    with pytest.raises(ValueError, match="computes something else"):
+        nudg.load(first.model, backbone=Scaled(2.0))
+
+    config = read_json(first.model / "config.json")
+    del config["fingerprint"]  # As format 2 stored it.
+    (first.model / "config.json").write_text(json.dumps(config))
     nudg.load(first.model, backbone=Scaled())
-    assert "may be wrong" not in caplog.text
-    nudg.load(first.model, backbone=Scaled(2.0))
-    assert "may be wrong" in caplog.text
+    with pytest.raises(ValueError, match='delete "layers"'):
+        nudg.load(first.model, backbone=Scaled(2.0))
+    del config["backbone"]["arguments"]["layers"]
+    (first.model / "config.json").write_text(json.dumps(config))
+    nudg.load(first.model, backbone=type("Renamed", (Scaled,), {}))
+
+
+def with_forward(forward):
+    return type("Renamed", (Scaled,), {"forward": lambda self, inputs: forward(self.layers, inputs)})
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_edited_forward_is_refused_and_a_rewritten_one_loads(precision):
+    model = nudg.train(waves(), backbone=Scaled, precision=precision, **OWN).model
+    nudg.load(model, backbone=with_forward(lambda layers, inputs: layers(inputs / 3 * 3) * (1 + 1e-5)))
+    for edited in (
+        lambda layers, inputs: layers(inputs.flip(-1)),
+        lambda layers, inputs: layers(inputs.abs()),
+        lambda layers, inputs: layers(inputs.clamp(-20, 20)),
+        lambda layers, inputs: layers(inputs).roll(1, 1),
+        lambda layers, inputs: layers(inputs) * float("nan"),
+    ):
+        with pytest.raises(ValueError, match="computes something else"):
+            nudg.load(model, backbone=with_forward(edited))
+
+
+def test_a_network_that_is_always_random_loads_whatever_it_draws():
+    def noisy(sign):
+        return with_forward(lambda layers, inputs: layers(inputs + sign * 0.3 * torch.randn_like(inputs)))
+
+    model = nudg.train(waves(), backbone=noisy(1), **OWN).model
+    assert nudg.load(model, backbone=noisy(-1)).classes == ["0", "1", "2"]
 
 
 @pytest.mark.parametrize("protocol", ["nudg", "domainbed"])

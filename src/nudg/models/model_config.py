@@ -59,8 +59,21 @@ class _Network(_Part, extra="allow"):
     batch_size: _Count
 
 
+class Response(_Part):
+    """To synthetic inputs from `low` to `high`. The same network's lies within `tolerance` of `values`."""
+
+    low: int
+    high: int
+    values: list[float]
+    tolerance: float
+
+
 class ModelConfig(_Part):
-    """`sha256` has the checksum of each binary file, by name. Format 1 has none."""
+    """
+    Attributes:
+        sha256: The checksum of each binary file, by name. Format 1 has none.
+        fingerprint: Of a user's own network. Formats 1 and 2 have none.
+    """
 
     backbone: _Backbone
     classes: list[str] = Field(min_length=1)
@@ -68,6 +81,7 @@ class ModelConfig(_Part):
     network: _Network
     temperature: _Positive
     sha256: dict[str, str] = {}
+    fingerprint: list[Response] = []
 
 
 def read_config(path: Path) -> ModelConfig:

@@ -13,7 +13,6 @@ import torch
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
-from nudg.base.progress import log
 from nudg.data.cache.store import Keys
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
@@ -23,6 +22,7 @@ from nudg.models.backbones.own import LAYERS, LIBRARY, NetworkSource, OwnNetwork
 from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
+from nudg.models.fingerprint import fingerprint, has_fingerprint
 from nudg.models.image_classifier import ImageClassifier
 from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config
 from nudg.models.networks import NETWORKS
@@ -61,6 +61,8 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
         "temperature": model.temperature,
         "sha256": {name: sha256(folder / name) for name in (WEIGHTS, SEEN, REFERENCE)},
     }
+    if model.blueprint.library == LIBRARY:
+        config["fingerprint"] = [response.model_dump() for response in fingerprint(model)]
     write_document(folder / CONFIG, config)
 
 
@@ -127,13 +129,8 @@ def load(
         raise UsageError(
             f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
         ) from error
-    if own and config.backbone.arguments.get(LAYERS) != own.layers:
-        log.warning(
-            "The weights fit %s, but its layers or their arguments differ from those that %s was trained "
-            "with, so its answers may be wrong.",
-            own.name,
-            folder,
-        )
+    if own:
+        _require_same_network(own, model, config, folder)
     if (folder / REFERENCE).is_file():
         model.reference = _read_reference(folder / REFERENCE, config, model)
     return placed(model, compute.device).eval()
@@ -177,6 +174,21 @@ def _own_network(config: ModelConfig, given: NetworkSource | str | None) -> OwnN
             "Give the network again: --backbone FILE.py:NAME, or nudg.load(path, backbone=...)."
         )
     return find_own(canonical_name(str(given)))
+
+
+def _require_same_network(own: OwnNetwork, model: Classifier, config: ModelConfig, folder: Path) -> None:
+    refusal = f"{own.name} is not the network that {folder} was trained with. The weights fit, but"
+    if config.fingerprint:
+        if not has_fingerprint(model, config.fingerprint):
+            raise UsageError(
+                f"{refusal} it computes something else: its `forward`, a layer or an argument has changed. "
+                "Give the network as it was then, or train again."
+            )
+    elif config.backbone.arguments.get(LAYERS, own.layers) != own.layers:
+        raise UsageError(
+            f"{refusal} its layers, their names or their arguments differ. Give the network as it was then. "
+            f'If only a name or the version of torch has changed, delete "{LAYERS}" from {folder / CONFIG}.'
+        )
 
 
 def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
