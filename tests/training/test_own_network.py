@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -239,6 +240,8 @@ def test_another_argument_is_another_network():
     nudg.load(first.model, backbone=Scaled())
     with pytest.raises(ValueError, match='delete "layers"'):
         nudg.load(first.model, backbone=Scaled(2.0))
+    with patch("importlib.metadata.version", return_value="99.0"):  # It may print the same layers otherwise.
+        nudg.load(first.model, backbone=type("Renamed", (Scaled,), {}))
     del config["backbone"]["arguments"]["layers"]
     (first.model / "config.json").write_text(json.dumps(config))
     nudg.load(first.model, backbone=type("Renamed", (Scaled,), {}))

@@ -1,6 +1,7 @@
 """The model folder: weights, configuration and card. It loads offline, and holds no pickle."""
 
 import dataclasses
+import importlib.metadata
 import os
 import textwrap
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
+from nudg.base.progress import log
 from nudg.data.cache.store import Keys
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
@@ -185,9 +187,19 @@ def _require_same_network(own: OwnNetwork, model: Classifier, config: ModelConfi
                 "Give the network as it was then, or train again."
             )
     elif config.backbone.arguments.get(LAYERS, own.layers) != own.layers:
-        raise UsageError(
-            f"{refusal} its layers, their names or their arguments differ. Give the network as it was then. "
-            f'If only a name or the version of torch has changed, delete "{LAYERS}" from {folder / CONFIG}.'
+        # That is a digest of the layers as they print, which changes between versions of torch.
+        run = folder.parent / "settings.json"
+        versions = read_document(run).get("versions", {}) if run.is_file() else {}
+        if versions.get("torch") == importlib.metadata.version("torch"):
+            raise UsageError(
+                f"{refusal} its layers, their names or their arguments differ. Give the network as it was "
+                f'then. If only a name has changed, delete "{LAYERS}" from {folder / CONFIG}.'
+            )
+        log.warning(
+            "Either %s or the version of torch has changed since %s was trained, and a model of its format "
+            "cannot tell which. Check it with `nudg evaluate`.",
+            own.name,
+            folder,
         )
 
 
