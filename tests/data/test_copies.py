@@ -49,4 +49,4 @@ def test_too_many_grey_copies_undo_no_cluster():
 
 @pytest.mark.parametrize(("name", "copies"), [("PACS", 7), ("solar-cells/cells.csv", 35)])
 def test_real_sketches_and_photos_gain_no_false_copy(real_data, name, copies):
-    assert catalog_of(real_data(name)).table["cluster"].duplicated().sum() == copies
+    assert catalog_of(real_data(name)).as_released().table["cluster"].duplicated().sum() == copies

@@ -46,6 +46,7 @@ EXPECTED = {
 
 def digest(catalog):
     """Of the rows in their order, and of the splits under both kinds of protocol."""
+    catalog = catalog.as_released()
     facts = [
         catalog.name,
         catalog.table[["path", "label", "domain", "split", "position"]].to_numpy().tolist(),

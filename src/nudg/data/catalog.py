@@ -1,24 +1,24 @@
 """The table that every source becomes, so that nothing later knows where data came from."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from nudg.data.benchmarks.known import Benchmark
 from nudg.data.cache.store import Keys
-from nudg.data.checks.duplicates import cluster_copies
+from nudg.data.checks.duplicates import cluster_copies, cluster_plain_copies
+from nudg.data.checks.isolation import merged, only
 from nudg.data.checks.problems import Problem
+from nudg.data.checks.similar_rows import cluster_vectors
 from nudg.data.checks.survey import survey
 from nudg.data.checks.tones import blank_images, fit_table, unfitted_depths
 from nudg.data.checks.whole_set import check
 from nudg.data.form import Form
-from nudg.data.images.decoding import Encoded
+from nudg.data.images.decoding import Encoded, Pixels
 from nudg.data.images.levels import Levels
 from nudg.data.listing import Listing, Rows, text_column
 from nudg.data.outline import Outline
@@ -35,12 +35,14 @@ class Catalog:
             and `source_row`. Images also have `width`, `height`, `depth` (a place in `DEPTHS`), and `darkest`
             and `brightest`, which are values that they reach. An absent group, split or subject is "".
         benchmark: The named data set that this is, if any.
+        all_thumbnails: Of the table's rows, unless they are no images or nudg made them.
     """
 
     listing: Listing
     table: pd.DataFrame
     problems: list[Problem]
     benchmark: Benchmark | None = None
+    all_thumbnails: Pixels | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -82,13 +84,32 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any image, label, domain, group, split or subject, but not when the data is moved."""
+        """Changes with any image, label, domain, group, split or named subject, and not with their place."""
         summary = hashlib.sha256(self.digests.astype("<u8").tobytes() + self.listing.version.encode())
         summary.update(self.table["position"].to_numpy("<i8").tobytes())
-        has_subjects = bool((self.table["subject"] != "").any())
-        for column in ("label", "domain", "group", "split", *["subject"] * has_subjects):
-            summary.update("\0".join(self.table[column]).encode(errors="surrogatepass"))
+        columns = [self.table[name] for name in ("label", "domain", "group", "split")]
+        if (self.table["named_subject"] != "").any():
+            columns.append(self.table["named_subject"])
+        for column in columns:
+            summary.update("\0".join(column).encode(errors="surrogatepass"))
         return summary.hexdigest()[:16]
+
+    def as_released(self) -> "Catalog":
+        """The same rows, with the fewer copies and subjects that runs of formats 1 and 2 were split by."""
+        return self._released
+
+    @cached_property
+    def _released(self) -> "Catalog":
+        if self.form.is_images:
+            copies = cluster_plain_copies(self.digests, self.all_thumbnails)
+        else:
+            copies = _listed_copies(self.listing.table)
+        subjects = self.table["named_subject"]
+        return replace(self, table=self.table.assign(subject=subjects, cluster=_units(copies, subjects)))
+
+    def thumbnails(self, rows: Rows) -> Pixels | None:
+        """What `cluster_copies` compares."""
+        return None if self.all_thumbnails is None else self.all_thumbnails[rows]
 
     @cached_property
     def _source_rows(self) -> Rows:
@@ -124,10 +145,14 @@ class Catalog:
 
 def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catalog:
     """Check a listing. Every fault is gathered in `problems`, and none is raised."""
-    table, faults = _surveyed(listing) if listing.form.is_images else (_with_copies(listing.table), [])
+    if listing.form.is_images:
+        table, thumbnails, faults = _surveyed(listing)
+    else:
+        table, thumbnails, faults = listing.table.assign(source_row=np.arange(len(listing.table))), None, []
     names, spellings = join_spellings(table)
     table["label"] = text_column([names[label] for label in table["label"]])
-    units = _join_subjects(table["cluster"].to_numpy(), table["subject"])
+    table["cluster"] = _copies(listing, table, thumbnails)
+    units = _units(table["cluster"].to_numpy(), table["subject"])
     problems = [
         *listing.problems,
         *faults,
@@ -135,10 +160,10 @@ def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catal
         *check(table, listing.table, units, listing.form.noun),
     ]
     table["cluster"] = units
-    return Catalog(listing, table, problems, benchmark)
+    return Catalog(listing, table, problems, benchmark, thumbnails)
 
 
-def _surveyed(listing: Listing) -> tuple[pd.DataFrame, list[Problem]]:
+def _surveyed(listing: Listing) -> tuple[pd.DataFrame, Pixels | None, list[Problem]]:
     readable, facts, unreadable = survey(listing)
     table = listing.table.iloc[readable].reset_index(drop=True)
     table["source_row"] = readable
@@ -146,21 +171,25 @@ def _surveyed(listing: Listing) -> tuple[pd.DataFrame, list[Problem]]:
     table["width"], table["height"] = facts["size"].T.copy()
     table["depth"] = facts["depth"].copy()
     table["darkest"], table["brightest"] = facts["range"].T.astype(float)
-    table["cluster"] = cluster_copies(facts["digest"], None if listing.generated else facts["thumbnail"])
-    return table, [*unreadable, *blank_images(table, fit_table(table))]
+    thumbnails = None if listing.generated else facts["thumbnail"]
+    return table, thumbnails, [*unreadable, *blank_images(table, fit_table(table))]
 
 
-def _with_copies(listed: pd.DataFrame) -> pd.DataFrame:
-    copies = pd.factorize(listed["cluster" if "cluster" in listed else "digest"])[0]
-    return listed.assign(source_row=np.arange(len(listed)), cluster=copies)
+def _copies(listing: Listing, table: pd.DataFrame, thumbnails: Pixels | None) -> Rows:
+    if listing.form.is_images:
+        return cluster_copies(table["digest"].to_numpy(), thumbnails, table["label"], table["domain"])
+    if listing.form.kind != "features" or listing.form.is_embedding:
+        return _listed_copies(table)
+    features, places = listing.examples, table["place"].to_numpy()
+    features = features if len(places) == len(features) else features[places]
+    return merged(_listed_copies(table), cluster_vectors(features, table["label"], table["domain"]))
 
 
-def _join_subjects(copies: Rows, subjects: pd.Series) -> Rows:
+def _listed_copies(listed: pd.DataFrame) -> Rows:
+    return pd.factorize(listed["cluster" if "cluster" in listed else "digest"])[0]
+
+
+def _units(copies: Rows, subjects: pd.Series) -> Rows:
     """Join the clusters of copies that share a subject."""
-    named = (subjects != "").to_numpy()
-    if not named.any():
-        return copies
-    # A graph whose first nodes are the clusters, and whose others are the subjects.
-    links = copies[named], len(copies) + pd.factorize(subjects[named])[0]
-    graph = coo_array((np.ones(named.sum(), bool), links), shape=(2 * len(copies),) * 2)
-    return connected_components(graph, directed=False)[1][copies].astype(np.intp)
+    is_named = (subjects != "").to_numpy()
+    return merged(copies, only(pd.factorize(subjects)[0], is_named)) if is_named.any() else copies

@@ -41,6 +41,7 @@ class Listing:
         name: What the data set is called in tables.
         table: A row an image, with the text columns `path` and `label`, and optionally `domain`, `group`,
             `split`, `subject`, and `position`: the place in ImageFolder's listing of the domain, or -1.
+            `named_subject` is the subject without what columns that nobody named have added to it.
         fetch: Gives the image of a row of the table.
         stamp: Gives text that changes whenever that image does, without reading it.
         listed: The length of ImageFolder's listing of each domain, hidden files included.
@@ -78,6 +79,8 @@ class Listing:
         for column, absent in (("domain", SOLE_DOMAIN), ("group", ""), ("split", ""), ("subject", "")):
             if column not in table:
                 table[column] = text_column([absent] * len(table))
+        if "named_subject" not in table:
+            table["named_subject"] = table["subject"]
         if "position" not in table:
             table["position"] = table.groupby("domain").cumcount()
             self.listed = table["domain"].value_counts().to_dict()

@@ -1,21 +1,35 @@
-"""Find copies of an image, exact or saved again at another size or quality or in grey, in n log n time."""
+"""Find copies of an image, exact, saved again or altered, in n log n time."""
 
 import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from numpy.typing import ArrayLike, NDArray
 
+from nudg.data.checks.alterations import mismatch, signatures
+from nudg.data.checks.isolation import (
+    Floats,
+    components,
+    fills_its_class,
+    first_of_group,
+    isolated_groups,
+    merged,
+    neighbour_pairs,
+    numbered,
+    only,
+)
 from nudg.data.images.decoding import Pixels
 from nudg.data.listing import Rows
 
 # Two thumbnails are alike when their difference is under this share of their own contrast.
 _LIKENESS = 0.12
-# More look-alikes than this are a fixed camera's scene, not copies of one photo.
+# More look-alikes than this may be a fixed camera's scene, and not copies of one photo.
 _MOST_COPIES = 8
+# The mismatch of altered copies is within one of these limits, and this share of that with any other image.
+_MISMATCHES, _LOOSEST = (0.02, 0.04, 0.08, 0.16, 0.3), 0.4
+# Images whose signatures are further apart are not worth aligning.
+_NEAR_SIGNATURES = 0.45
 _ORDERINGS, _NEIGHBOURS, _BLOCK = 12, 3, 8192
 # The weights of red, green and blue in the usual ways to grey: ITU-R BT.601, BT.709, and the plain mean.
 _GREY_WEIGHTS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3] * 3], np.float32)
@@ -23,8 +37,57 @@ _GREY_WEIGHTS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 
 _GREY_TINT = 2
 
 
-def cluster_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> Rows:
-    """A number for each image, shared by its copies. Without thumbnails, only exact copies count."""
+def cluster_copies(
+    digests: NDArray[np.uint64],
+    thumbnails: Pixels | None,
+    labels: ArrayLike | None = None,
+    domains: ArrayLike | None = None,
+) -> Rows:
+    """A number for each image, shared by its copies. Without thumbnails, only exact copies count.
+
+    Labels tell a left arrow from a mirrored copy of a right one. With the domains, they also tell a fixed
+    camera's view of a class from a burst of frames.
+    """
+    clusters = cluster_plain_copies(digests, thumbnails)
+    if thumbnails is None or len(first := np.unique(digests, return_index=True)[1]) < 2:
+        return clusters
+    classes, sites = (names if names is None else names[first] for names in map(numbered, (labels, domains)))
+    altered = _altered_copies(thumbnails[first], classes, sites)
+    return merged(clusters, altered[np.searchsorted(digests[first], digests)])
+
+
+def _altered_copies(thumbnails: Pixels, classes: Rows | None, sites: Rows | None) -> Rows:
+    count = len(thumbnails)
+    left, right, distances = neighbour_pairs(
+        np.concatenate([signatures(thumbnails[block]) for block in _blocks(count)])
+    )
+    lengths, is_near = np.ones(len(left)), distances < _NEAR_SIGNATURES
+    lengths[is_near] = _mismatches(thumbnails, left[is_near], right[is_near])[0]
+    clusters = np.arange(count)
+    for groups, looseness in isolated_groups(count, left, right, lengths, _MISMATCHES):
+        is_copy = looseness < _LOOSEST
+        is_many = is_copy & (np.bincount(groups)[groups] > _MOST_COPIES)
+        is_scene = np.zeros(count, bool)
+        members = np.flatnonzero(is_many)
+        is_scene[members] = _mismatches(thumbnails, members, first_of_group(groups)[members])[1]
+        is_scene = np.bincount(groups, is_scene)[groups] > 0.1 * np.bincount(groups)[groups]
+        if classes is not None:
+            groups, whole = pd.factorize(groups * (classes.max() + 1) + classes)[0], groups
+            is_mixed = np.bincount(groups)[groups] < 0.9 * np.bincount(whole)[whole]
+            is_scene |= is_mixed | fills_its_class(groups, classes, sites)
+        clusters = merged(clusters, only(groups, is_copy & ~(is_many & is_scene)))
+    return clusters
+
+
+def _mismatches(thumbnails: Pixels, left: Rows, right: Rows) -> tuple[Floats, NDArray[np.bool_]]:
+    shares, is_local = np.empty(len(left)), np.empty(len(left), bool)
+    for block in _blocks(len(left), 256):
+        shares[block], is_local[block] = mismatch(thumbnails[left[block]], thumbnails[right[block]])
+    return shares, is_local
+
+
+def cluster_plain_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> Rows:
+    """Those saved again at another size or quality or in grey. Runs of formats 1 and 2 split by these."""
     _, first, exact = np.unique(digests, return_index=True, return_inverse=True)
     if thumbnails is None or len(first) < 2:
         return exact
@@ -36,8 +99,7 @@ def cluster_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> Ro
 def _joined(clusters: Rows, left: Rows, right: Rows) -> Rows:
     """Join the clusters of these pairs of images, except where that would make a scene."""
     count = int(clusters.max()) + 1
-    graph = coo_array((np.ones(len(left), bool), (clusters[left], clusters[right])), shape=(count, count))
-    near = connected_components(graph, directed=False)[1][clusters]
+    near = components(count, clusters[left], clusters[right])[clusters]
     return np.where(np.bincount(near)[near] > _MOST_COPIES, count + clusters, near)
 
 
@@ -110,5 +172,5 @@ def _in_grey(thumbnails: Pixels, weights: NDArray[np.float32]) -> NDArray[np.flo
     return (thumbnails.reshape(-1, 3) @ weights).reshape(*thumbnails.shape[:3], 1)
 
 
-def _blocks(count: int) -> list[slice]:
-    return [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
+def _blocks(count: int, size: int = _BLOCK) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]

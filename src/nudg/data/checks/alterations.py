@@ -1,0 +1,112 @@
+"""How far two thumbnails are from being one picture: mirrored, turned, brightened, cropped or shifted."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import dct
+
+from nudg.data.checks.isolation import Floats
+from nudg.data.images.decoding import Pixels
+
+_FREQUENCIES = 7
+_MOST_GAIN = 1.6
+# In pixels of the thumbnail, as a root mean square.
+_MOST_MOVEMENT = 2.0
+# Rounding to 8 bits leaves about this difference, in each value, between thumbnails of one picture.
+_ROUNDING = 0.15
+# A small part of a picture is so many of the thumbnail's pixels.
+_SMALL_PART = 9
+
+
+def signatures(thumbnails: Pixels) -> Floats:
+    """Sizes of the coarse cosine waves in each, which no mirror, quarter turn or brightness changes."""
+    side = thumbnails.shape[1]
+    waves = dct(np.eye(side, dtype=np.float32), norm="ortho", axis=0)[:_FREQUENCIES]
+    mixes = np.array([[1, 1, 1], [1, 0, -1], [-0.5, 1, -0.5]], np.float32)
+    planes = (mixes @ _planes(thumbnails).reshape(len(thumbnails), 3, -1)).reshape(-1, side, side)
+    spectra = (planes.reshape(len(planes), -1) @ np.kron(waves, waves).T).reshape(-1, 3, *[_FREQUENCIES] * 2)
+    rows, columns = (places[1:] for places in np.triu_indices(_FREQUENCIES))
+    keeps_sign = (rows % 2 == 0) & (columns % 2 == 0)
+    one, other = (
+        np.where(keeps_sign, half, abs(half))
+        for half in (spectra[..., rows, columns], spectra[..., columns, rows])
+    )
+    sizes = np.stack([one + other, abs(one - other)], -1) * np.hypot(rows, columns)[:, None] ** 0.5
+    parts = [sizes[:, 0], sizes[:, 1:, rows + columns <= 4]]
+    values = np.concatenate([part.reshape(len(sizes), -1) for part in parts], 1, dtype=np.float32)
+    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1)
+
+
+def mismatch(left: Pixels, right: Pixels) -> tuple[Floats, NDArray[np.bool_]]:
+    """What no alteration explains, as a share of each pair's detail; and whether it is in a small part."""
+    count = len(left)
+    one, other = _planes(left), _planes(right)
+    means = one.mean((2, 3), keepdims=True), other.mean((2, 3), keepdims=True)
+    one, other = one - means[0], _turned_like(one - means[0], other - means[1])
+    is_plain = _is_plain(one) | _is_plain(other)
+    one, other = _blurred(one), _blurred(other)
+    gains = np.sqrt((_energy(one) + 1) / (_energy(other) + 1))
+    other *= gains.clip(1 / _MOST_GAIN, _MOST_GAIN)[:, None, None, None]
+
+    # One step of Lucas and Kanade's alignment: a small affine movement adds a multiple of the slopes.
+    side = one.shape[-1]
+    slopes = np.stack(np.gradient((one + other) / 2, axis=(2, 3)), 1)
+    places = np.stack([np.ones((side, side)), *(np.indices((side, side)) - (side - 1) / 2)])
+    places = (places / np.sqrt((places**2).mean((1, 2), keepdims=True))).astype(np.float32)
+    movements = (slopes[:, :, None] * places[:, None]).reshape(count, 6, 3, -1)
+    movements[is_plain] = 0  # Any two discs on a plain ground are a movement apart.
+    basis = np.concatenate([movements, (one + other).reshape(count, 1, 3, -1) / 2], 1)
+    basis = (basis - basis.mean(3, keepdims=True)).reshape(count, 7, -1)
+    difference = (one - other).reshape(count, -1, 1)
+    products = (basis @ basis.transpose(0, 2, 1)).astype(np.float64)
+    products += np.eye(7) * (1 + 1e-4 * np.trace(products, axis1=1, axis2=2))[:, None, None]
+    weights = np.linalg.solve(products, basis @ difference).astype(np.float32)
+    weights[:, 6] = weights[:, 6].clip(-0.1, 0.1)
+    rest = (difference - basis.transpose(0, 2, 1) @ weights).reshape(count, 3, -1)
+
+    errors = np.sort((rest**2).sum(1), axis=1)
+    floor = _ROUNDING**2 * difference.shape[1]
+    shares = np.sqrt((errors.sum(1) + floor) / (_energy(slopes) + floor))
+    shares[np.linalg.norm(weights[:, :6, 0], axis=1) > _MOST_MOVEMENT] = 1
+    shares[_differ_in_hue(*means, gains)] = 1
+    return shares, errors[:, -_SMALL_PART:].sum(1) > 0.5 * (errors.sum(1) + floor)
+
+
+def _planes(thumbnails: Pixels) -> Floats:
+    return np.moveaxis(thumbnails, -1, 1).astype(np.float32, order="C")
+
+
+def _energy(values: NDArray[Any]) -> Floats:
+    rows = values.reshape(len(values), -1)
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def _turned_like(one: Floats, other: Floats) -> Floats:
+    """The other, in whichever of its eight orientations is most like the one."""
+    grid = np.arange(one[0, 0].size).reshape(one.shape[2:])
+    orders = np.stack([np.rot90(side, turns).ravel() for side in (grid, grid.T) for turns in range(4)])
+    flat = other.reshape(len(other), 3, -1)
+    likeness = [np.einsum("ijk,ijk->i", one.reshape(flat.shape), flat.take(order, 2)) for order in orders]
+    return np.take_along_axis(flat, orders[np.argmax(likeness, 0)][:, None], 2).reshape(other.shape)
+
+
+def _blurred(planes: Floats) -> Floats:
+    """Smooth enough for slopes to describe a shift, and without the border, which a crop replaces."""
+    planes = planes[:, :, :-2] + 2 * planes[:, :, 1:-1] + planes[:, :, 2:]
+    planes = (planes[..., :-2] + 2 * planes[..., 1:-1] + planes[..., 2:]) / 16
+    return planes - planes.mean((2, 3), keepdims=True)
+
+
+def _is_plain(planes: Floats) -> NDArray[np.bool_]:
+    """Whether much of each is an even ground."""
+    steps = abs(planes[..., 1:, 1:] - planes[..., :-1, :-1]) + abs(
+        planes[..., 1:, :-1] - planes[..., :-1, 1:]
+    )
+    steps = steps.sum(1).reshape(len(planes), -1)
+    return (steps < 0.05 * steps.max(1, keepdims=True)).mean(1) > 0.3
+
+
+def _differ_in_hue(one: Floats, other: Floats, gains: Floats) -> NDArray[np.bool_]:
+    """Brightness scales the mean colour, or adds the same to each channel."""
+    return np.ptp(one[..., 0, 0] - gains[:, None] * other[..., 0, 0], axis=1) > 24

@@ -1,0 +1,77 @@
+"""Find near-copies among rows of features: the same row with a little noise, or rounded."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nudg.data.checks.isolation import (
+    Floats,
+    fills_its_class,
+    isolated_groups,
+    merged,
+    nearest,
+    neighbour_pairs,
+    numbered,
+    only,
+)
+from nudg.data.listing import Rows
+
+# Near-copies are at most this share as far from each other as from any other row.
+_LOOSEST = 0.2
+# In d dimensions, a row's nearest neighbour is r times as far as its second by a chance of r to the power d.
+_CHANCE = 1e-5
+# So tight a group differs only by rounding, even if it is a whole class.
+_ROUNDING = 0.002
+# Without labels, a group with more than this share of the rows is taken for a class, unless it is tiny.
+_CLASS_SHARE, _FEW = 0.05, 3
+_WIDTH, _BLOCK, _SAMPLE = 64, 8192, 2048
+
+
+def cluster_vectors(
+    features: NDArray[Any], labels: ArrayLike | None = None, domains: ArrayLike | None = None
+) -> Rows:
+    """A number for each row, shared by its copies. Labels and domains tell a tight class from copies."""
+    count = len(features)
+    if count < 2:
+        return np.arange(count)
+    left, right, lengths = neighbour_pairs(points := _sketch(features.reshape(count, -1)))
+    clusters = next(isolated_groups(count, left, right, lengths, [0]))[0]
+    if not lengths.any():
+        return clusters
+    shortest, longest = max(lengths[lengths > 0].min(), 1e-7 * lengths.max()), lengths.max()
+    limits = shortest * 2.0 ** np.arange(np.log2(longest / shortest))
+    classes, sites = numbered(labels), numbered(domains)
+    for groups, looseness in isolated_groups(count, left, right, lengths, limits):
+        sizes = np.bincount(groups)[groups]
+        is_tight = (sizes > 1) & (sizes < count) & (looseness < _LOOSEST)
+        if not is_tight.any():
+            continue
+        others = np.unique(only(groups, is_tight), return_index=True)[1]
+        is_tight &= looseness < _CHANCE ** (1 / _dimensions(points[others]))
+        if classes is None:
+            is_class = sizes > max(_FEW, _CLASS_SHARE * count)
+        else:
+            is_class = fills_its_class(groups, classes, sites)
+        clusters = merged(clusters, only(groups, is_tight & (~is_class | (looseness < _ROUNDING))))
+    return clusters
+
+
+def _sketch(features: NDArray[Any]) -> Floats:
+    """A random projection, which keeps distances. No column counts for more than a typical one."""
+    sample = features[:: len(features) // _BLOCK + 1].astype(np.float64)
+    centre, spreads = sample.mean(0), sample.std(0)
+    scales = np.maximum(spreads, np.median(spreads[spreads > 0]) if spreads.any() else 1)
+    width = features.shape[1]
+    planes = np.random.default_rng(0).standard_normal((width, _WIDTH)) if width > _WIDTH else np.eye(width)
+    blocks = (features[start : start + _BLOCK] for start in range(0, len(features), _BLOCK))
+    return np.concatenate([((block - centre) / scales @ planes).astype(np.float32) for block in blocks])
+
+
+def _dimensions(points: Floats) -> float:
+    """How many the points really spread in, judged by the two nearest neighbours of each."""
+    if len(points) < 3:
+        return points.shape[1]
+    first, second = nearest(points[:: len(points) // _SAMPLE + 1])[1].T[:2]
+    ratio = np.median(second[first > 0] / first[first > 0]) if first.any() else 1
+    return float(np.clip(np.log(2) / max(np.log(ratio), 1e-3), 1, points.shape[1]))
