@@ -176,13 +176,14 @@ def _surveyed(listing: Listing) -> tuple[pd.DataFrame, Pixels | None, list[Probl
 
 
 def _copies(listing: Listing, table: pd.DataFrame, thumbnails: Pixels | None) -> Rows:
+    strata = table["label"], table.groupby(["domain", "group"]).ngroup()
     if listing.form.is_images:
-        return cluster_copies(table["digest"].to_numpy(), thumbnails, table["label"], table["domain"])
+        return cluster_copies(table["digest"].to_numpy(), thumbnails, *strata)
     if listing.form.kind != "features" or listing.form.is_embedding:
         return _listed_copies(table)
     features, places = listing.examples, table["place"].to_numpy()
     features = features if len(places) == len(features) else features[places]
-    return merged(_listed_copies(table), cluster_vectors(features, table["label"], table["domain"]))
+    return merged(_listed_copies(table), cluster_vectors(features, *strata))
 
 
 def _listed_copies(listed: pd.DataFrame) -> Rows:

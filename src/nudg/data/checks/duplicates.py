@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from nudg.data.checks.alterations import mismatch, signatures
 from nudg.data.checks.isolation import (
     Floats,
+    class_shares,
     components,
-    fills_its_class,
     first_of_group,
+    is_mixed,
     isolated_groups,
     merged,
     neighbour_pairs,
@@ -26,6 +27,8 @@ from nudg.data.listing import Rows
 _LIKENESS = 0.12
 # More look-alikes than this may be a fixed camera's scene, and not copies of one photo.
 _MOST_COPIES = 8
+# They are one if they make up more of a class than this.
+_WHOLE_CLASS = 0.75
 # The mismatch of altered copies is within one of these limits, and this share of that with any other image.
 _MISMATCHES, _LOOSEST = (0.02, 0.04, 0.08, 0.16, 0.3), 0.4
 # Images whose signatures are further apart are not worth aligning.
@@ -72,9 +75,8 @@ def _altered_copies(thumbnails: Pixels, classes: Rows | None, sites: Rows | None
         is_scene[members] = _mismatches(thumbnails, members, first_of_group(groups)[members])[1]
         is_scene = np.bincount(groups, is_scene)[groups] > 0.1 * np.bincount(groups)[groups]
         if classes is not None:
-            groups, whole = pd.factorize(groups * (classes.max() + 1) + classes)[0], groups
-            is_mixed = np.bincount(groups)[groups] < 0.9 * np.bincount(whole)[whole]
-            is_scene |= is_mixed | fills_its_class(groups, classes, sites)
+            is_scene |= is_mixed(groups, classes) | (class_shares(groups, classes, sites) > _WHOLE_CLASS)
+            groups = pd.factorize(groups * (classes.max() + 1) + classes)[0]
         clusters = merged(clusters, only(groups, is_copy & ~(is_many & is_scene)))
     return clusters
 

@@ -108,14 +108,20 @@ def only(groups: Rows, is_kept: NDArray[np.bool_]) -> Rows:
     return np.where(is_kept, groups, len(groups) + np.arange(len(groups)))
 
 
-def fills_its_class(groups: Rows, labels: ArrayLike, domains: ArrayLike | None) -> NDArray[np.bool_]:
-    """Whether each example's group is most of a class in a domain, and so is just how that class looks."""
+def is_mixed(groups: Rows, labels: Rows) -> NDArray[np.bool_]:
+    """Whether each example has a label that more than a stray tenth of its group lacks."""
+    parts = pd.factorize(groups * (labels.max() + 1) + labels)[0]
+    return np.bincount(parts)[parts] < 0.9 * np.bincount(groups)[groups]
+
+
+def class_shares(groups: Rows, labels: Rows, domains: Rows | None) -> Floats:
+    """How much of a class in a domain each example's group is. Nearly all is just how that class looks."""
     table = pd.DataFrame({"group": groups, "label": labels, "domain": 0 if domains is None else domains})
     own, whole = (
         table.groupby([*keys, "label", "domain"])["group"].transform("size").to_numpy()
         for keys in (["group"], [])
     )
-    return (np.bincount(groups, own / whole)[groups] / np.bincount(groups)[groups]) > 0.75
+    return np.bincount(groups, own / whole)[groups] / np.bincount(groups)[groups]
 
 
 def numbered(names: ArrayLike | None) -> Rows | None:

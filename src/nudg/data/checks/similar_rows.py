@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from nudg.data.checks.isolation import (
     Floats,
-    fills_its_class,
+    class_shares,
+    is_mixed,
     isolated_groups,
     merged,
     nearest,
@@ -21,10 +22,10 @@ from nudg.data.listing import Rows
 _LOOSEST = 0.2
 # In d dimensions, a row's nearest neighbour is r times as far as its second by a chance of r to the power d.
 _CHANCE = 1e-5
-# So tight a group differs only by rounding, even if it is a whole class.
-_ROUNDING = 0.002
-# Without labels, a group with more than this share of the rows is taken for a class, unless it is tiny.
-_CLASS_SHARE, _FEW = 0.05, 3
+# A group is taken for a kind of example if it has more than this share of its class, or else of all the rows.
+_CLASS_SHARE, _SHARE = 0.25, 0.05
+# These are too few for a kind, unless they are a whole class and differ by more than rounding.
+_FEW, _WHOLE_CLASS, _ROUNDING = 4, 0.75, 0.002
 _WIDTH, _BLOCK, _SAMPLE = 64, 8192, 2048
 
 
@@ -50,10 +51,15 @@ def cluster_vectors(
         others = np.unique(only(groups, is_tight), return_index=True)[1]
         is_tight &= looseness < _CHANCE ** (1 / _dimensions(points[others]))
         if classes is None:
-            is_class = sizes > max(_FEW, _CLASS_SHARE * count)
+            is_kind = sizes > max(_FEW, _SHARE * count)
         else:
-            is_class = fills_its_class(groups, classes, sites)
-        clusters = merged(clusters, only(groups, is_tight & (~is_class | (looseness < _ROUNDING))))
+            shares = class_shares(groups, classes, sites)
+            is_kind = np.where(
+                sizes > _FEW,
+                (shares > _CLASS_SHARE) | (is_mixed(groups, classes) & (sizes > _SHARE * count)),
+                (shares > _WHOLE_CLASS) & (looseness > _ROUNDING),
+            )
+        clusters = merged(clusters, only(groups, is_tight & ~is_kind))
     return clusters
 
 
