@@ -73,9 +73,9 @@ class HeadStart:
         if key not in _fitted:
             if len(_fitted) >= _MOST_REMEMBERED:
                 _fitted.clear()
-            regression = Regression(
-                features, torch.from_numpy(outputs.labels), names, settings.class_balanced
-            )
+            labels = torch.from_numpy(outputs.labels)
+            weights = 1 / labels.bincount(minlength=len(names)).clamp_min(1) if settings.class_balanced else None
+            regression = Regression(features, labels, names, weights)
             l2, prior = regression.choose(np.asarray(folds), l2, prior)
             _fitted[key] = l2, prior, *regression.fit(l2, prior)
         return _fitted[key]

@@ -23,26 +23,22 @@ class Regression:
     """
     Attributes:
         names: K×d weights that score the classes by their names alone, or zeros.
-        is_balanced: Whether each class counts the same, rather than each example.
+        class_weights: How much an example of each class counts, if not the same.
     """
 
     features: Tensor
     labels: Tensor
     names: Tensor
-    is_balanced: bool = False
+    class_weights: Tensor | None = None
 
     def only(self, rows: Rows) -> "Regression":
-        return Regression(self.features[rows], self.labels[rows], self.names, self.is_balanced)
-
-    @property
-    def _class_weights(self) -> Tensor | None:
-        return 1 / self.labels.bincount(minlength=len(self.names)).clamp_min(1) if self.is_balanced else None
+        return Regression(self.features[rows], self.labels[rows], self.names, self.class_weights)
 
     @torch.enable_grad()
     def fit(self, l2: float, prior: float) -> tuple[Tensor, Tensor]:
         """The W and b that minimise Σ cross-entropy + l2/2 · ‖W − prior · names‖²."""
         centre = self.features.mean(0)
-        centred, class_weights = self.features - centre, self._class_weights
+        centred = self.features - centre
         # With a row for each class, the softmax over a few of them is several times as fast.
         offsets = prior * self.names @ centred.T
         change = torch.zeros_like(self.names, requires_grad=True)
@@ -58,7 +54,7 @@ class Regression:
         def objective() -> float:
             optimizer.zero_grad()
             logits = change @ centred.T + bias[:, None] + offsets
-            loss = cross_entropy(logits[None], self.labels[None], class_weights)
+            loss = cross_entropy(logits[None], self.labels[None], self.class_weights)
             loss = loss + l2 / 2 * change.square().sum() / len(centred)
             loss.backward()
             return loss.item()
@@ -88,7 +84,7 @@ class Regression:
         basis = (
             torch.linalg.qr(torch.cat([directions, self.names.T], 1)).Q if self.names.any() else directions
         )
-        return Regression(self.features @ basis, self.labels, self.names @ basis, self.is_balanced)
+        return Regression(self.features @ basis, self.labels, self.names @ basis, self.class_weights)
 
     def _held_out_loss(self, folds: Rows, l2: float, prior: float) -> float:
         """At the best temperature, so that it judges the ranking as accuracy does, but with less noise."""
@@ -103,4 +99,4 @@ class Regression:
             return 0.0
         joined, truth = torch.cat(logits), torch.cat(labels)
         temperature = fit_temperature(joined.numpy(), truth.numpy())
-        return cross_entropy(joined / temperature, truth, self._class_weights).item()
+        return cross_entropy(joined / temperature, truth, self.class_weights).item()
