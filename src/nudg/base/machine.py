@@ -1,4 +1,4 @@
-"""The cores and the memory allocator of this process."""
+"""The cores, the memory and the allocator of this process."""
 
 import ctypes
 import os
@@ -7,9 +7,12 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 import loky
+import psutil
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -22,6 +25,15 @@ def core_count() -> int:
     """The cores that this process may use, within its container's or Slurm job's share."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(loky.cpu_count(), int(limit)) if limit.isdigit() and int(limit) else loky.cpu_count()
+
+
+def memory_size() -> int:
+    """The bytes that this process may use: the machine's, or its container's share."""
+    size: int = psutil.virtual_memory().total
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            size = min(size, int(Path("/sys/fs/cgroup", limit).read_text()))
+    return size
 
 
 def map_ahead(

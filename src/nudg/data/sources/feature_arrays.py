@@ -1,5 +1,8 @@
 """The arrays in a file of features: a .npz, or a Parquet table with a list of numbers in each row."""
 
+import lzma
+import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -10,12 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError, first_line
+from nudg.data.listing import refuse_too_many
+from nudg.data.sources.claimed_sizes import read_parquet, require_memory, within_memory
 
 FEATURES = "features"
 Arrays = dict[str, NDArray[Any]]
+# Of the file, its compression, and a header, which reaches Python's own parser.
+_DAMAGE = (
+    *(OSError, EOFError, pa.ArrowException),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError),
+    *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),
+)
 
 
 def is_feature_file(path: Path) -> bool:
@@ -37,7 +49,8 @@ def read_arrays(path: Path, wanted: Iterable[str]) -> tuple[NDArray[np.float32],
             f"{path} has no array named 'features', only {', '.join(names) or 'nothing'}. Write it with "
             "numpy.savez(file, features=..., labels=..., domains=...)."
         )
-    features = _checked(arrays.pop(FEATURES), path)
+    with within_memory(path):
+        features = _checked(arrays.pop(FEATURES), path)
     for name, values in arrays.items():
         if values.shape not in ((len(features),), (len(features), 1)):
             raise UsageError(
@@ -57,8 +70,11 @@ def read_table_of(path: Path, keys: str, rows: str, width: int) -> dict[str, NDA
 
 def _read(path: Path, wanted: set[str]) -> tuple[Arrays, list[str]]:
     try:
-        return (_read_parquet if path.suffix.lower() == ".parquet" else _read_npz)(path, wanted)
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+        with within_memory(path):
+            return (_read_parquet if path.suffix.lower() == ".parquet" else _read_npz)(path, wanted)
+    except UsageError:
+        raise
+    except _DAMAGE as error:
         raise UsageError(f"{path} is damaged or incomplete ({first_line(error)}). Write it again.") from error
 
 
@@ -71,29 +87,42 @@ def _read_npz(path: Path, wanted: set[str]) -> tuple[Arrays, list[str]]:
         raise UsageError(
             f"{path} is not a whole .npz file. Write it with numpy.savez(file, features=..., labels=...)."
         )
-    arrays = {}
-    with np.load(path, allow_pickle=False) as stored:
-        for name in (name for name in stored.files if _key(name) in wanted):
-            try:
-                arrays[_key(name)] = np.asarray(stored[name])
-            except ValueError as error:
-                if "pickle" not in str(error):
-                    raise EOFError(str(error)) from error
-                fix = (
-                    "n×d numbers, with no ragged rows"
-                    if _key(name) == FEATURES
-                    else "numpy.array(values, dtype=str)"
-                )
-                raise UsageError(
-                    f"'{name}' in {path} holds pickled Python objects, which nudg never opens, since "
-                    f"they can run code. Save it as {fix}."
-                ) from error
-        return arrays, stored.files
+    with zipfile.ZipFile(path) as archive:
+        members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+        chosen = {name: item for name, item in members.items() if _key(name) in wanted}
+        require_memory(path, sum(_memory_for(name, archive, item, path) for name, item in chosen.items()))
+        arrays = {}
+        for name, item in chosen.items():
+            with archive.open(item) as file:
+                arrays[_key(name)] = npy.read_array(file, allow_pickle=False)
+    return arrays, list(members)
+
+
+def _memory_for(name: str, archive: zipfile.ZipFile, item: zipfile.ZipInfo, path: Path) -> int:
+    """The bytes that an array will take, by its header. One that cannot be read is refused."""
+    with archive.open(item) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+        held = item.file_size - file.tell()
+    is_features, count = _key(name) == FEATURES, math.prod(shape)
+    if dtype.hasobject:
+        fix = "n×d numbers, with no ragged rows" if is_features else "numpy.array(values, dtype=str)"
+        raise UsageError(
+            f"'{name}' in {path} holds pickled Python objects, which nudg never opens, since "
+            f"they can run code. Save it as {fix}."
+        )
+    if (claimed := count * dtype.itemsize) > held:
+        raise EOFError(f"the header of '{name}' claims {claimed:,} bytes, and it holds {held:,}")
+    if not is_features:
+        return claimed
+    refuse_too_many(shape[0] if len(shape) == 2 else 0)
+    # `_checked` takes a byte for each number, and a copy unless they are float32 already.
+    return claimed + count * (1 if dtype == np.float32 else 5)
 
 
 def _read_parquet(path: Path, wanted: set[str]) -> tuple[Arrays, list[str]]:
     names = pyarrow.parquet.read_schema(path).names
-    table = pyarrow.parquet.read_table(path, columns=[name for name in names if _key(name) in wanted])
+    table = read_parquet(path, [name for name in names if _key(name) in wanted])
     arrays = {
         _key(name): _stacked(column, path)
         if _key(name) == FEATURES

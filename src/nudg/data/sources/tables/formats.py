@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from nudg.base.errors import UsageError, first_line
 from nudg.data.listing import refuse_too_many
+from nudg.data.sources.claimed_sizes import read_parquet
 from nudg.data.sources.tables.columns import as_text
 from nudg.data.sources.tables.delimited import read_delimited
 from nudg.data.sources.tables.json_tables import read_json, read_json_lines
@@ -70,8 +70,8 @@ def _read_workbook(path: Path, required: Collection[str]) -> Sheet:
 
 def _read_parquet(path: Path) -> Sheet:
     try:
-        table = pq.read_table(path)
-    except pa.ArrowException as error:
+        table = read_parquet(path)
+    except (OSError, pa.ArrowException) as error:
         raise UsageError(f"{path} cannot be read as Parquet: {first_line(error)}") from error
     rows = zip(*(map(as_text, column.to_pylist()) for column in table.columns), strict=True)
     return Sheet(path, table.column_names, {number: list(row) for number, row in enumerate(rows, 1)}, "row")
