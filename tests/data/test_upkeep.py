@@ -10,9 +10,11 @@ import pytest
 from samples import TINY, assert_same_weights, catalog_of, cli, cli_json, draw_photos, refusal
 
 import nudg
+from nudg.base.ownership import MARK
 from nudg.data.cache import upkeep
 from nudg.data.cache.location import CacheError
 from nudg.data.cache.store import RowStore
+from nudg.data.sources.archives import unpacked
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
 NAME = "0123456789abcdef"
@@ -20,7 +22,9 @@ NAME = "0123456789abcdef"
 
 def put(path, size=1000, used=None):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(bytes(size))
+    path.write_bytes(MARK.encode().ljust(size))
+    if NAME in path.parts:
+        upkeep.claim_archive(Path(*path.parts[: path.parts.index(NAME) + 1]))
     if used:
         for each in (path, path.parent):
             os.utime(each, (used, used))
@@ -49,8 +53,8 @@ def test_sizes_by_kind_and_a_clearing_that_spares_the_rest(cold_cache):
         "images": "2/plain-224-0.875/rows",
         "features": f"2/features-{NAME}/keys",
         "archives": f"archives/{NAME}/cats/1.jpg",
-        "pages": f"sheets/{NAME}.png",
-        "other versions": f"1/features-{NAME}/about.json",
+        "pages": f"sheets/nudg-{NAME}.png",
+        "other versions": f"1/features-{NAME}/rows",
     }
     for number, name in enumerate(ours.values(), 1):
         put(cold_cache / name, number * 100_000)
@@ -72,6 +76,60 @@ def test_sizes_by_kind_and_a_clearing_that_spares_the_rest(cold_cache):
     assert "Cleared 2.1 MB" in cli("cache", "--clear").stdout
     assert not any((cold_cache / name).exists() for name in ours.values())
     assert all(file.exists() for file in others)
+
+
+@pytest.mark.parametrize("how", ["clear", "evict"])
+def test_the_users_dated_files_outlast_the_caches_own(photos, cold_cache, monkeypatch, how):
+    theirs = [
+        *("monitoring/20240101.html", "evaluations/deadbeef.html", "explanations/nudg-20240101.html"),
+        *("sheets/2024010112000000.png", "2024/survey/about.json", "2024/survey/rows", "1/survey/about.json"),
+        *(f"archives/{name}/thesis.txt" for name in ("backup-2024010112000000", "2024010112000000", NAME)),
+        f"archives/.{NAME}.partial/thesis.txt",
+    ]
+    for name in theirs:
+        (cold_cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cold_cache / name).write_text("mine")
+    asked_for = cold_cache / "sheets/2024010212000000.png"
+    cli("inspect", photos, "--out", asked_for)
+    sheet = Path(cli_json("inspect", photos)["contact_sheet"])
+    assert cli_json("cache")["kinds"]["pages"] == sheet.stat().st_size
+    if how == "clear":
+        cli("cache", "--clear")
+    else:
+        limit(monkeypatch, 0)
+        upkeep.make_room(0)
+    assert (sheet.exists(), asked_for.exists()) == (False, True)
+    assert {(cold_cache / name).read_text() for name in theirs} == {"mine"}
+
+
+def test_a_releases_archive_is_told_by_its_lock(cold_cache):
+    for name in (NAME, f".{NAME[::-1]}.partial"):
+        (cold_cache / "archives" / name).mkdir(parents=True)
+        (cold_cache / "archives" / name / "1.jpg").write_bytes(bytes(1000))
+    for name in (NAME, NAME[::-1]):
+        (cold_cache / f"archives/.{name}.lock").touch()
+    assert cli_json("cache", "--clear")["freed_bytes"] == 2000
+    assert not list(cold_cache.rglob("*.jpg"))
+
+
+def test_an_unpacking_is_spared_while_it_lives_and_cleared_once_it_is_killed(cold_cache):
+    archive = Path(shutil.make_archive("photos", "zip", draw_photos(Path("photos"), count=1)))
+    script = (
+        "import pathlib, sys; from nudg.data.sources import archives; unpack = archives.unpack; "
+        "archives.unpack = lambda *both: (unpack(*both), print(flush=True), input()); "
+        "archives.unpacked(pathlib.Path(sys.argv[1]))"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script, archive], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as unpacker:
+        unpacker.stdout.readline()
+        assert not upkeep.clear()
+        unpacker.kill()
+    size = sum(file.stat().st_size for file in Path("photos").rglob("*.png"))
+    assert cli_json("cache")["kinds"]["archives"] == size
+    assert cli_json("cache", "--clear")["freed_bytes"] == size
+    assert not list(cold_cache.rglob("*.png"))
+    assert len(list(unpacked(archive).rglob("*.png"))) == 9
 
 
 def test_a_cache_that_is_not_there_is_not_made(cold_cache):

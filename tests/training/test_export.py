@@ -10,6 +10,7 @@ from PIL import Image
 from samples import PROJECT, TINY, cli, cli_json, draw_photos, refusal
 
 import nudg
+from nudg.base.ownership import MARK
 from nudg.models import onnx_export
 
 
@@ -48,8 +49,8 @@ def test_a_wrong_export_is_not_kept_and_nothing_is_lost(photos, monkeypatch):
         nudg.train(photos, out=name, trial=trial, **TINY | {"steps": 5})
     wrong = onnx_export._convert(onnx_export._Chosen(nudg.load("other"), ["logits"]))
     monkeypatch.setattr(onnx_export, "_convert", lambda model: wrong)
-    Path("net.onnx").write_text("earlier")
+    Path("net.onnx").write_text(MARK)
     assert "differ" in cli("export", "run", "--out", "net.onnx", status=1).stderr
-    assert Path("net.onnx").read_text() == "earlier"
-    assert "part of the model" in refusal("export", "run", "--out", "run/model/model.safetensors")
+    assert Path("net.onnx").read_text() == MARK
+    assert "replaces only" in refusal("export", "run", "--out", "run/model/model.safetensors")
     assert "onnx" in refusal("export", "run", "--format", "tflite")

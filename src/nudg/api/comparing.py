@@ -24,7 +24,13 @@ from nudg.report.comparison_page import write_page
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.run_folder import default_folder, slug
 from nudg.settings import CIRCUMSTANCES
-from nudg.studies.compare.comparison import check_jobs, require_distinct_names, run_comparison
+from nudg.studies.compare.comparison import (
+    REPORT,
+    check_jobs,
+    require_distinct_names,
+    require_own_comparison,
+    run_comparison,
+)
 from nudg.studies.compare.design import Design
 
 
@@ -125,12 +131,15 @@ class Request:
         return jobs
 
     def run(self) -> Comparison:
+        require_own_comparison(self.out)
         listed = [list_aloud(spec) for spec in self.specs]
+        for spec, (listing, _) in zip(self.specs, listed, strict=True):
+            refuse_output_inside(spec, self.out, listing)
         self.jobs([Outline.of(*each) for each in listed])
         catalogs = [usable(build_catalog(*each)) for each in listed]
         data = list(zip(self.specs, catalogs, strict=True))
         with sole_writer(self.out):
             failed = run_comparison(self.design, data, self.out.absolute(), self.launcher, self.keep_models)
             summary = summarise(self.out, self.design.selection)
-            page = write_page(summary, self.out / "report.html")
+            page = write_page(summary, self.out / REPORT)
         return Comparison.of(summary, failed, page)

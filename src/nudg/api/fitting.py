@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from nudg.analysis.reading import FIT
 from nudg.api.training import DEFAULT_METHOD, Data, choose_folder, plan_and_open
 from nudg.base.errors import UsageError
 from nudg.launch.launcher import Launcher
@@ -14,7 +15,8 @@ from nudg.planning.plugins import Plugins
 from nudg.planning.request import Names, StrPath, as_count, as_list, gather
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.result import Fit
-from nudg.studies.fit.fitting import Fitting
+from nudg.runs.run_folder import require_own_fit
+from nudg.studies.fit.fitting import FOLDS, Fitting
 from nudg.studies.fit.folds import Folds
 
 
@@ -57,6 +59,7 @@ def fit(
     folder = choose_folder(
         out, default, catalog, "fit", default.method, weights, *[minutes] * (minutes is not None)
     )
+    require_own_fit(folder, folder / FOLDS / FIT)
     fitting = Fitting(Folds(default, asked, catalog), weights, minutes, began)
     return Fit.read(folder, fitting.run(folder, launcher))
 

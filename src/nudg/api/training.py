@@ -21,7 +21,7 @@ from nudg.planning.request import Names, StrPath, as_count, as_names, gather
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.file_names import MODEL
 from nudg.runs.result import Result
-from nudg.runs.run_folder import default_folder, slug
+from nudg.runs.run_folder import default_folder, require_own, slug
 from nudg.training.run import run_training
 
 DEFAULT_METHOD = "swad-nu"
@@ -75,6 +75,7 @@ def train(
     out = asked.pop("out", None)
     plan, catalog = plan_and_open(data, name, asked, plugins, draw)
     folder = choose_folder(out, plan, catalog, str(plan.method))
+    require_own(folder)
     log.info("Training %s on %s, in %s.", plan.method, some_of(plan.sources, 8), folder)
     resumed_from = run_training({folder: plan}, catalog, callback=callback)
     if not (folder / MODEL).is_dir():
@@ -115,5 +116,5 @@ def choose_folder(
     network = [plan.weights] if plan.own_backbone else []
     default = default_folder(f"{slug(plan.outline.name)}-{name}", *which, *network, *distinguishing)
     folder = Path(out).expanduser() if out else default
-    refuse_output_inside(plan.data, folder)
+    refuse_output_inside(plan.data, folder, catalog.listing)
     return folder

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,11 @@ FORMAT_VERSION = 3
 LOCK_FILE = ".lock"
 # The strictest first, since nearly any bytes pass for Windows-1252.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
+# What `atomic_write` leaves. Releases did not put nudg's name in it, so theirs go by what was being written.
+_PARTIAL = re.compile(
+    r"\.(.+\.nudg|(settings|result|comparison|fit|config)\.json|metrics\.jsonl|(state|segment-\d+)\.pt"
+    r"|Best(Checkpoint|MovingAverage)-\d+\.pt|(model|reference)\.safetensors|seen\.npy)\.\d+\.partial"
+)
 
 
 def cache_folder() -> Path:
@@ -32,9 +38,9 @@ def cache_folder() -> Path:
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Write aside, then rename: a kill or a full disk leaves the earlier file as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.nudg.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -46,7 +52,8 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 def remove_partial_files(folder: Path) -> None:
     """Clear what a kill left of `atomic_write`. Only a folder's sole writer may do this."""
     for partial in folder.glob(".*.partial"):
-        partial.unlink()
+        if _PARTIAL.fullmatch(partial.name):
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -116,7 +123,10 @@ def sole_writer(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def require_unused(folder: Path) -> None:
+def require_unused(folder: Path, *, apart_from: str = "") -> None:
     """Refuse to settle in a folder that holds someone else's files."""
-    if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise UsageError(f"{folder} already holds other files. Give --out a new or empty folder.")
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        # Hidden files are left alone, except that to take a lock may empty its file.
+        is_at_risk = entry.name == LOCK_FILE and entry.lstat().st_size
+        if is_at_risk or not (entry.name.startswith(".") or entry.name == apart_from):
+            raise UsageError(f"{folder} already holds other files. Give --out a new or empty folder.")

@@ -28,7 +28,9 @@ def demo(
     from nudg.report.comparison_tables import dataset_tables
     from nudg.report.records import as_json
     from nudg.report.tables import as_text
+    from nudg.studies.compare.comparison import require_own_comparison
 
+    require_own_comparison(out / "compare")
     if not json:
         say(_INTRODUCTION)
     result = train("digits", target="unrelated", out=out / "train", device=device)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from nudg.base.errors import UsageError
+from nudg.base.ownership import require_replaceable
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Data, DataFlags, Device, Json, pairs
 
@@ -40,11 +41,10 @@ def embed(
     from nudg.studies import embedding
 
     spec, out = DataSpec.of(data, **data_flags.arguments()), out.expanduser()
-    if out.suffix.lower() != ".npz" or out.is_dir() or out.resolve() == Path(spec.location).resolve():
-        raise UsageError(
-            f"--out needs a name that ends in .npz and is not the data's own, which {out} is not."
-        )
+    if out.suffix.lower() != ".npz" or out.is_dir():
+        raise UsageError(f"--out needs the name of a file that ends in .npz, which {out} is not.")
     refuse_output_inside(spec, out)
+    require_replaceable(out)
     given = pairs("--set", settings) | ({"image_size": image_size} if image_size is not None else {})
     if model and given:
         raise UsageError(f"A trained model has its own {min(given)}. Leave that out, or leave out --model.")
@@ -57,13 +57,14 @@ def embed(
 
     if unlabelled:
         listing = embedding.unlabelled_listing(Path(spec.location), spec.columns.get("path"), spec.image_root)
-        catalog = usable(build_catalog(listing), to_train=False)
+        benchmark = None
     else:
         try:
-            listed = list_aloud(spec)
+            listing, benchmark = list_aloud(spec)
         except UsageError as error:
             raise UsageError(f"{error}\nIf the images have no labels, add --unlabelled.") from error
-        catalog = usable(build_catalog(*listed), to_train=False)
+    refuse_output_inside(spec, out, listing)
+    catalog = usable(build_catalog(listing, benchmark), to_train=False)
     features = (
         embedding.model_features(catalog, source) if model else embedding.backbone_features(catalog, chosen)
     )

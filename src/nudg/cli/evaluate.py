@@ -38,9 +38,10 @@ def evaluate(
     from nudg.report.tables import as_text
 
     classifier, spec = load(model, device, backbone=backbone), DataSpec.of(data, **data_flags.arguments())
-    if out := page_file(out, "evaluation.html"):
-        refuse_output_inside(spec, out)
-    catalog = usable(build_catalog(*list_aloud(spec)), to_train=False)
+    out, (listing, benchmark) = page_file(out, "evaluation.html"), list_aloud(spec)
+    if out:
+        refuse_output_inside(spec, out, listing)
+    catalog = usable(build_catalog(listing, benchmark), to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
         target, split = None, "test"

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from nudg.base.errors import UsageError, unknown
+from nudg.base.errors import unknown
+from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Json, Model, OwnBackbone
@@ -23,14 +24,12 @@ def export(
     """Write a model as one file that runs without nudg, and check that it answers the same."""
     from nudg.models.classifier import BATCH_CAVEAT
     from nudg.models.onnx_export import export_onnx, output_names
-    from nudg.models.saving import CARD, CONFIG, REFERENCE, SEEN, WEIGHTS, find_model, load
+    from nudg.models.saving import CARD, find_model, load
 
     if kind.lower() != "onnx":
         raise unknown("format", kind, ["onnx"])
     folder, out = find_model(model), (out or model).expanduser()
-    file = out / "model.onnx" if out.is_dir() or not out.suffix else out
-    if file.resolve() in [(folder / name).resolve() for name in (CARD, CONFIG, REFERENCE, SEEN, WEIGHTS)]:
-        raise UsageError(f"{file} is a part of the model. Give --out another name, such as model.onnx.")
+    file = require_replaceable(out / "model.onnx" if out.is_dir() or not out.suffix else out)
     classifier = load(folder, backbone=backbone)
     if classifier.network.predicts_from_batch:
         log.warning(BATCH_CAVEAT)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nudg.base.errors import UsageError
+from nudg.base.ownership import require_replaceable
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.label_check import check_labels
 from nudg.cli.options import Data, DataFlags, Device, Json
@@ -39,17 +40,21 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Count images by class and domain, list every problem with its fix, and draw a contact sheet."""
+    from nudg.data.catalog import build_catalog
     from nudg.data.checks.problems import raise_errors
-    from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside
+    from nudg.data.loading import DataSpec, list_data, refuse_output_inside
 
     spec = DataSpec.of(data, **data_flags.arguments())
-    if out:
-        refuse_output_inside(spec, out)
     if backbone and not labels:
         raise UsageError("--backbone is for the check of the labels. Add --labels.")
-    catalog = inspect_data(spec)
+    listing, benchmark = list_data(spec)
+    file = out if out is None or out.suffix.lower() == ".png" else out / "contact-sheet.png"
+    if out and file:
+        refuse_output_inside(spec, out, listing)
+        require_replaceable(file)
+    catalog = build_catalog(listing, benchmark)
     check = partial(check_labels, spec, catalog, out, backbone, image_size, device)
-    sheet = _contact_sheet(catalog, image_size, out) if len(catalog) and catalog.form.is_images else None
+    sheet = _contact_sheet(catalog, image_size, file) if len(catalog) and catalog.form.is_images else None
     if json:
         say_json(
             {
@@ -86,8 +91,8 @@ def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Pat
     write = partial(write_contact_sheet, catalog, image_size)
     if out is None:
         return keep_by_product(f"sheets/{catalog.fingerprint}.png", write)
-    write(path := out if out.suffix.lower() == ".png" else out / "contact-sheet.png", augmented=True)
-    return path
+    write(out, augmented=True)
+    return out
 
 
 def _groups_by_split(catalog: "Catalog") -> Counts:

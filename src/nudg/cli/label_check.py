@@ -48,7 +48,7 @@ def check_labels(
     raise_errors(catalog.problems)
     folder = out or default_folder(f"{slug(catalog.name)}-labels", catalog.fingerprint)
     folder = folder.parent if folder.suffix.lower() == ".png" else folder
-    refuse_output_inside(spec, folder / "labels.csv")
+    refuse_output_inside(spec, folder, catalog.listing)
     given = {"image_size": image_size, "device": device} | ({"backbone": backbone} if backbone else {})
     suspects = find_suspects(catalog, backbone_settings(given))
     table = label_page.write_label_table(catalog, suspects, folder)

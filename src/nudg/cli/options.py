@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from nudg.base.errors import UsageError
+from nudg.base.ownership import refuse_inside, require_replaceable
 
 Data = Annotated[
     str,
@@ -119,11 +120,8 @@ def page_file(out: Path | None, usual_name: str, data: Sequence[Path] = ()) -> P
     file = out / usual_name if out.is_dir() or not out.suffix else out
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out is for the HTML page, and {file} is not named as one. End it in .html.")
-    if any(file.resolve().is_relative_to(path.resolve()) for path in data):
-        raise UsageError(
-            f"{file} is inside the data folder, which nudg never writes to. Choose another --out."
-        )
-    return file
+    refuse_inside(data, file)
+    return require_replaceable(file)
 
 
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:

@@ -22,12 +22,11 @@ def probe(
     """Ask whether the features or the head fail on the target. Uses target labels, and trains again."""
     from nudg.models.saving import find_model
     from nudg.report.evidence import probe_bars
-    from nudg.runs.run_folder import slug
-    from nudg.studies.probing import probe
+    from nudg.studies.probing import chart_file, probe
 
     out = out or find_model(run).parent / "probe"
     found = probe(run, out, target, data, device, backbone)
-    chart = probe_bars(found, out / f"probe-{slug(found.target)}.png")
+    chart = probe_bars(found, chart_file(out, found.target))
     if json:
         say_json({**dataclasses.asdict(found), "meaning": found.meaning, "chart": chart})
         return

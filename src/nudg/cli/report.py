@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from nudg.base.errors import unknown
+from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Json
@@ -31,11 +32,12 @@ def report(
     from nudg.report.comparison_page import write_page
 
     check_format(kind)
-    summary = summarise(folder, selection, baseline)
     name = "report.html" if selection == "source" else f"report-{selection}.html"
     if out is None:  # Another tool's folder is not ours to write in.
         out = folder if (folder / COMPARISON).exists() else Path("runs", f"{folder.resolve().name}-report")
-    say_summary(summary, write_page(summary, out if out.suffix == ".html" else out / name), kind, json)
+    page = require_replaceable(out if out.suffix == ".html" else out / name)
+    summary = summarise(folder, selection, baseline)
+    say_summary(summary, write_page(summary, page), kind, json)
 
 
 def check_format(kind: str) -> None:

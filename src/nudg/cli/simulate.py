@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.options import Json
@@ -39,12 +40,10 @@ def plane(
 
     given = _given(PlaneSettings, locals())
     settings = PlaneSettings.checked({**(DIAGONAL_DEFAULTS if model == "diagonal" else {}), **given})
+    panels, curves = (require_replaceable(out / f"plane-{model}{end}.png") for end in ("", "-steps"))
     study = simulate_plane(settings)
     gain, stop = study.gain, study.stops_helping_at
-    pictures = [
-        plane_panels(study, out / f"plane-{model}.png"),
-        plane_curves(study, out / f"plane-{model}-steps.png"),
-    ]
+    pictures = [plane_panels(study, panels), plane_curves(study, curves)]
     if json:
         cut = {"mean": gain.mean, "low": gain.low, "high": gain.high}
         findings = {"rows": study.rows, "ood_gain": cut, "stops_helping_at": stop}
@@ -81,11 +80,12 @@ def theorem(
     from nudg.studies.simulations.theorem import TheoremSettings, simulate_theorem
 
     settings = TheoremSettings.checked(_given(TheoremSettings, locals()))
+    picture = require_replaceable(out / "theorem.png")
     study = simulate_theorem(settings)
     unmet = settings.unmet_conditions
     for condition in unmet:
         log.warning("Outside the proposition's conditions, so no bound applies: it needs %s.", condition)
-    picture = theorem_weights(study, out / "theorem.png")
+    theorem_weights(study, picture)
     if json:
         findings = {"rows": study.rows, "unmet_conditions": unmet}
         say_json({**findings, "settings": settings.as_dict(), "pictures": [picture]})

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nudg.base.errors import UsageError, unknown
+from nudg.base.ownership import refuse_inside
 from nudg.base.progress import log
 from nudg.data.benchmarks.known import BENCHMARKS, Benchmark, data_folder, find_benchmark, recognise
 from nudg.data.catalog import Catalog, build_catalog
@@ -171,15 +172,28 @@ def usable(catalog: Catalog, *, to_train: bool = True) -> Catalog:
     return catalog
 
 
-def refuse_output_inside(spec: DataSpec, out: Path) -> None:
-    """The data folder is never written to."""
+def refuse_output_inside(spec: DataSpec, out: Path, listing: Listing | None = None) -> None:
+    """The data folder is never written to. A manifest's are those of the images in its `listing`."""
     benchmark = BENCHMARKS.get(spec.location)
-    folder = Path(spec.data_dir, benchmark.folder) if benchmark and spec.data_dir else Path(spec.location)
-    for place in (folder, Path(spec.image_root or folder)):
-        if place.is_absolute() and place.is_dir() and out.resolve().is_relative_to(place.resolve()):
-            raise UsageError(
-                f"{out} is inside the data folder, which nudg never writes to. Choose another --out."
-            )
+    data = Path(spec.data_dir, benchmark.folder) if benchmark and spec.data_dir else Path(spec.location)
+    places = {place for place in (data, Path(spec.image_root or data)) if place.is_absolute()}
+    if listing and listing.form.is_images and data.is_file():
+        places |= _image_places(listing, data, out)
+    refuse_inside(places, out)
+
+
+def _image_places(listing: Listing, manifest: Path, out: Path) -> set[Path]:
+    """Their folders, but for one that is also the user's place of work; and any that `out` may name."""
+    if listing.from_hub:
+        return set()
+    folders, files, name = set(), set(), out.name
+    for row in range(len(listing.table)):
+        if isinstance(file := listing.fetch(row), Path):
+            folders.add(file.parent)
+            if file.name == name:
+                files.add(file)
+    at_work = Path.cwd(), manifest.parent.resolve()
+    return files | {each for each in folders if not any(at.is_relative_to(each.resolve()) for at in at_work)}
 
 
 class _NotFetchedError(UsageError):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from nudg.base.errors import RunError, first_line, import_extra
-from nudg.base.files import atomic_write
+from nudg.base.ownership import MARK, write_output
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
 
@@ -49,6 +49,7 @@ def export_onnx(model: Classifier, card: str, path: Path, further: Sequence[str]
 
     chosen = _Chosen(model, ["logits", *further]).eval()
     graph = _convert(chosen)
+    graph.producer_name = MARK
     for key, value in _metadata(model, card).items():
         graph.metadata_props.add(key=key, value=value.encode(errors="backslashreplace").decode())
     content = graph.SerializeToString()
@@ -69,7 +70,7 @@ def export_onnx(model: Classifier, card: str, path: Path, further: Sequence[str]
             raise RunError(
                 f"The export's {name} and the model's differ by {differences[-1]:.2g}, so it was not kept."
             )
-    with atomic_write(path) as file:
+    with write_output(path) as file:
         file.write(content)
     return differences[0]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from nudg.base.files import atomic_write
+from nudg.base.ownership import MARK, write_output
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555", "#b8a900")
@@ -43,6 +43,6 @@ def data_address(figure: Figure) -> str:
 
 
 def save_png(figure: Figure, path: Path) -> Path:
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=130)
+    with write_output(path) as file:
+        figure.savefig(file, format="png", dpi=130, metadata={"Software": MARK})
     return path

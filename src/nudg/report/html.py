@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from nudg.base.files import write_text
+from nudg.base.ownership import MARK, write_output
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("nudg.report"),
@@ -20,4 +20,6 @@ def render_html(template: str, **values: Any) -> str:
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:
-    write_text(path, render_html(template, **values))
+    page = render_html(template, mark=MARK, **values)
+    with write_output(path) as file:
+        file.write(page.encode(errors="backslashreplace"))

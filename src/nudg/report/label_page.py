@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,7 @@ import numpy as np
 
 from nudg.base.escaping import spreadsheet
 from nudg.base.files import cache_folder, write_text
+from nudg.base.ownership import is_replaceable
 from nudg.data.catalog import Catalog
 from nudg.data.images.views import PlainView, render
 from nudg.data.listing import SOLE_DOMAIN
@@ -67,13 +69,16 @@ def write_label_table(catalog: Catalog, suspects: Sequence[Suspect], folder: Pat
     text = content.getvalue()
     text = text if text.isascii() else f"\N{BYTE ORDER MARK}{text}"  # Without it, Excel garbles accents.
     files = (folder / f"labels{f'-{number}' * (number > 1)}.csv" for number in itertools.count(1))
-    file = next(
-        each
-        for each in files
-        if not each.exists() or each.read_bytes() == text.encode(errors="backslashreplace")
-    )
-    write_text(file, text)
+    file = next(each for each in files if _can_take(each, text))
+    if not file.exists():
+        write_text(file, text)
     return file
+
+
+def _can_take(table: Path, text: str) -> bool:
+    """Whether this table, and its page beside it, would replace nothing of the user's."""
+    is_same = table.is_file() and table.read_bytes() == text.encode(errors="backslashreplace")
+    return (is_same or not os.path.lexists(table)) and is_replaceable(table.with_suffix(".html"))
 
 
 def write_label_page(catalog: Catalog, suspects: Sequence[Suspect], table: Path) -> Path:

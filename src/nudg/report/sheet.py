@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from nudg.base.escaping import printable
-from nudg.base.files import atomic_write
+from nudg.base.ownership import MARK, write_output
 from nudg.data.catalog import Catalog
 from nudg.data.images.decoding import Pixels
 from nudg.data.images.draws import draw
@@ -44,8 +45,10 @@ def write_contact_sheet(catalog: Catalog, image_size: int, path: Path, augmented
         for domain, label, pixels in zip(picks["domain"], picks["label"], images, strict=True):
             corner = _LEFT + classes.index(label) * pitch, tops[domain]
             sheet.paste(Image.fromarray(pixels).resize((_CELL, _CELL)), corner)
-    with atomic_write(path) as file:
-        sheet.save(file, "PNG", compress_level=1)
+    notes = PngInfo()
+    notes.add_text("Software", MARK)
+    with write_output(path) as file:
+        sheet.save(file, "PNG", compress_level=1, pnginfo=notes)
 
 
 def _augmented(catalog: Catalog, rows: Rows, size: int, levels: Levels) -> Iterator[Pixels]:

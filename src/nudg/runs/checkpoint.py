@@ -1,8 +1,9 @@
 """The state of an unfinished run, written so that a kill or a full disk leaves the earlier one whole."""
 
-import shutil
+import re
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import torch
 
 from nudg.base.errors import DamagedError, RunError, UsageError, first_line
-from nudg.base.files import FORMAT_VERSION, atomic_write
+from nudg.base.files import FORMAT_VERSION, atomic_write, remove_partial_files
 from nudg.runs.file_names import CHECKPOINT
 
 _REFERENCE = "lasting part"
+# The parts that a kill may have left. A file of any other name is the user's.
+_PART = re.compile(r"(segment|BestCheckpoint|BestMovingAverage)-\d+")
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,7 @@ class Checkpoint:
             return (_REFERENCE, value.name)
 
         _write(self._main, {"format_version": FORMAT_VERSION, **_mapped(set_aside, state)})
-        self._on_disk = names
-        for file in self.folder.iterdir():
-            if file != self._main and file.stem not in names:
-                file.unlink()
+        self._keep_only(names)
 
     def damaged(self) -> DamagedError:
         return _damaged(self._main)
@@ -69,9 +69,18 @@ class Checkpoint:
         return _mapped(bring_in, state)
 
     def remove(self) -> None:
-        self._main.unlink(missing_ok=True)  # First, so that a kill cannot leave it without its parts.
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self._on_disk = set()
+        if self.folder.is_dir():
+            self._main.unlink(missing_ok=True)  # First, so that a kill cannot leave it without its parts.
+            self._keep_only(set())
+            with suppress(OSError):  # It holds files of the user's.
+                self.folder.rmdir()
+
+    def _keep_only(self, parts: set[str]) -> None:
+        remove_partial_files(self.folder)
+        for file in self.folder.glob("*.pt"):
+            if file.stem not in parts and (file.stem in self._on_disk or _PART.fullmatch(file.stem)):
+                file.unlink()
+        self._on_disk = parts
 
 
 def _mapped(change: Callable[[Any], Any], value: Any) -> Any:

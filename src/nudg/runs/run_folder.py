@@ -12,12 +12,14 @@ from typing import Any
 from nudg.base.device import Compute
 from nudg.base.errors import DamagedError, UsageError
 from nudg.base.files import read_document, require_unused, write_document, write_text
+from nudg.base.ownership import require_own_folder
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
+from nudg.models.saving import CONFIG, WEIGHTS
 from nudg.planning.plan import Plan
-from nudg.runs.documents import Record, ResultDocument, SettingsDocument
-from nudg.runs.file_names import CHECKPOINT, METRICS, RESULT, SETTINGS
+from nudg.runs.documents import FitDocument, Record, ResultDocument, SettingsDocument
+from nudg.runs.file_names import CHECKPOINT, METRICS, MODEL, RESULT, SETTINGS
 from nudg.settings import EARLIER_VALUES
 
 _OWN_NETWORK = ", or its code has. If they are drawn at random, give backbone= the function that makes it"
@@ -39,11 +41,38 @@ def has_progress(folder: Path) -> bool:
     return any((folder / name).exists() for name in (METRICS, CHECKPOINT, RESULT))
 
 
+def require_own(folder: Path) -> None:
+    """Refuse a folder where a run would replace someone else's files."""
+    require_own_folder(folder, SETTINGS, SettingsDocument)
+    if not is_finished(folder) and not _holds_own_model(folder):
+        require_unused(folder / MODEL)
+
+
+def require_own_fit(folder: Path, document: Path) -> None:
+    """The same for a fit, which stores its `document` in a folder within, long before its final run."""
+    require_own_folder(document.parent, document.name, FitDocument)
+    if document.exists() and (folder / SETTINGS).exists():
+        require_own(folder)
+    elif document.exists() and not has_progress(folder):
+        require_unused(folder / MODEL)
+    else:
+        require_unused(folder, apart_from=document.parent.name)
+
+
+def _holds_own_model(folder: Path) -> bool:
+    """A kill may have left one without its config, which is written last."""
+    model = folder / MODEL
+    if not (model / CONFIG).exists():
+        return has_progress(folder) and (model / WEIGHTS).exists()
+    try:
+        return "network" in read_document(model / CONFIG)
+    except DamagedError:
+        return False
+
+
 def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
     """Refuse a folder that holds another run. For this one, give the plan with its stored settings."""
-    if not (folder / SETTINGS).exists():
-        require_unused(folder)
-        return plan
+    require_own(folder)
     if not has_progress(folder):
         return plan
     stored = read_document(folder / SETTINGS, SettingsDocument)
@@ -107,6 +136,8 @@ def claim(plan: Plan, catalog: Catalog, folder: Path, compute: Compute | None = 
         "data": describe_data(plan, catalog),
         "versions": _versions(),
     }
+    if (folder / SETTINGS).exists():
+        require_own(folder)
     if has_progress(folder):
         content = read_document(folder / SETTINGS, SettingsDocument)
     else:

@@ -13,10 +13,11 @@ from sklearn.preprocessing import StandardScaler
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, unknown
 from nudg.base.files import read_document
+from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
-from nudg.data.loading import DataSpec, inspect_data, usable
+from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside, usable
 from nudg.data.sources import torch_datasets
 from nudg.data.splits import Splits, stratified_holdout
 from nudg.evaluation.outputs import Outputs
@@ -28,7 +29,7 @@ from nudg.planning.plugins import Plugins
 from nudg.runs.documents import SettingsDocument
 from nudg.runs.file_names import SETTINGS
 from nudg.runs.result import Result
-from nudg.runs.run_folder import slug
+from nudg.runs.run_folder import require_own, slug
 from nudg.settings import EARLIER_VALUES
 from nudg.training.run import run_training
 from nudg.training.trainer import Trainer
@@ -98,6 +99,10 @@ def split_target(catalog: Catalog, splits: Splits, target: str, trial: int) -> P
     return Parts(train, validation, scored)
 
 
+def chart_file(out: Path, target: str) -> Path:
+    return out / f"probe-{slug(target)}.png"
+
+
 def probe(
     run: Path,
     out: Path,
@@ -119,6 +124,10 @@ def probe(
     target = target or plan.targets[0]
     if target not in plan.targets:
         raise unknown("target", target, plan.targets)
+    folder = out / f"end-to-end-{slug(target)}"
+    refuse_output_inside(plan.data, out, catalog.listing)
+    require_replaceable(chart_file(out, target))
+    require_own(folder)
     splits = plan.split(catalog)
     parts = split_target(catalog, splits, target, plan.trial)
 
@@ -134,7 +143,6 @@ def probe(
     log.info("Training on the sources and %d labelled images of %s.", len(parts.train), target)
     learnt = splits.train | {target: parts.train}, splits.validation | {target: parts.validation}
     with_target = Splits(*learnt, {target: parts.scored}, {target: parts.scored[:0]}, splits.classes)
-    folder = out / f"end-to-end-{slug(target)}"
     end_to_end = dataclasses.replace(
         plan.with_values({"track_targets": False, "pools": plan.pools and plan.pools + 1}),
         targets=(target,),

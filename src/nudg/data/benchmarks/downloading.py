@@ -103,6 +103,8 @@ def download(benchmark: Benchmark, data_dir: Path, given: Sequence[str] = (), fr
     if destination.is_dir() and any(destination.iterdir()):
         log.info("%s is there already. Delete it to fetch it again.", destination)
         return destination
+    if destination.is_symlink() or destination.is_file():
+        raise UsageError(f"{destination} is a file or a link. Move it, or choose another --data-dir.")
 
     work = data_dir / f".fetching-{benchmark.folder}"
     with sole_writer(work):

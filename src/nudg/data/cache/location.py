@@ -8,7 +8,7 @@ from pathlib import Path
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import cache_folder
 from nudg.base.progress import log
-from nudg.data.cache.upkeep import VERSION, make_room
+from nudg.data.cache.upkeep import BY_PRODUCT, VERSION, make_room
 
 
 class CacheError(UsageError):
@@ -40,13 +40,14 @@ def keep_by_product(name: str, write: Callable[[Path], None]) -> Path | None:
     It goes in the cache, or else in a temporary folder. If neither can be written, there is none.
     """
     make_room(0)
+    file = Path(name).with_name(BY_PRODUCT + Path(name).name)
     try:
         with writing_to_cache():
-            write(path := cache_folder() / name)
+            write(path := cache_folder() / file)
     except CacheError as error:
         log.warning("%s", error)
         try:
-            write(path := Path(tempfile.mkdtemp(prefix="nudg-"), Path(name).name))
+            write(path := Path(tempfile.mkdtemp(prefix="nudg-"), file.name))
         except OSError:
             return None
     return path

@@ -1,6 +1,7 @@
 """What the cache holds, and how it keeps within its size.
 
-`NUDG_CACHE` may hold other things, so an entry is only what has both the place and the name that nudg gives.
+`NUDG_CACHE` may hold other things, so an entry has the place and the name that nudg gives, and further
+evidence that nudg wrote it.
 """
 
 import atexit
@@ -21,6 +22,7 @@ import filelock
 
 from nudg.base.errors import UsageError
 from nudg.base.files import cache_folder
+from nudg.base.ownership import is_ours
 from nudg.base.seeds import digest
 
 # Raise this whenever decoding, a view or the layout of a store changes, so that old rows are not reused.
@@ -28,6 +30,8 @@ VERSION = 2
 DEFAULT_GIGABYTES = 50
 OLD = "other versions"
 KINDS = ("checks", "images", "features", "archives", "pages", OLD)
+# Begins the name of a page that nobody asked for, and so tells it from one that --out put in the same folder.
+BY_PRODUCT = "nudg-"
 
 _STORES = {
     "checks": re.compile("survey"),
@@ -35,11 +39,10 @@ _STORES = {
     "features": re.compile("feature-widths|features-[0-9a-f]{16}"),
 }
 _STORE_FILE = re.compile(r"keys|rows|lock|\.?about\.json.*")
-_ARCHIVE = re.compile("(.+-)?[0-9a-f]{16}")
-_PAGES = {
-    "sheets": re.compile(r"[0-9a-f]{16}\.png"),
-    **dict.fromkeys(("evaluations", "monitoring", "explanations"), re.compile(r"[0-9a-f]{8}\.html")),
-}
+_ARCHIVE = re.compile("[0-9a-f]{16}")
+_PAGE_FOLDERS = ("sheets", "evaluations", "monitoring", "explanations")
+# Releases gave a page a bare digest for its name. One of digits alone could as well be a user's date.
+_PAGE = re.compile(rf"({BY_PRODUCT}|(?!\d+\.))([0-9a-f]{{16}}\.png|[0-9a-f]{{8}}\.html)")
 _SETTLED_SECONDS = 60
 
 
@@ -130,6 +133,22 @@ def hold_archive(path: Path) -> None:
             touch(folder)
 
 
+def claim_archive(folder: Path) -> Path:
+    """Note that this folder is nudg's, before it is made. Gives the one in which to unpack meanwhile."""
+    (note := _note(folder, "unpacked")).parent.mkdir(parents=True, exist_ok=True)
+    note.touch()
+    return _partial(folder)
+
+
+def _partial(archive: Path) -> Path:
+    return archive.with_name(f".{archive.name}.partial")
+
+
+def _whole(entry: Path) -> Path:
+    """The archive that a half-unpacked folder was to become. Any other entry is itself."""
+    return entry.parent / entry.stem[1:] if entry.suffix == ".partial" else entry
+
+
 @cache
 def _hold_for_good(entry: Path) -> None:
     atexit.register(hold(entry))
@@ -137,17 +156,29 @@ def _hold_for_good(entry: Path) -> None:
 
 def _recognised(root: Path) -> Iterator[tuple[Path, str]]:
     for folder in _children(root):
-        if folder.name.isdecimal():
+        if folder.name in map(str, range(1, VERSION + 1)):
             for store, (kind, name) in itertools.product(_children(folder), _STORES.items()):
-                is_store = name.fullmatch(store.name) and store.is_dir()
-                if is_store and all(_STORE_FILE.fullmatch(file.name) for file in _children(store)):
+                if name.fullmatch(store.name) and _is_store(store):
                     yield store, kind if folder.name == str(VERSION) else OLD
         elif folder.name == "archives":
-            unpacked = (path for path in _children(folder) if _ARCHIVE.fullmatch(path.name) and path.is_dir())
-            yield from ((path, "archives") for path in unpacked)
-        elif page := _PAGES.get(folder.name):
-            pages = (path for path in _children(folder) if page.fullmatch(path.name) and path.is_file())
+            yield from ((path, "archives") for path in _children(folder) if _is_archive(path))
+        elif folder.name in _PAGE_FOLDERS:
+            pages = (path for path in _children(folder) if _PAGE.fullmatch(path.name) and is_ours(path))
             yield from ((path, "pages") for path in pages)
+
+
+def _is_store(folder: Path) -> bool:
+    files = _children(folder)
+    has_rows = any(file.name in ("keys", "rows") for file in files)
+    return has_rows and all(_STORE_FILE.fullmatch(file.name) and file.is_file() for file in files)
+
+
+def _is_archive(folder: Path) -> bool:
+    """Whole or not. Releases made no note, but left the lock under which they unpacked it."""
+    whole = _whole(folder)
+    if not (_ARCHIVE.fullmatch(whole.name) and folder in (whole, _partial(whole)) and folder.is_dir()):
+        return False
+    return _note(whole, "unpacked").exists() or whole.with_name(f".{whole.name}.lock").exists()
 
 
 def _children(folder: Path) -> list[Path]:
@@ -169,6 +200,8 @@ def _files(path: Path) -> Iterator[os.stat_result]:
 
 def _archive_size(folder: Path) -> int:
     """Noted once the archive is unpacked: to walk its files at every start would take seconds."""
+    if folder != _whole(folder):
+        return sum(file.st_size for file in _files(folder))
     note = _note(folder, "size")
     with suppress(OSError, ValueError):
         return int(note.read_text())
@@ -195,7 +228,7 @@ def _turnstile() -> Iterator[None]:
 
 
 def _is_held(entry: Path) -> bool:
-    pattern = _note(entry, "*.hold")
+    pattern = _note(_whole(entry), "*.hold")
     for file in pattern.parent.glob(pattern.name):
         try:
             with filelock.FileLock(file, timeout=0):
@@ -209,8 +242,9 @@ def _is_held(entry: Path) -> bool:
 def _drop(entry: Path) -> None:
     _note(entry, "size").unlink(missing_ok=True)
     with suppress(FileNotFoundError):
-        if entry.parent.name == "archives":  # A kill must leave no half of one to be taken for the whole.
-            entry = entry.rename(entry.with_name(f"dropped-{uuid.uuid4().hex[:16]}"))
+        if _ARCHIVE.fullmatch(entry.name):  # A kill must leave no half of one to be taken for the whole.
+            shutil.rmtree(_partial(entry), ignore_errors=True)
+            entry = entry.rename(_partial(entry))
         if entry.is_dir():
             shutil.rmtree(entry)
         else:

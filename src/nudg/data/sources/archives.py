@@ -20,7 +20,7 @@ from nudg.base.errors import UsageError, first_line
 from nudg.base.files import cache_folder
 from nudg.base.progress import log, task
 from nudg.data.cache.location import writing_to_cache
-from nudg.data.cache.upkeep import hold_archive, make_room
+from nudg.data.cache.upkeep import claim_archive, hold_archive, make_room
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_UNPACKED_BYTES = 200 * 10**9
@@ -52,7 +52,7 @@ def unpacked(archive: Path) -> Path:
 
 def _unpack_whole(archive: Path, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = folder.with_name(f".{folder.name}.partial")
+    partial = claim_archive(folder)
     with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
         if folder.is_dir():  # Another process was first.
             return

@@ -1,6 +1,7 @@
 """A file of features as data: embeddings of anything, or sensor readings."""
 
 import hashlib
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError, unknown
-from nudg.base.files import atomic_write
+from nudg.base.ownership import MARK, write_output
 from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.form import Form
@@ -81,8 +82,11 @@ def write_feature_file(
         arrays |= {_DIGESTS: catalog.digests, _CLUSTERS: clusters}
     if class_vectors is not None:
         arrays |= {_NAMES: np.array(catalog.classes, str), _NAME_FEATURES: class_vectors}
-    with atomic_write(path) as file:
+    with write_output(path) as file:
         np.savez(file, features=features, **arrays)
+        # Not an array, so that a file which a user makes from this one's arrays does not have it.
+        with zipfile.ZipFile(file, "a") as archive:
+            archive.comment = MARK.encode()
 
 
 def _read(

@@ -8,7 +8,8 @@ from typing import Any
 from nudg.analysis.comparable import table_facts
 from nudg.analysis.reading import COMPARISON
 from nudg.base.errors import UsageError
-from nudg.base.files import read_document, require_unused, write_document
+from nudg.base.files import read_document, write_document
+from nudg.base.ownership import require_own_folder, require_replaceable
 from nudg.data.catalog import Catalog
 from nudg.data.loading import DataSpec
 from nudg.launch.jobs import Job
@@ -19,6 +20,8 @@ from nudg.planning.plan import Plan
 from nudg.runs import run_folder
 from nudg.runs.documents import ComparisonDocument
 from nudg.studies.compare.design import RUNS_FOLDER, Design
+
+REPORT = "report.html"
 
 
 def check_jobs(jobs: Sequence[Job]) -> None:
@@ -89,9 +92,12 @@ def require_distinct_names(names: Sequence[str]) -> None:
             )
 
 
+def require_own_comparison(out: Path) -> None:
+    require_own_folder(out, COMPARISON, ComparisonDocument)
+    require_replaceable(out / REPORT)
+
+
 def _stored_comparison(out: Path) -> dict[str, Any]:
-    if not (out / COMPARISON).exists():
-        require_unused(out)
-    elif any(map(run_folder.has_progress, (out / RUNS_FOLDER).glob("*"))):
+    if any(map(run_folder.has_progress, (out / RUNS_FOLDER).glob("*"))):
         return read_document(out / COMPARISON, ComparisonDocument)
     return {"methods": [], "data": {}}
