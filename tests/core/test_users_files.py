@@ -151,6 +151,9 @@ def test_a_manifests_images_and_their_folders_are_never_written_to():
     for out in ("photos/lab/cup/00.png", "photos/lab/cup/new.png", "photos/lab/cup", "list.csv", "sheet.png"):
         assert "never writes" in refusal("inspect", "list.csv", "--out", out)
     assert "never writes" in refusal("train", "list.csv", *flags(), "--out", "photos/lab/cup/run")
+    assert "never writes" in refusal(
+        "explain", "run", "list.csv", "--image-root", "photos", "--out", "photos"
+    )
     assert contents() == before
     assert Path(cli_json("inspect", "list.csv", "--out", "beside.png")["contact_sheet"]).exists()
 

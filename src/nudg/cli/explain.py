@@ -40,7 +40,8 @@ def explain(
     from nudg.report.explanation_page import write_explanation_page
 
     require_any(paths)
-    out, classifier = page_file(out, "explanation.html", paths), load(model, device, backbone=backbone)
+    out = page_file(out, "explanation.html", [*paths, image_root] if image_root else paths)
+    classifier = load(model, device, backbone=backbone)
     if not isinstance(classifier, ImageClassifier):
         raise UsageError(f"Heat maps need a model of images, and this one takes {classifier.form}.")
     found = [pair for path in paths for pair in find_images(path, path_column, image_root)]
