@@ -13,6 +13,8 @@ _FREQUENCIES = 7
 _MOST_GAIN = 1.6
 # In pixels of the thumbnail, as a root mean square.
 _MOST_MOVEMENT = 2.0
+# Any two discs on a plain ground are a movement apart, so these may move only as resampling does.
+_PLAIN_MOVEMENT = 0.08
 # Rounding to 8 bits leaves about this difference, in each value, between thumbnails of one picture.
 _ROUNDING = 0.15
 # A small part of a picture is so many of the thumbnail's pixels.
@@ -40,37 +42,41 @@ def signatures(thumbnails: Pixels) -> Floats:
 
 def mismatch(left: Pixels, right: Pixels) -> tuple[Floats, NDArray[np.bool_]]:
     """What no alteration explains, as a share of each pair's detail; and whether it is in a small part."""
-    count = len(left)
     one, other = _planes(left), _planes(right)
     means = one.mean((2, 3), keepdims=True), other.mean((2, 3), keepdims=True)
     one, other = one - means[0], _turned_like(one - means[0], other - means[1])
-    is_plain = _is_plain(one) | _is_plain(other)
+    reach = np.where(_is_plain(one) | _is_plain(other), _PLAIN_MOVEMENT, _MOST_MOVEMENT)
     one, other = _blurred(one), _blurred(other)
     gains = np.sqrt((_energy(one) + 1) / (_energy(other) + 1))
-    other *= gains.clip(1 / _MOST_GAIN, _MOST_GAIN)[:, None, None, None]
+    levelled = other * gains.clip(1 / _MOST_GAIN, _MOST_GAIN)[:, None, None, None]
 
-    # One step of Lucas and Kanade's alignment: a small affine movement adds a multiple of the slopes.
-    side = one.shape[-1]
-    slopes = np.stack(np.gradient((one + other) / 2, axis=(2, 3)), 1)
+    slopes = np.stack(np.gradient((one + levelled) / 2, axis=(2, 3)), 1)
+    rest = _aligned(one - levelled, slopes, reach)
+    # An even slope is lighting, which any two images may share.
+    detail, floor = _energy(slopes - slopes.mean((3, 4), keepdims=True)), _ROUNDING**2 * one[0].size
+    shares = np.sqrt((_energy(rest) + floor) / (detail + floor)).clip(max=1)
+    shares[_differ_in_hue(*means, gains)] = 1
+    return shares, _is_local(rest, floor) & _is_local(one - other, floor)
+
+
+def _aligned(differences: Floats, slopes: Floats, reach: Floats) -> Floats:
+    """What is left by a step of Lucas and Kanade's method: a small movement adds a multiple of the slopes."""
+    count, side = len(slopes), slopes.shape[-1]
     places = np.stack([np.ones((side, side)), *(np.indices((side, side)) - (side - 1) / 2)])
     places = (places / np.sqrt((places**2).mean((1, 2), keepdims=True))).astype(np.float32)
-    movements = (slopes[:, :, None] * places[:, None]).reshape(count, 6, 3, -1)
-    movements[is_plain] = 0  # Any two discs on a plain ground are a movement apart.
-    basis = np.concatenate([movements, (one + other).reshape(count, 1, 3, -1) / 2], 1)
-    basis = (basis - basis.mean(3, keepdims=True)).reshape(count, 7, -1)
-    difference = (one - other).reshape(count, -1, 1)
+    basis = slopes[:, :, None] * places[:, None]  # The six directions of an affine movement.
+    basis = (basis - basis.mean((4, 5), keepdims=True)).reshape(count, 6, -1)
+    differences = differences.reshape(count, -1, 1)
     products = (basis @ basis.transpose(0, 2, 1)).astype(np.float64)
-    products += np.eye(7) * (1 + 1e-4 * np.trace(products, axis1=1, axis2=2))[:, None, None]
-    weights = np.linalg.solve(products, basis @ difference).astype(np.float32)
-    weights[:, 6] = weights[:, 6].clip(-0.1, 0.1)
-    rest = (difference - basis.transpose(0, 2, 1) @ weights).reshape(count, 3, -1)
+    products += np.eye(6) * (1 + 1e-4 * np.trace(products, axis1=1, axis2=2))[:, None, None]
+    movements = np.linalg.solve(products, basis @ differences)
+    movements /= np.maximum(np.linalg.norm(movements, axis=(1, 2)) / reach, 1)[:, None, None]
+    return differences - basis.transpose(0, 2, 1) @ movements.astype(np.float32)
 
-    errors = np.sort((rest**2).sum(1), axis=1)
-    floor = _ROUNDING**2 * difference.shape[1]
-    shares = np.sqrt((errors.sum(1) + floor) / (_energy(slopes) + floor))
-    shares[np.linalg.norm(weights[:, :6, 0], axis=1) > _MOST_MOVEMENT] = 1
-    shares[_differ_in_hue(*means, gains)] = 1
-    return shares, errors[:, -_SMALL_PART:].sum(1) > 0.5 * (errors.sum(1) + floor)
+
+def _is_local(differences: Floats, floor: float) -> NDArray[np.bool_]:
+    errors = np.sort((differences.reshape(len(differences), 3, -1) ** 2).sum(1), axis=1)
+    return errors[:, -_SMALL_PART:].sum(1) > 0.5 * (errors.sum(1) + floor)
 
 
 def _planes(thumbnails: Pixels) -> Floats:

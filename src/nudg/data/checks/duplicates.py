@@ -27,12 +27,12 @@ from nudg.data.listing import Rows
 _LIKENESS = 0.12
 # More look-alikes than this may be a fixed camera's scene, and not copies of one photo.
 _MOST_COPIES = 8
-# They are one if they make up more of a class than this.
-_WHOLE_CLASS = 0.75
+# They are a scene if they make up nearly a whole class, or if more than a few differ in just a small part.
+_WHOLE_CLASS, _STRAYS = 0.75, 0.1
 # The mismatch of altered copies is within one of these limits, and this share of that with any other image.
-_MISMATCHES, _LOOSEST = (0.02, 0.04, 0.08, 0.16, 0.3), 0.4
+_MISMATCHES, _LOOSEST = (0.02, 0.04, 0.08, 0.16, 0.24, 0.32), 0.4
 # Images whose signatures are further apart are not worth aligning.
-_NEAR_SIGNATURES = 0.45
+_NEAR_SIGNATURES = 0.6
 _ORDERINGS, _NEIGHBOURS, _BLOCK = 12, 3, 8192
 # The weights of red, green and blue in the usual ways to grey: ITU-R BT.601, BT.709, and the plain mean.
 _GREY_WEIGHTS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3] * 3], np.float32)
@@ -61,24 +61,34 @@ def cluster_copies(
 
 def _altered_copies(thumbnails: Pixels, classes: Rows | None, sites: Rows | None) -> Rows:
     count = len(thumbnails)
-    left, right, distances = neighbour_pairs(
-        np.concatenate([signatures(thumbnails[block]) for block in _blocks(count)])
-    )
-    lengths, is_near = np.ones(len(left)), distances < _NEAR_SIGNATURES
-    lengths[is_near] = _mismatches(thumbnails, left[is_near], right[is_near])[0]
     clusters = np.arange(count)
-    for groups, looseness in isolated_groups(count, left, right, lengths, _MISMATCHES):
-        is_copy = looseness < _LOOSEST
-        is_many = is_copy & (np.bincount(groups)[groups] > _MOST_COPIES)
-        is_scene = np.zeros(count, bool)
+    for groups, looseness in isolated_groups(count, *_aligned_pairs(thumbnails), _MISMATCHES):
+        sizes, is_copy = np.bincount(groups)[groups], looseness < _LOOSEST
+        is_many = is_copy & (sizes > _MOST_COPIES)
         members = np.flatnonzero(is_many)
-        is_scene[members] = _mismatches(thumbnails, members, first_of_group(groups)[members])[1]
-        is_scene = np.bincount(groups, is_scene)[groups] > 0.1 * np.bincount(groups)[groups]
+        is_local = _mismatches(thumbnails, members, first_of_group(groups)[members])[1]
+        is_scene = np.bincount(groups[members], is_local, count)[groups] > _STRAYS * sizes
         if classes is not None:
             is_scene |= is_mixed(groups, classes) | (class_shares(groups, classes, sites) > _WHOLE_CLASS)
             groups = pd.factorize(groups * (classes.max() + 1) + classes)[0]
         clusters = merged(clusters, only(groups, is_copy & ~(is_many & is_scene)))
     return clusters
+
+
+def _aligned_pairs(thumbnails: Pixels) -> tuple[Rows, Rows, Floats]:
+    """Neighbours and their mismatch. Aligning is slow, so an image unlike its nearest gets no other try."""
+    count = len(thumbnails)
+    left, right, distances = neighbour_pairs(
+        np.concatenate([signatures(thumbnails[block]) for block in _blocks(count)])
+    )
+    least = np.full(count, _NEAR_SIGNATURES, distances.dtype)
+    np.minimum.at(least, np.r_[left, right], np.tile(distances, 2))
+    lengths, first = np.ones(len(left)), (distances == least[left]) | (distances == least[right])
+    lengths[first] = _mismatches(thumbnails, left[first], right[first])[0]
+    hopeful = np.r_[left, right][np.tile(lengths <= _MISMATCHES[-1], 2)]
+    second = (np.isin(left, hopeful) | np.isin(right, hopeful)) & ~first
+    lengths[second] = _mismatches(thumbnails, left[second], right[second])[0]
+    return left, right, lengths
 
 
 def _mismatches(thumbnails: Pixels, left: Rows, right: Rows) -> tuple[Floats, NDArray[np.bool_]]:

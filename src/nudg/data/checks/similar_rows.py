@@ -18,8 +18,9 @@ from nudg.data.checks.isolation import (
 )
 from nudg.data.listing import Rows
 
-# Near-copies are at most this share as far from each other as from any other row.
-_LOOSEST = 0.2
+# Near-copies are at most this share as far from each other as from any other row. Many rows may be a
+# kind of example, and have to be closer.
+_LOOSEST, _LOOSEST_OF_MANY, _MANY = 0.45, 0.2, 8
 # In d dimensions, a row's nearest neighbour is r times as far as its second by a chance of r to the power d.
 _CHANCE = 1e-5
 # A group is taken for a kind of example if it has more than this share of its class, or else of all the rows.
@@ -45,7 +46,9 @@ def cluster_vectors(
     classes, sites = numbered(labels), numbered(domains)
     for groups, looseness in isolated_groups(count, left, right, lengths, limits):
         sizes = np.bincount(groups)[groups]
-        is_tight = (sizes > 1) & (sizes < count) & (looseness < _LOOSEST)
+        is_tight = (
+            (sizes > 1) & (sizes < count) & (looseness < np.where(sizes > _MANY, _LOOSEST_OF_MANY, _LOOSEST))
+        )
         if not is_tight.any():
             continue
         others = np.unique(only(groups, is_tight), return_index=True)[1]
