@@ -285,7 +285,7 @@ FOLDERS = {
                 "Metadata.csv": rows("image,sex,lesion_id", IDS, "f m", "a a b"),
             },
         ],
-        "6: MEL NV",
+        "6: MEL NV | 2 subjects",
         "lesion_id",
     ),
     "class-folders-and-domains-in-a-table": (
@@ -468,8 +468,7 @@ def test_wilds_splits_keep_the_training_domains_rows_apart():
 @pytest.mark.parametrize(
     ("column", "cells", "flag"),
     [
-        ("lesion_id", "1 1 2 3", "--subject-column lesion_id"),
-        ("Patient ID", "1 1 2 3", "--subject-column 'Patient ID'"),
+        ("Site ID", "1 1 2 3", "--domain-column 'Site ID'"),
         ("hospital", "a b", "--domain-column hospital"),
         ("set", "train test", "--split-column set"),
         ("patient_id", "1 2 3 4 5 6", None),

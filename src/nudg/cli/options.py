@@ -53,7 +53,8 @@ class DataFlags:
     group_column: Annotated[str | None, _data("The column of groups, or several joined by commas.")] = None
     split_column: Annotated[str | None, _data("The column of train, validation and test.")] = None
     subject_column: Annotated[
-        str | None, _data("The column of patients, videos or the like, which no split may divide.")
+        str | None,
+        _data("The column of patients or videos, which no split divides; or none. patient_id is found."),
     ] = None
     layout: Annotated[
         str | None,

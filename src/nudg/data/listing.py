@@ -54,6 +54,8 @@ class Listing:
         class_order: The order of the classes, if not that of the alphabet.
         class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
         is_our_table: Whether `inspect --labels` wrote it, so that each label is known to be one class.
+        spare_columns: The cells of those that are named like a subject's, for each row as it was read.
+        subject_columns: Those of them that the subjects were taken from.
     """
 
     name: str
@@ -72,6 +74,8 @@ class Listing:
     class_order: Sequence[str] = ()
     class_vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     is_our_table: bool = False
+    spare_columns: dict[str, list[str]] = field(default_factory=dict)
+    subject_columns: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         refuse_too_many(len(self.table))
@@ -99,7 +103,8 @@ class Listing:
             if len(names) > (column == "domain"):
                 said.append(f"{plural} {some_of(names, 4)}")
         if subjects := set(self.table["subject"].unique()) - {""}:
-            said.append(f"subjects {some_of(subjects, 2)}")
+            source = f" (from {some_of(self.subject_columns)})" if self.subject_columns else ""
+            said.append(f"subjects {some_of(subjects, 2)}{source}")
         return f"Read {self.reading}{': ' * bool(said)}{'; '.join(said)}. {self.otherwise}".rstrip()
 
     def without_labels(self, names: Sequence[str]) -> "Listing":

@@ -21,6 +21,7 @@ from nudg.data.sources.feature_file import read_feature_file
 from nudg.data.sources.folders.placing import parse_layout
 from nudg.data.sources.folders.walk import is_hidden
 from nudg.data.sources.hub import holds_images, read_hub, read_parquet_files
+from nudg.data.sources.subjects import NO_SUBJECTS, with_subjects, without_subjects
 from nudg.data.sources.tables.columns import ROLES
 from nudg.data.sources.tables.label_columns import several_labels
 from nudg.data.sources.tables.manifest import read_manifest
@@ -202,7 +203,7 @@ class _NotFetchedError(UsageError):
 
 def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     benchmark = BENCHMARKS.get(spec.location)
-    listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_location(spec)
+    listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_own(spec)
     if spec.exclude_label:
         listing = listing.without_labels(spec.exclude_label)
     if listing.reading.startswith("through") and not listing.is_our_table:
@@ -229,6 +230,14 @@ def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
 def _is_hub_copy(spec: DataSpec, benchmark: Benchmark) -> bool:
     folder = Path(spec.data_dir, benchmark.folder) if spec.data_dir else Path(spec.location)
     return (folder / HUB_COPY_MARK).exists()
+
+
+def _read_own(spec: DataSpec) -> Listing:
+    if spec.columns.get("subject", "").casefold() == NO_SUBJECTS:
+        others = {role: name for role, name in spec.columns.items() if role != "subject"}
+        return without_subjects(_read_location(replace(spec, columns=others)))
+    listing = _read_location(spec)
+    return with_subjects(replace(listing, spare_columns={}) if "subject" in spec.columns else listing)
 
 
 def _read_location(spec: DataSpec) -> Listing:

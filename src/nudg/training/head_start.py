@@ -74,7 +74,9 @@ class HeadStart:
             if len(_fitted) >= _MOST_REMEMBERED:
                 _fitted.clear()
             labels = torch.from_numpy(outputs.labels)
-            weights = 1 / labels.bincount(minlength=len(names)).clamp_min(1) if settings.class_balanced else None
+            weights = (
+                1 / labels.bincount(minlength=len(names)).clamp_min(1) if settings.class_balanced else None
+            )
             regression = Regression(features, labels, names, weights)
             l2, prior = regression.choose(np.asarray(folds), l2, prior)
             _fitted[key] = l2, prior, *regression.fit(l2, prior)

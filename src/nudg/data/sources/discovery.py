@@ -61,6 +61,7 @@ def read_folder(
             listing = _weigh(by_folders, tables, root, found.examples)
 
     listing = _with_lent_columns(listing, tables, columns)
+    listing.spare_columns = tables.lend_subjects(listing.table["path"])
 
     left_out = found.problems
     if tables.is_used:  # A table may well have labels for what looked unlabelled.

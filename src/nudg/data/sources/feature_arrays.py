@@ -60,6 +60,12 @@ def read_arrays(path: Path, wanted: Iterable[str]) -> tuple[NDArray[np.float32],
     return features, {name: values.reshape(-1) for name, values in arrays.items()}, names
 
 
+def read_column(path: Path, name: str, rows: int) -> NDArray[Any] | None:
+    """A further array, if it has one value for each row."""
+    values = _read(path, {_key(name)})[0][_key(name)]
+    return values.reshape(-1) if values.shape in ((rows,), (rows, 1)) else None
+
+
 def read_table_of(path: Path, keys: str, rows: str, width: int) -> dict[str, NDArray[np.float32]]:
     """Two further arrays of a .npz, as a row for each key. It is empty if the rows have another width."""
     arrays = _read(path, {keys, rows})[0] if path.suffix.lower() == ".npz" else {}

@@ -13,10 +13,13 @@ from nudg.base.errors import UsageError, unknown
 from nudg.base.ownership import MARK, write_output
 from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
+from nudg.data.checks.problems import Problem
 from nudg.data.form import Form
 from nudg.data.listing import SOLE_DOMAIN, Listing, numeric_order, refuse_too_many
-from nudg.data.sources.feature_arrays import FEATURES, Arrays, read_arrays, read_table_of
+from nudg.data.sources.feature_arrays import FEATURES, Arrays, read_arrays, read_column, read_table_of
+from nudg.data.sources.subjects import NO_SUBJECTS
 from nudg.data.sources.tables.columns import ROLES, as_text, header_key, usable_rows
+from nudg.data.sources.vocabulary import subject_named_by
 from nudg.data.spelling import some_of
 
 # `nudg embed` adds these, so that its file is split as the images themselves are.
@@ -41,6 +44,15 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
     else:
         table["digest"] = np.array([digest(features[place].tobytes()) for place in places], np.uint64)
     vectors = read_table_of(path, _NAMES, _NAME_FEATURES, features.shape[1]) if is_embedding else {}
+    spare = {}
+    for name in () if "subject" in columns else filter(subject_named_by, unused):
+        try:
+            if (values := read_column(path, name, len(features))) is not None:
+                spare[name] = [_decoded(value) for value in values[places].tolist()]
+        except UsageError as error:
+            message = f"{error} If it holds no subjects, add --subject-column {NO_SUBJECTS}."
+            problems.append(Problem("subject-column", "", message, "error"))
+    unused = [name for name in unused if name not in spare]
     form = Form("features", features.shape[1:], is_embedding=is_embedding)
     return Listing(
         path.stem,
@@ -54,6 +66,7 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         examples=features,
         version="".join(hashlib.sha256(each.data).hexdigest() for each in (features, *vectors.values())),
         class_vectors=vectors,
+        spare_columns=spare,
         class_order=() if is_embedding else numeric_order(table["label"]),
     )
 
@@ -126,4 +139,8 @@ def _text(value: object, name: str, path: Path) -> str:
         raise UsageError(
             f"'{name}' in {path} has several values in a row, such as {value}. Give each row one."
         )
+    return _decoded(value)
+
+
+def _decoded(value: object) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else as_text(value)

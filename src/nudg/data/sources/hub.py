@@ -21,6 +21,7 @@ from nudg.data.sources.tables.columns import (
     overlooked_columns,
     usable_rows,
 )
+from nudg.data.sources.vocabulary import subject_named_by
 
 
 def read_hub(name: str, columns: Mapping[str, str]) -> Listing:
@@ -70,6 +71,7 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
     refuse_too_many(sum(map(len, parts.values())))
     cells: dict[str, list[str]] = {}
     spare: dict[str, list[str]] = {}
+    subjects: dict[str, dict[int, str]] = {}
     images, versions = [], []
     for split, part in parts.items():
         header = part.column_names
@@ -86,6 +88,10 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
         images.append(part.data.column(image_column))
         version = " ".join(_file_stamp(Path(file["filename"])) for file in part.cache_files)
         versions += [f"{version} {image_column}" if version else ""] * len(part)
+        for title in (title for title in header if subject_named_by(title) and title not in image_columns):
+            subjects.setdefault(title, {}).update(
+                enumerate(_column_text(part, title), len(cells.get("path", ())))
+            )
         cells.setdefault("path", []).extend(f"{split}[{row}]" for row in range(len(part)))
         if "split" not in places and len(parts) > 1:
             cells.setdefault("split", []).extend([split] * len(part))
@@ -119,7 +125,8 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
 
     labels = header[places["label"][0]]
     reading = f"through the table {name} (images from column '{image_column}', labels from '{labels}')"
-    return Listing(name, table, fetch, stamp, problems, from_hub=True, reading=reading)
+    spare = {title: [column.get(row, "") for row in kept] for title, column in subjects.items()}
+    return Listing(name, table, fetch, stamp, problems, from_hub=True, reading=reading, spare_columns=spare)
 
 
 def _file_stamp(path: Path) -> str:

@@ -14,6 +14,38 @@ _SUBJECTS = {
     *("patient", "subject", "lesion", "video", "case", "study", "participant", "person", "individual"),
     *("slide", "specimen", "clip", "sequence", "seq", "recording", "donor", "series", "exam", "scan"),
 }
+PERSONS = {"patient", "subject", "subj", "participant", "person", "individual", "donor", "pid", "mrn"}
+# These are subjects only as in `animal_id`. A column `animal` more likely holds the species.
+_NUMBERED_SUBJECTS = {
+    *(
+        "animal",
+        "mouse",
+        "plant",
+        "tree",
+        "leaf",
+        "speaker",
+        "writer",
+        "user",
+        "pat",
+        "pt",
+        "tumor",
+        "tumour",
+    ),
+    *(
+        "nodule",
+        "eye",
+        "visit",
+        "encounter",
+        "accession",
+        "session",
+        "sample",
+        "wsi",
+        "track",
+        "burst",
+        "vid",
+    ),
+    *("item", "object", "product", "part", "wafer", "serial"),
+}
 _SHORT_FOR_SUBJECTS = {"p", "pt", "pat", "s", "sub", "subj", "vid", "id"}
 _NUMBER_WORDS = {"id", "uid", "uuid", "no", "nr", "num", "number", "name", "code", "instance"}
 _DOMAINS = {"domain", "site", "camera", "cam", "hospital", "clinic", "center", "centre", "scanner", "device"}
@@ -101,6 +133,30 @@ def are_verdicts(names: Collection[str]) -> bool:
 
 def is_subject_column(name: str) -> bool:
     return _is_column_of(name, _SUBJECTS)
+
+
+def subject_named_by(title: str) -> str:
+    """`patient` for a column such as `patients`, `PatientID` or `anon_patient_id`, and otherwise nothing."""
+    said = _singular_words(title)
+    things = [word for word in said if word not in _NUMBER_WORDS | {"identifier"}]
+    if not things or (len(things) > 1 and said[-1] not in ("id", "uid", "uuid")):
+        return ""
+    known = _SUBJECTS | PERSONS
+    if things[-1] in known:
+        return things[-1]
+    thing = things[-1].removesuffix("id")
+    return thing if thing in known | _NUMBERED_SUBJECTS and not is_bare(title) else ""
+
+
+def is_bare(title: str) -> bool:
+    """True of `study`, but not of `study_id` or `studyid`."""
+    said = _singular_words(title)
+    return len(said) == 1 and not said[0].endswith("id")
+
+
+def _singular_words(title: str) -> list[str]:
+    said = words(title.replace("IDs", "ID"))
+    return [word if word == "series" else re.sub("ies$", "y", word).removesuffix("s") for word in said]
 
 
 def is_domain_column(name: str) -> bool:

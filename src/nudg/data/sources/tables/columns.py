@@ -50,7 +50,7 @@ def match_columns(
     keys = [header_key(name) for name in header]
     places: dict[str, list[int]] = {}
     for role in ROLES:
-        if role == "subject" and role not in chosen:  # In a table of photos, it may as well be their topic.
+        if role == "subject" and role not in chosen:  # It may as well be a topic, which its cells tell.
             continue
         wanted = chosen.get(role, role)
         is_single = header_key(wanted) in keys or role not in _COMPOUND
@@ -123,13 +123,7 @@ def overlooked_columns(columns: Mapping[str, Sequence[str]], roles: Collection[s
         if not 1 < len(values) < len(filled):
             continue
         flag = shlex.quote(name)
-        if "subject" not in roles and is_subject_column(name):
-            message = (
-                f"The column '{name}' repeats: {len(filled):,} images share {len(values):,} values. "
-                f"Splits may leak, with one subject on both sides. Add --subject-column {flag}."
-            )
-            yield Problem("subject-column", "", message)
-        elif "domain" not in roles and is_domain_column(name):
+        if "domain" not in roles and is_domain_column(name):
             message = f"If the column '{name}' says where images come from, add --domain-column {flag}."
             yield Problem("domain-column", "", message, "note")
         elif "split" not in roles and holds_splits(name, values):

@@ -27,6 +27,7 @@ from nudg.data.sources.tables.manifest import (
     UnmatchedError,
     label,
     locate,
+    subject_columns,
     with_folders_splits,
 )
 from nudg.data.sources.vocabulary import are_parts, is_filler, name_splits, split_of
@@ -54,6 +55,7 @@ class Tables:
         self.roles: set[str] = set()
         self.is_used = False
         self._unused: dict[str, Problem] = {}
+        self._lenders: set[str] = set()
         for parts in names:
             self._read(parts, columns)
 
@@ -71,7 +73,7 @@ class Tables:
     def unused(self) -> list[Problem]:
         """Tables that are passed over for one reason, as when each class has its own, are reported once."""
         alike: dict[str, list[Problem]] = {}
-        for problem in self._unused.values():
+        for problem in (it for name, it in self._unused.items() if name not in self._lenders):
             alike.setdefault(problem.message if problem.severity == "note" else problem.path, []).append(
                 problem
             )
@@ -94,6 +96,14 @@ class Tables:
             rows = zip(located.paths, located.sheet.rows.values(), strict=True)
             cells |= {path: joined(row[place] for place in places) for path, row in rows}
         return cells
+
+    def lend_subjects(self, paths: pd.Series) -> dict[str, list[str]]:
+        """A table that has no labels but may have subjects is no longer reported as unused."""
+        sure = [found.located for found in self.labelled if found.labels.is_sure]
+        for located in self.located:
+            if located not in sure and not located.sheet.usual_labels and subject_columns([located], paths):
+                self._lenders.add(self.name(located))
+        return subject_columns(self.located, paths)
 
     def overlooked(self, roles: Collection[str]) -> list[Problem]:
         """Columns that look as if they should have a role, in the tables that gave no labels."""

@@ -3,7 +3,7 @@
 import os
 import shlex
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +38,7 @@ from nudg.data.sources.tables.formats import read_sheet
 from nudg.data.sources.tables.label_columns import LabelColumns, find_labels
 from nudg.data.sources.tables.locating import Shelf
 from nudg.data.sources.tables.sheets import Sheet
-from nudg.data.sources.vocabulary import mentions_images, name_splits, split_of, words
+from nudg.data.sources.vocabulary import mentions_images, name_splits, split_of, subject_named_by, words
 from nudg.data.spelling import some_of
 
 _SAMPLE = 64
@@ -87,7 +87,21 @@ def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | Non
     reading = f"through {path.name} {labelled.describe()}"
     listing = file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
     listing.is_our_table = _is_ours(labelled.located.sheet)
+    listing.spare_columns = subject_columns([labelled.located], table["path"])
     return listing
+
+
+def subject_columns(tables: Iterable[Located], paths: pd.Series) -> dict[str, list[str]]:
+    """The cells for these images in each column that is named like a subject's, in any of the tables."""
+    titles: dict[str, str] = {}
+    columns: dict[str, dict[str, str]] = {}
+    for located in tables:
+        for place, title in enumerate(located.sheet.header):
+            if subject_named_by(title):
+                cells = zip(located.paths, located.sheet.column(place), strict=True)
+                column = columns.setdefault(titles.setdefault(usual_key(title), title.strip()), {})
+                column |= {path.strip(): cell for path, cell in cells if cell}
+    return {title: [column.get(path, "") for path in paths] for title, column in columns.items()}
 
 
 def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None) -> Located:
