@@ -59,6 +59,29 @@ def test_features_of_any_units():
     assert "not files" in cli("inspect", "data.npz", "--labels").stdout
 
 
+@pytest.mark.parametrize(("distance", "wrong"), [(2, 0), (3, 0), (6, 8)])
+def test_a_rare_class_is_not_doubted_for_being_rare(distance, wrong):
+    is_defect = np.arange(3000) < 60
+    features = np.random.default_rng(0).normal(size=(3000, 32))
+    features[is_defect, :4] += distance / 2
+    planted = {*range(wrong), *range(60, 60 + wrong)}
+    labels = np.where(is_defect ^ np.isin(np.arange(3000), [*planted]), "defect", "good")
+    np.savez("data.npz", features=features, labels=labels, paths=np.arange(3000).astype(str))
+    listed = {int(each["path"]) for each in cli_json("inspect", "data.npz", "--labels")["suspects"]}
+    assert len(listed & planted) >= 0.75 * len(planted)
+    assert len(listed - planted) <= 15
+    assert len((listed - planted) & set(range(60))) <= 2
+
+
+def test_too_many_classes_are_refused_before_an_image_is_opened(monkeypatch):
+    Path("images").mkdir()
+    for number in range(4001):
+        Path(f"images/{number}.png").write_text("unread")
+    Path("list.csv").write_text("path,label\n" + "".join(f"images/{n}.png,c{n}\n" for n in range(4001)))
+    monkeypatch.delattr("nudg.data.catalog.survey")
+    assert "up to 4,000 classes" in refusal("inspect", "list.csv", *QUICK)
+
+
 def test_mistakes(photos, monkeypatch):
     assert "Add --labels" in refusal("inspect", photos, "--backbone", "small-cnn")
     monkeypatch.chdir(photos)

@@ -48,6 +48,10 @@ def inspect(
     if backbone and not labels:
         raise UsageError("--backbone is for the check of the labels. Add --labels.")
     listing, benchmark = list_data(spec)
+    if labels:
+        from nudg.studies.label_check import require_few_classes
+
+        require_few_classes(listing)
     file = out if out is None or out.suffix.lower() == ".png" else out / "contact-sheet.png"
     if out and file:
         refuse_output_inside(spec, out, listing)
