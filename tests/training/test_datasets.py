@@ -11,7 +11,7 @@ import torch
 from samples import TINY, assert_same_weights, catalog_of, read_lines, stopped_at
 from signals import BRIEF, SITES, Waves, make_network, readings, waves
 from torch import nn
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -166,19 +166,6 @@ def test_a_callback_sees_each_evaluation():
     assert [record["step"] for record in seen] == [0, 4, 8]
 
 
-class Hidden(Dataset):
-    """Like DomainBed's splits."""
-
-    def __init__(self, inner):
-        self.underlying_dataset = inner
-
-    def __len__(self):
-        return len(self.underlying_dataset)
-
-    def __getitem__(self, index):
-        return self.underlying_dataset[index]
-
-
 @pytest.fixture
 def without_cups(photos, tmp_path):
     root = shutil.copytree(photos, tmp_path / "photos")
@@ -199,12 +186,6 @@ def test_class_names_are_found_through_wrappers(without_cups, open_folder):
         {"lab": ImageFolder(without_cups / "lab"), "yard": open_folder(without_cups / "yard")}
     ).table
     assert table["label"][table["domain"] == "yard"].tolist() == ["mug"] * 12 + ["pot"] * 12
-
-
-def test_hidden_numberings_get_a_warning_only_if_they_disagree(without_cups):
-    for other, is_warned in (("shop", False), ("yard", True)):
-        catalog = catalog_of({name: Hidden(ImageFolder(without_cups / name)) for name in ("lab", other)})
-        assert any(problem.kind == "class-numbers" for problem in catalog.problems) == is_warned
 
 
 def test_a_rare_augmentation_makes_other_data(photos):

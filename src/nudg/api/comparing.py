@@ -32,6 +32,7 @@ from nudg.studies.compare.comparison import (
     run_comparison,
 )
 from nudg.studies.compare.design import Design
+from nudg.studies.reading_check import check_reading
 
 
 def compare(
@@ -138,6 +139,8 @@ class Request:
         self.jobs([Outline.of(*each) for each in listed])
         catalogs = [usable(build_catalog(*each)) for each in listed]
         data = list(zip(self.specs, catalogs, strict=True))
+        for spec, catalog in data:
+            check_reading(self.design.reference(spec, catalog.outline), catalog, self.out)
         with sole_writer(self.out):
             failed = run_comparison(self.design, data, self.out.absolute(), self.launcher, self.keep_models)
             summary = summarise(self.out, self.design.selection)

@@ -18,6 +18,7 @@ from nudg.runs.result import Fit
 from nudg.runs.run_folder import require_own_fit
 from nudg.studies.fit.fitting import FOLDS, Fitting
 from nudg.studies.fit.folds import Folds
+from nudg.studies.reading_check import check_reading
 
 
 def fit(
@@ -60,6 +61,7 @@ def fit(
         out, default, catalog, "fit", default.method, weights, *[minutes] * (minutes is not None)
     )
     require_own_fit(folder, folder / FOLDS / FIT)
+    check_reading(default, catalog, folder)
     fitting = Fitting(Folds(default, asked, catalog), weights, minutes, began)
     return Fit.read(folder, fitting.run(folder, launcher))
 

@@ -22,6 +22,7 @@ from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.file_names import MODEL
 from nudg.runs.result import Result
 from nudg.runs.run_folder import default_folder, require_own, slug
+from nudg.studies.reading_check import check_reading
 from nudg.training.run import run_training
 
 DEFAULT_METHOD = "swad-nu"
@@ -76,6 +77,7 @@ def train(
     plan, catalog = plan_and_open(data, name, asked, plugins, draw)
     folder = choose_folder(out, plan, catalog, str(plan.method))
     require_own(folder)
+    check_reading(plan, catalog, folder)
     log.info("Training %s on %s, in %s.", plan.method, some_of(plan.sources, 8), folder)
     resumed_from = run_training({folder: plan}, catalog, callback=callback)
     if not (folder / MODEL).is_dir():

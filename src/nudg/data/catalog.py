@@ -179,6 +179,8 @@ def _copies(listing: Listing, table: pd.DataFrame, thumbnails: Pixels | None) ->
     strata = table["label"], table.groupby(["domain", "group"]).ngroup()
     if listing.form.is_images:
         return cluster_copies(table["digest"].to_numpy(), thumbnails, *strata)
+    if "original" in table:
+        return merged(_listed_copies(table), pd.factorize(table["original"])[0])
     if listing.form.kind != "features" or listing.form.is_embedding:
         return _listed_copies(table)
     features, places = listing.examples, table["place"].to_numpy()

@@ -48,8 +48,10 @@ class Listing:
         generated: Whether nudg made the images, so that likeness between them is no fault.
         reading: How the source was read, in words that follow "Read".
         otherwise: How to ask for another reading that would fit as well.
+        guessed_layout: The levels of folders, if only custom says that the domains are above the classes.
         examples: If they are no images: an array or a Dataset, in place of `fetch` and `stamp`. The table
-            then gives each one's `place` in it and its `digest`, and may give a `cluster` of copies.
+            then gives each one's `place` in it and its `digest`, and may give a `cluster` of copies,
+            or the digest of each one's `original`, before it was augmented.
         version: Changes with the examples, if their digests need not.
         class_order: The order of the classes, if not that of the alphabet.
         class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
@@ -68,6 +70,7 @@ class Listing:
     from_hub: bool = False
     reading: str = "as built in"
     otherwise: str = ""
+    guessed_layout: tuple[str, ...] = ()
     form: Form = IMAGES
     examples: Any = None
     version: str = ""

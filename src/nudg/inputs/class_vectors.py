@@ -52,7 +52,7 @@ def class_vectors(
         return None
     if not catalog.form.is_images:
         return np.stack([catalog.listing.class_vectors[name] for name in classes])
-    return _cached(settings.backbone, [prompts(name, settings.describe or {}) for name in classes])
+    return cached_texts(settings.backbone, [prompts(name, settings.describe or {}) for name in classes])
 
 
 def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
@@ -64,7 +64,7 @@ def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
     return [frame.format(words) for frame in _FOR_A_NAME]
 
 
-def _cached(backbone: str, texts: Sequence[Sequence[str]]) -> NDArray[np.float32]:
+def cached_texts(backbone: str, texts: Sequence[Sequence[str]]) -> NDArray[np.float32]:
     folder = repository.local_folder(backbone, True)
     tokenizer = [*map(repository.content_digest, repository.tokenizer_files(folder))]
     key = digest(repr(("text", weights_version(backbone), tokenizer)))

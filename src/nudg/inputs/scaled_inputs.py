@@ -21,7 +21,7 @@ class ScaledInputs(Inputs):
     scaling: Scaling
 
     def __init__(self, raw: Inputs, training: Rows) -> None:
-        self._raw, self.example_size = raw, raw.example_size
+        self._raw, self.example_size, self.notes = raw, raw.example_size, raw.notes
         (sample,) = raw.batches([np.random.default_rng(0).permutation(training)[:_SAMPLE]])
         self.scaling = Scaling(sample.shape[1]).to(sample.device)
         self.scaling.learn_from(sample)

@@ -52,6 +52,16 @@ _DOMAINS = {"domain", "site", "camera", "cam", "hospital", "clinic", "center", "
 _DOMAINS |= {"location", "env", "environment", "source", "factory", "station"}
 _VERDICTS = {"benign", "malignant", "normal", "abnormal", "healthy", "diseased", "sick", "tumor", "tumour"}
 _VERDICTS |= {"positive", "negative", "pos", "neg", "yes", "no", "ok", "ng", "defect", "defective", "cancer"}
+_STYLES = {
+    *("photo", "photograph", "real", "product", "cartoon", "comic", "anime", "clipart", "sketch"),
+    *("art", "painting", "watercolor", "watercolour", "drawing", "doodle", "quickdraw", "illustration"),
+    *("infograph", "render", "rendering", "synthetic", "webcam", "dslr", "infrared", "thermal"),
+}
+_SETTINGS = {
+    *("on", "in", "at", "day", "night", "dim", "indoor", "outdoor", "studio", "field", "lab", "grass"),
+    *("water", "rock", "beach", "forest", "street", "snow", "rain", "fog", "sunny", "summer", "winter"),
+    *("autumn", "phone", "iphone", "smartphone", "drone", "satellite", "aerial", "handwritten", "printed"),
+}
 
 
 @lru_cache(maxsize=4096)
@@ -129,6 +139,28 @@ def are_domains(names: Collection[str]) -> bool:
 def are_verdicts(names: Collection[str]) -> bool:
     """Whether they are words that people give to classes, and never to domains."""
     return all(name.lower() in _VERDICTS for name in names)
+
+
+def has_verdict(names: Collection[str]) -> bool:
+    return any(name.lower() in {*_VERDICTS, "good", "bad", "pass", "fail"} for name in names)
+
+
+def are_styles(names: Collection[str]) -> bool:
+    """Whether most say how a picture was made, as `photo` and `art_painting` do."""
+    return _mostly_mention(names, _STYLES)
+
+
+def are_contexts(names: Collection[str]) -> bool:
+    """Whether most say how, when or where a picture was made. Some tasks have such classes."""
+    return _mostly_mention(names, _STYLES | _SETTINGS)
+
+
+def _mostly_mention(names: Collection[str], known: set[str]) -> bool:
+    said = (
+        {form for word in words(name) for form in (word, word.removesuffix("s"), word.removesuffix("es"))}
+        for name in names
+    )
+    return 2 * sum(not known.isdisjoint(each) for each in said) > len(names)
 
 
 def is_subject_column(name: str) -> bool:
