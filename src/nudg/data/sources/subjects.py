@@ -29,7 +29,8 @@ def with_subjects(listing: Listing) -> Listing:
     names = _identities(table["named_subject"])
     columns = {title: _identities(text_column(cells)) for title, cells in listing.spare_columns.items()}
     columns = {title: cells for title, cells in columns.items() if _holds_subjects(title, cells, table)}
-    groups, used = _groups(names), []
+    groups = _groups(names)
+    used: list[str] = []
     for title in sorted(
         columns, key=lambda it: (subject_named_by(it) not in PERSONS, -columns[it].nunique())
     ):
