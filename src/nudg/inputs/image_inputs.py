@@ -9,11 +9,12 @@ from torch import Tensor
 from nudg.base.device import Compute
 from nudg.data.catalog import Catalog
 from nudg.data.images.augment import augment
-from nudg.data.images.draws import draw
+from nudg.data.images.draws import COLOUR_CHANGES, draw
 from nudg.data.images.levels import Levels
-from nudg.data.images.views import CropView, PlainView, cached_pixels
+from nudg.data.images.views import CropView, PlainView, View, cached_pixels
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits, union
+from nudg.inputs.alterations import choose_alterations
 from nudg.inputs.feed import open_feed
 from nudg.inputs.inputs import Inputs, Streams
 from nudg.models.backbones.backbone import Blueprint, Normalise, unit_images
@@ -35,12 +36,17 @@ class ImageInputs(Inputs):
         self.example_size = settings.image_size**2
         self._normalise = Normalise(blueprint).to(compute.device)
         self._plain_rows = np.empty(0, np.intp)
-        if settings.augment == "none":
+        self.alterations, self.notes = choose_alterations(plan, catalog, union(splits.train), levels)
+        if not self.alterations:
             self.include(splits.all_rows)
             return
         rows = splits.source_rows if plan.protocol.logs_like_domainbed else union(splits.train)
-        # Sized by the sources alone, so that no target has any say in training.
-        view = CropView.serving(settings.image_size, catalog.sizes[splits.source_rows], levels)
+        view: View = PlainView(settings.image_size, settings.center_crop, levels)
+        self._sizes = np.full_like(catalog.sizes, settings.image_size)
+        if "crop" in self.alterations:
+            # Sized by the sources alone, so that no target has any say in training.
+            view = CropView.serving(settings.image_size, catalog.sizes[splits.source_rows], levels)
+            self._sizes = catalog.sizes
         self._uncropped = open_feed(cached_pixels(catalog, rows, view), rows, compute)
         self.include(union(splits.validation, splits.target, splits.oracle))
 
@@ -51,12 +57,13 @@ class ImageInputs(Inputs):
             self._plain = open_feed(cached_pixels(self._catalog, rows, view), rows, self._compute)
 
     def batches(self, rows: Iterable[Rows], streams: Streams = None) -> Iterator[Tensor]:
-        if streams is None or self._settings.augment == "none":
+        if streams is None or not self.alterations:
             return (self._normalise(unit_images(pixels)) for pixels in self._plain(rows))
         rows, ahead = itertools.tee(rows)
         return map(self._augmented, rows, self._uncropped(ahead), streams)
 
     def _augmented(self, rows: Rows, pixels: Tensor, random: np.random.Generator) -> Tensor:
-        sizes, size = self._catalog.sizes[rows], self._settings.image_size
-        draws, colours = draw(sizes, random), self._settings.augment == "full"
+        sizes, size = self._sizes[rows], self._settings.image_size
+        draws = draw(sizes, random, self.alterations)
+        colours = any(name in self.alterations for name in COLOUR_CHANGES)
         return self._normalise(augment(pixels, sizes, draws, size, self._compute, colours=colours))
