@@ -59,7 +59,7 @@ def test_levels_fit_the_data(dtype, low, high, expected):
     write(scenes(low, high), dtype)
     catalog = catalog_of("data")
     levels = json.loads(json.dumps(catalog.levels(np.arange(6))))
-    assert levels == expected
+    assert levels == expected | {"peak": [0.25, 1]}
     assert not named(catalog.problems, "blank") + named(catalog.problems, "conflict")
     black, white = next(iter(expected.values()), (0, 255))
     shown = np.asarray(decode(Path("data/lab/a/0.tif"), levels=levels)[0])[..., 0]
@@ -77,14 +77,14 @@ def test_hot_pixels_gaps_odd_files_and_targets_have_no_say():
         values[0, :4] = 60_000, -9999, np.nan, np.inf
     write([*arrays, 255 * scene(10), scene(11) - 500, np.full((32, 32), np.nan)])
     write(scenes(0, 4000, count=30, first=20), domain="yard")
-    assert levels_of(catalog_of("data")) == {"float": [0, 1]}
+    assert levels_of(catalog_of("data"))["float"] == [0, 1]
 
 
 def test_each_depth_has_its_own_levels_and_a_dark_image_stays_dark():
     write([scene(0) * 4095, scene(1) * 4095, scene(2) * 4095, scene(3) * 819], np.uint16)
     write(scenes(0, 1), domain="shop")
     levels = catalog_of("data").levels(np.arange(10))
-    assert levels == {"16-bit": [0, 4095], "float": [0, 1]}
+    assert (levels["16-bit"], levels["float"]) == ([0, 4095], [0, 1])
     assert np.max(decode(Path("data/lab/b/3.tif"), levels=levels)[0]) == 51
 
 
@@ -104,7 +104,7 @@ def test_without_levels_an_image_decodes_as_for_a_model_of_format_1(dtype, top, 
     assert np.array_equal(np.asarray(decode(Path("data/lab/a/0.tif"))[0])[..., 0], expected)
 
 
-def test_a_depth_that_no_source_has_is_scaled_alone_with_a_warning():
+def test_a_depth_that_no_source_has_is_scaled_alone_with_a_note():
     write(scenes(0, 255), np.uint8)
     write(scenes(0, 1.02, first=10), domain="yard")
     catalog = catalog_of("data")

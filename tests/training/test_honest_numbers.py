@@ -198,7 +198,7 @@ def test_deep_images_are_trained_on_and_predicted_by_one_white_level(tune, kind,
         save(Image.fromarray((white * values).astype(kind)), path)
     result = nudg.train("deep", target="b", **TINY | {"tune": tune, "steps": 41})
     model = nudg.load(result.model)
-    assert [*model.levels.values()] == [[0, round(white)]]
+    assert model.levels["16-bit" if kind is np.uint16 else "float"] == [0, round(white)]
     assert result.target_accuracy == {"b": 1}
     assert [each.label for each in model.predict("deep/b")] == ["dim"] * 18 + ["lit"] * 18
     assert cli_json("evaluate", result.model, "deep")["accuracy"] == 1

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from nudg.base.device import Compute
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import announce
-from nudg.data.images.levels import Levels
+from nudg.data.checks.tones import fit_depths, refuse_mixed_cameras
+from nudg.data.images.levels import ANY_LIGHT, COLOUR, PEAK, Levels
 from nudg.data.splits import Splits, union
 from nudg.inputs.dataset_inputs import DatasetInputs
 from nudg.inputs.feature_inputs import FeatureInputs, cached_features
@@ -17,8 +18,17 @@ from nudg.planning.plan import Plan
 
 
 def levels_for(plan: Plan, catalog: Catalog, splits: Splits) -> Levels:
-    has_levels = catalog.form.is_images and plan.settings.preprocessing > 1
-    return catalog.levels(splits.source_rows) if has_levels else None
+    if not catalog.form.is_images or plan.settings.preprocessing == 1:
+        return None
+    sources = catalog.table.iloc[splits.source_rows]
+    if not plan.settings.safeguards:
+        return {depth: levels for depth, levels in fit_depths(sources).items() if depth != COLOUR}
+    levels = catalog.levels(splits.source_rows)
+    refuse_mixed_cameras(sources, levels)
+    if levels[PEAK] == ANY_LIGHT:
+        # One file cannot tell its own white here. A depth that only targets have bears on no training.
+        return fit_depths(catalog.table.iloc[splits.all_rows]) | levels
+    return levels
 
 
 def open_inputs(

@@ -15,6 +15,7 @@ from torch.nn.functional import interpolate
 
 from nudg.base.errors import RunError, first_line, import_extra
 from nudg.base.ownership import MARK, write_output
+from nudg.data.images.levels import DEPTHS
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
 
@@ -118,10 +119,11 @@ def _metadata(model: Classifier, card: str) -> dict[str, str]:
     crop = f", keep the central {size}×{size}" if side != size else ""
     return common | {
         "image_size": str(size),
-        "levels": json.dumps(model.levels or {}),
+        "levels": json.dumps({name: own for name, own in (model.levels or {}).items() if name in DEPTHS}),
         "preprocessing": (
             "Turn the image upright, and make it 8-bit sRGB: scale deeper values (from black to white, "
-            "where `levels` gives those for their depth), and lay any transparency over white. "
+            "where `levels` gives those for their depth, or else by the bits that they use), "
+            "and lay any transparency over white. "
             f"Resize it to {side}×{side} (bilinear, antialiased){crop}, and divide by 255. "
             f"Give float32 of shape batch×3×{size}×{size}. {confidences}"
         ),

@@ -10,7 +10,8 @@ from PIL import Image
 
 from nudg.base.seeds import digest
 from nudg.data.images.decoding import Encoded, UnreadableImageError, as_rgb, load, read_bytes
-from nudg.data.images.levels import DEPTHS, depth_of, fit_levels, value_range
+from nudg.data.images.deep_colour import DeepColour
+from nudg.data.images.levels import DEPTHS, PEAK, WELL_LIT, depth_of, fit_levels, value_range
 
 _SIDE = 12
 # An image whose values span no more of the 255 steps from black to white than this is almost blank.
@@ -57,7 +58,8 @@ def _facts_of(content: bytes | Image.Image, identity: int) -> tuple[Any, ...]:
     else:
         # Facts are kept for each file, whatever data it is part of, so it is its own measure here.
         extremes = value_range(image)
-        thumbnail = _thumbnail(as_rgb(image, {depth: fit_levels(depth, *np.array(extremes)[:, None])}))
+        own = {depth: fit_levels(depth, *np.array(extremes)[:, None]), PEAK: WELL_LIT}
+        thumbnail = _thumbnail(as_rgb(image, own))
     return identity, size, DEPTHS.index(depth), extremes, _has_more_frames(original), thumbnail
 
 
@@ -65,8 +67,10 @@ def _thumbnail(image: Image.Image) -> NDArray[Any]:
     return np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BOX, reducing_gap=4))
 
 
-def _has_more_frames(image: Image.Image) -> bool:
+def _has_more_frames(image: Image.Image | DeepColour) -> bool:
     """The further frames of an MPO file, as phones save, are a preview or a depth map of the first."""
+    if isinstance(image, DeepColour):
+        return image.has_more_frames
     try:
         return image.format != "MPO" and getattr(image, "is_animated", False)
     except Exception:  # Pillow found a second frame, and it is damaged.

@@ -17,6 +17,8 @@ from nudg.data.listing import Listing, Rows
 
 # Opening a small image is mostly Python, which threads cannot share. So many repay starting processes.
 _WORTH_PROCESSES = 2000
+# Enters every key. Raise it when the facts of some file change, so that those in the cache are passed over.
+_FACTS_VERSION = 1
 
 
 def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
@@ -53,7 +55,7 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
                         raise changed(paths[row])
                 advance(len(chunk))
 
-    keys = np.fromiter(stamps.values(), np.uint64, len(stamps))
+    keys = np.fromiter(stamps.values(), np.uint64, len(stamps)) ^ np.uint64(_FACTS_VERSION)
     facts, readable = RowStore("survey", FACTS).gather(keys, produce)
     rows, facts = rows[readable], facts[readable]
     message = "it has several frames or pages, and only the first is used. Save each as a file to use all."

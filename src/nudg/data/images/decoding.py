@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from nudg.base.errors import first_line, missing_extra
-from nudg.data.images.levels import Levels, depth_of, eight_bit
+from nudg.data.images.deep_colour import DeepColour, read_deep_colour
+from nudg.data.images.levels import Levels, UnknownWhiteError, depth_of, eight_bit
 from nudg.data.images.mending import mended
 
 MAX_PIXELS = 180_000_000
@@ -24,7 +25,7 @@ IMAGE_SUFFIXES = (*IMAGEFOLDER_SUFFIXES, ".heic", ".heif", ".avif", ".gif", ".jf
 DICOM_SUFFIXES = (".dcm", ".dicom")
 DICOM_ADVICE = "nudg does not read DICOM. Export the images as PNG, in the window that you view them in."
 
-# By the value of EXIF's orientation. 5 to 8 swap width and height.
+# By the value of EXIF's orientation.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,6 +35,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = (5, 6, 7, 8)
 
 Encoded = Path | bytes | Image.Image
 Pixels = NDArray[np.uint8]
@@ -44,11 +46,14 @@ class UnreadableImageError(ValueError):
 
 
 class Loaded(NamedTuple):
-    """An upright image in its file's own mode, its full width and height, and the file as it was opened."""
+    """An upright image in its file's own mode, its full width and height, and the file as it was opened.
 
-    image: Image.Image
+    Only a `DeepColour` is not yet upright, which `as_rgb` makes it.
+    """
+
+    image: Image.Image | DeepColour
     size: tuple[int, int]
-    original: Image.Image
+    original: Image.Image | DeepColour
 
 
 def decode(
@@ -82,9 +87,12 @@ def load(source: Encoded, at_least: int | None = None) -> Loaded:
         raise _damaged(error) from error
 
 
-def as_rgb(image: Image.Image, levels: Levels = None) -> Image.Image:
+def as_rgb(image: Image.Image | DeepColour, levels: Levels = None) -> Image.Image:
     try:
-        profile = image.info.get("icc_profile")
+        if isinstance(image, DeepColour):
+            profile, image = image.profile, _upright(eight_bit(image, levels), image.orientation)
+        else:
+            profile = image.info.get("icc_profile")
         if depth_of(image) != "8-bit":
             image = eight_bit(image, levels)
         elif image.has_transparency_data:
@@ -93,6 +101,8 @@ def as_rgb(image: Image.Image, levels: Levels = None) -> Image.Image:
         if profile and image.mode in ("RGB", "CMYK") and (to_srgb := _colour_transform(profile, image.mode)):
             return to_srgb.apply(image)
         return image if image.mode == "RGB" else image.convert("RGB")
+    except UnknownWhiteError as error:
+        raise UnreadableImageError(str(error)) from error
     except Exception as error:  # A palette or a transparent colour may be damaged too.
         raise _damaged(error) from error
 
@@ -116,15 +126,13 @@ def plain_view(source: Encoded, size: int, center_crop: float = 1.0, levels: Lev
 
 
 def _load(content: bytes | Image.Image, at_least: int | None) -> Loaded:
+    _raise_pillows_limit()
+    if deep := _deep_colour(content):
+        height, width = deep.values.shape[:2]
+        return Loaded(deep, (height, width) if deep.orientation in _SIDEWAYS else (width, height), deep)
     image = content if isinstance(content, Image.Image) else _open(content)
     full_size = image.size
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    if max(full_size) > MAX_SIDE:
-        raise UnreadableImageError(
-            f"it is {image.width:,}×{image.height:,}, over the limit of {MAX_SIDE:,} pixels a side; "
-            "scale it down"
-        )
+    _check_size(*full_size)
     if at_least and image is not content:
         image.draft(None, (at_least, at_least))
     image.load()
@@ -133,15 +141,39 @@ def _load(content: bytes | Image.Image, at_least: int | None) -> Loaded:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if orientation == 1:
         return Loaded(image, full_size, image)
+    size = full_size[::-1] if orientation in _SIDEWAYS else full_size
+    return Loaded(_upright(image, orientation), size, image)
+
+
+def _deep_colour(content: bytes | Image.Image) -> DeepColour | None:
+    if isinstance(content, bytes):
+        return read_deep_colour(content, _check_size)
+    # Pillow has dropped the low bytes, but the file has them, unless the image has been changed since.
+    if name := getattr(content, "filename", None):
+        with suppress(Exception):
+            deep = read_deep_colour(stored := Path(name).read_bytes(), _check_size)
+            if deep and _open(stored).tobytes() == content.tobytes():
+                return deep
+    return None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if max(width, height) > MAX_SIDE:
+        raise UnreadableImageError(
+            f"it is {width:,}×{height:,}, over the limit of {MAX_SIDE:,} pixels a side; scale it down"
+        )
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
     # Pillow's `exif_transpose` also writes the other tags anew, and fails on any that is malformed.
-    upright = image.transpose(_TURNS[orientation]) if orientation in _TURNS else image.copy()
-    return Loaded(upright, full_size[::-1] if orientation in (5, 6, 7, 8) else full_size, image)
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image.copy()
 
 
 def _open(content: bytes) -> Image.Image:
     if not content:
         raise UnreadableImageError("the file is empty; replace or delete it")
-    _raise_pillows_limit()
     if content[4:8] == b"ftyp" and content[8:12] in (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1"):
         if importlib.util.find_spec("pillow_heif") is None:
             raise UnreadableImageError(missing_extra("heic", "reading HEIC"))

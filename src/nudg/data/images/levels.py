@@ -1,7 +1,8 @@
-"""Which values of a deep image are black and white. A deep image is greyscale of more than 8 bits.
+"""Which values of a deep image are black and white. A deep image has more than 8 bits a channel.
 
 Its file does not say: 16 bits often hold 12, and floats end at 1, at 255 or anywhere else. So the levels
 are chosen once from a run's source images, for each depth apart, and stay with the model.
+A 16-bit file that they do not fit, such as another camera's, is scaled by the bits that it uses.
 """
 
 import math
@@ -12,15 +13,29 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from nudg.data.images.deep_colour import DeepColour
+
 # [black, white] by depth, as in {"16-bit": [0, 4095]}. None is how models of format 1 decode.
 Levels = Mapping[str, Sequence[float]] | None
 
-DEPTHS = ("8-bit", "16-bit", "32-bit", "float")
+COLOUR = "16-bit colour"
+DEPTHS = ("8-bit", "16-bit", "32-bit", "float", COLOUR)
+# Levels also have this key, unless they are of format 2. It says at what shares of white an image's brightest
+# value is expected. Only where that is `WELL_LIT` do a file's values tell how many bits it uses.
+PEAK = "peak"
+WELL_LIT, ANY_LIGHT = [0.25, 1.0], [0.0, 1.0]
+_TOP_BYTE = (127.5, 127.5 + 255 * 256)  # Rounding between these drops the low byte.
 # Values this far past a usual level are clipped to it: resampling and calibration overshoot.
 _OVERSHOOT = 0.1
 
 
-def depth_of(image: Image.Image) -> str:
+class UnknownWhiteError(ValueError):
+    """The message can follow the image's path."""
+
+
+def depth_of(image: Image.Image | DeepColour) -> str:
+    if isinstance(image, DeepColour):
+        return COLOUR
     if image.mode == "F":
         return "float"
     if image.mode == "I" and image.format != "PPM":  # Pillow opens a 16-bit PGM file in this mode.
@@ -28,9 +43,9 @@ def depth_of(image: Image.Image) -> str:
     return "16-bit" if image.mode.startswith("I") else "8-bit"
 
 
-def value_range(image: Image.Image) -> tuple[float, float]:
+def value_range(image: Image.Image | DeepColour) -> tuple[float, float]:
     """The darkest and brightest value of a deep image, past its few dead and hot pixels."""
-    values = np.asarray(image)
+    values = image.colours if isinstance(image, DeepColour) else np.asarray(image)
     values = values[np.isfinite(values)]
     if not len(values):
         return 0, 0
@@ -57,9 +72,13 @@ def fit_levels(depth: str, darkest: NDArray[Any], brightest: NDArray[Any]) -> li
 
 
 def levels_of(depth: str, levels: Levels, darkest: float, brightest: float) -> Sequence[float]:
-    """Black and white for one image. Its own range counts only where `levels` has none for its depth."""
+    """Black and white for one image. Its own range counts only where `levels` has none that fit it."""
     if depth == "8-bit":
         return 0, 255
+    if levels and PEAK in levels and depth in ("16-bit", COLOUR):
+        return _sixteen_bit_levels(depth, levels, brightest)
+    if depth == COLOUR:
+        return _TOP_BYTE
     if levels and depth in levels:
         return levels[depth]
     if depth == "16-bit":
@@ -69,18 +88,52 @@ def levels_of(depth: str, levels: Levels, darkest: float, brightest: float) -> S
     return fit_levels(depth, np.array([darkest]), np.array([brightest]))
 
 
-def eight_bit(image: Image.Image, levels: Levels) -> Image.Image:
-    """Scale a deep image. Pillow would clip it, and nearly all of it would turn white."""
-    values, depth = np.nan_to_num(np.asarray(image, dtype=np.float32)), depth_of(image)
+def eight_bit(image: Image.Image | DeepColour, levels: Levels) -> Image.Image:
+    """Scale a deep image. Pillow would clip a grey one, and nearly all of it would turn white."""
+    stored = image.colours if isinstance(image, DeepColour) else np.asarray(image)
+    values, depth = np.nan_to_num(stored.astype(np.float32)), depth_of(image)
     if levels is None:
-        depth = "16-bit" if depth == "32-bit" and image.format != "TIFF" else depth
+        depth = "16-bit" if depth == "32-bit" and getattr(image, "format", None) != "TIFF" else depth
         black, white = levels_of(depth, None, 0, values.max())
+    elif depth in ("16-bit", COLOUR) and PEAK in levels and not (stored % 257).any():
+        # 8-bit values, widened to all 16 bits, however dark they are.
+        black, white = levels_of(depth, levels, 0, 65535)
     else:
-        black, white = levels.get(depth) or levels_of(depth, levels, *value_range(image))
-    grey = ((values.clip(black, white) - black) * (255 / (white - black))).round().clip(0, 255)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey.astype(np.uint8))
+        black, white = levels_of(depth, levels, *value_range(image))
+    shown = _scaled(values, black, white)
+    if not isinstance(image, DeepColour):
+        if "transparency" in image.info:
+            shown[values == image.info["transparency"]] = 255
+        return Image.fromarray(shown)
+    if (alpha := image.values[..., shown.shape[-1] :]).size:
+        # Opaque may be the camera's white or the file's.
+        opaque = _usual_level(depth, max(white, alpha.max()))
+        shown = np.dstack([shown, alpha >> 8 if opaque == 65535 else _scaled(alpha, 0, opaque)])
+    picture = Image.frombytes(image.mode, shown.shape[1::-1], shown.astype(np.uint8).tobytes())
+    return picture.convert(image.mode.upper())  # A small "a" is premultiplied alpha.
+
+
+def _scaled(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+    return (
+        ((values.clip(black, white) - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+    )
+
+
+def _sixteen_bit_levels(
+    depth: str, levels: Mapping[str, Sequence[float]], brightest: float
+) -> Sequence[float]:
+    own, is_well_lit = _usual_level(depth, brightest), list(levels[PEAK]) == WELL_LIT
+    if depth in levels:
+        black, white = levels[depth]
+        # Grey values are often measurements, as in an X-ray, so a merely dim one keeps the sources' scale.
+        has_fewer_bits = is_well_lit and (4 if depth == COLOUR else 16) * own <= white
+        return (0, own) if not black and (has_fewer_bits or brightest > 2 * white) else (black, white)
+    if is_well_lit or own == 65535:
+        return 0, own
+    raise UnknownWhiteError(
+        f"it is a 16-bit file whose values reach {brightest:g}, and it does not say how many of its bits are "
+        "used. The model was trained on dark images too, so its brightness cannot tell; save it as those were"
+    )
 
 
 def _usual_level(depth: str, value: float) -> float:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from nudg.base.errors import RunError
+from nudg.base.errors import RunError, UsageError
 from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
 from nudg.base.seeds import digest
@@ -18,7 +18,7 @@ from nudg.data.catalog import Catalog
 from nudg.data.checks.facts import identify
 from nudg.data.checks.survey import changed, forget_surveys
 from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, decode, plain_view
-from nudg.data.images.levels import DEPTHS, Levels
+from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteError
 from nudg.data.listing import Rows
 
 SMALLEST_CROP = 0.7
@@ -97,6 +97,8 @@ def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:
             if identity == int(catalog.digests[row]):
                 return view(content)
         except UnreadableImageError as error:
+            if isinstance(error.__cause__, UnknownWhiteError):
+                raise UsageError(f"{catalog.table['path'][row]}: {error}.") from error
             raise RunError(
                 f"{catalog.table['path'][row]} has changed since it was checked: {error}."
             ) from error
@@ -145,5 +147,8 @@ def row_keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
     """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
     salts = np.zeros(len(DEPTHS), np.uint64)
     if levels is not None:
-        salts[1:] = [digest(repr([*map(float, levels.get(depth, ()))])) for depth in DEPTHS[1:]]
+        peak = levels.get(PEAK, ())
+        salts[1:] = [digest(repr([*map(float, [*levels.get(depth, ()), *peak])])) for depth in DEPTHS[1:]]
+        if not peak:  # Such levels read colour by its top bytes, as if it were 8-bit.
+            salts[DEPTHS.index(COLOUR)] = 0
     return catalog.digests[rows] ^ salts[catalog.table["depth"].to_numpy()[rows]]

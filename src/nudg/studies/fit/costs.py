@@ -89,7 +89,7 @@ class Costs:
         final = max(self._run(plan, len(splits.all_rows), validating) for plan in finals)
         fetching = sum(downloads(finals).values()) / _BYTES_A_SECOND
         # Deep images are decoded by their sources' levels, which may differ in each fold.
-        repeats = 1 + len(folds[0]) * bool(levels_for(finals[0], self._catalog, splits))
+        repeats = 1 + len(folds[0]) * int(self._catalog.form.is_images and self._catalog.table["depth"].any())
         passing = repeats * sum(first for first, _ in features) + max(
             (last for _, last in features), default=0
         )
