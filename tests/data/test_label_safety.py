@@ -119,7 +119,7 @@ def test_left_and_right_arrows_are_learnt():
         **UNSET | {"image_size": 32, "batch_size": 32, "steps": 201, "eval_every": 50, "nu": 0.001},
     )
     assert result.validation_accuracy >= 0.9
-    assert any("labels: flip" in note for note in read_json("run/result.json")["notes"])
+    assert any("labels: flip" in note for note in read_json("run/result.json")["warnings"])
 
 
 @pytest.mark.parametrize("settings", [{"augment": "full"}, {"protocol": "swad"}, {"safeguards": False}])
