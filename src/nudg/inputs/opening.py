@@ -51,7 +51,7 @@ def _open_arrays(plan: Plan, catalog: Catalog, splits: Splits, compute: Compute)
         raw = FeatureInputs(catalog.features, splits.all_rows, compute)
         is_ready = form.is_embedding and not has_backbone  # As an adapter gets them from the images.
     else:
-        raw = DatasetInputs(catalog, compute, plan.settings.loader_workers)
+        raw = DatasetInputs(plan, catalog, compute)
         is_ready = has_backbone
     if is_ready:
         return raw
