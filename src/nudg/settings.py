@@ -32,8 +32,8 @@ class RunSettings(Settings):
 
     image_size: int = setting(224, "Side of the square that the network sees", ge=8, le=4096)
     center_crop: float = setting(1.0, "Share of each side that an unaugmented image keeps", ge=0.25, le=1)
-    augment: Literal["full", "crop", "none"] = setting(
-        "full", "Crop, flip and colour; crop and flip; or none"
+    augment: Literal["auto", "full", "crop", "none"] = setting(
+        "full", "Crop, flip and colour; crop and flip; none; or with auto, those that keep the label"
     )
     preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
     safeguards: bool = setting(True, "False reads, splits and samples as runs of formats 1 and 2 did")
@@ -45,6 +45,7 @@ class RunSettings(Settings):
         "replacement", "Independent draws, or shuffled passes"
     )
     class_balanced: bool = setting(False, "Draw the classes of each domain equally often")
+    favour_rare: bool = setting(False, "Train and choose as if rare classes were as common as a typical one")
 
     steps: int = setting(5001, "Updates, numbered from 0", ge=1, le=10**9)
     optimizer: Literal["adam", "sgd"] = setting("adam", "Adam, or SGD with momentum 0.9")
@@ -108,4 +109,5 @@ EARLIER_VALUES = {
     "describe": None,
     "images_per_class": 0,
     "safeguards": False,
+    "favour_rare": False,
 }

@@ -123,7 +123,7 @@ def test_a_domain_that_gives_the_class_away_and_unequal_classes():
         folder_of(*(f"a/cat/{index}.png" for index in range(20)), "b/dog/1.png", "b/dog/2.png")
     )
     assert "100%" in problems(catalog, "domain-predicts-class")[0].message
-    assert "class_balanced" in problems(catalog, "imbalance")[0].message
+    assert "rare classes are found" in problems(catalog, "imbalance")[0].message
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_without_a_validation_split_the_test_split_is_still_untouched(photos):
     assert set(catalog.table["split"].iloc[split(catalog).validation["lab"]]) == {"train"}
 
 
-def test_a_domain_too_small_to_validate():
+def test_a_papers_protocol_must_validate_on_every_domain():
     root = draw_photos(Path("data"))
     save(picture(1), root / "tiny/cup/1.png")
-    assert "'tiny' is too small to validate" in refusal("train", root, *flags())
+    assert "'tiny' is too small to validate" in refusal("train", root, *flags(protocol="swad"))

@@ -41,6 +41,7 @@ def test_fresh_images_pass_and_strange_ones_do_not(world):
     truth = np.mean([each.label == CLASSES[index % 3] for index, each in enumerate(predictions)])
     assert fresh["estimate"]["mean"] == pytest.approx(truth, abs=0.2)
     assert len({*fresh["to_label"]} & {each.path for each in predictions}) == 20
+    assert strange["estimate"] is None
     page = Path(strange["report"]).read_text()
     assert (page.count("<img"), page.count("<b>0"), "&lt;b&gt;" in page) == (40, 0, True)
 
@@ -48,12 +49,13 @@ def test_fresh_images_pass_and_strange_ones_do_not(world):
 def test_the_model_holds_the_errors_on_each_held_out_source(world):
     chosen = read_json(world / "run/result.json")["recipe"]
     errors = [
-        target["accuracy"] - target["estimate_without_labels"]
+        target["monitor_check"]["error"]
         for file in world.glob(f"run/rehearsals/{chosen}.*/result.json")
         for target in read_json(file)["targets"].values()
     ]
     assert len(errors) == 3
-    assert sorted(nudg.load(world / "run").reference.errors) == pytest.approx(sorted(errors), abs=1e-6)
+    stored = [check.error for check in nudg.load(world / "run").reference.checks]
+    assert sorted(stored) == pytest.approx(sorted(errors), abs=1e-6)
 
 
 def test_the_gate(world):
@@ -85,7 +87,7 @@ def test_few_images_one_class_and_broken_files_get_an_honest_answer(world):
         [file for file, each in zip(files, model.predict(files), strict=True) if each.label == "mug"]
     )
     assert not alike.shifted
-    assert any("100% of these 'mug'" in note for note in alike.notes)
+    assert (alike.estimate, "100% of these 'mug'" in alike.reason) == (None, True)
     assert "nothing to monitor, since broken.png" in refusal("monitor", world / "run", "broken.png")
 
 

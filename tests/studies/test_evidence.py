@@ -114,7 +114,12 @@ def test_the_probe_blames_the_head_and_no_arm_trains_on_what_scores_it(swapped):
     fitted, tuned, scored = (set(digests[answers.rows]) for answers in linear.call_args.args)
     assert scored == set(digests[splits.target["yard"]])
     assert learned & fitted
-    for used in (np.load("run/model/seen.npy"), fitted | tuned, learned, digests[splits.validation["yard"]]):
+    for used in (
+        np.load("run/seen.npz")["digests"],
+        fitted | tuned,
+        learned,
+        digests[splits.validation["yard"]],
+    ):
         assert not scored & set(used)
 
 

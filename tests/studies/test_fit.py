@@ -34,10 +34,15 @@ def scores(**by_held_out):
     return {frozenset(held): dict(zip(held, values, strict=True)) for held, values in by_held_out.items()}
 
 
+def nested(rule, recipes):
+    choices = rule.nested_choices(recipes).items()
+    return {name: value for fold, chosen in choices for name, value in recipes[chosen][fold].items()}
+
+
 def test_a_domain_has_no_say_in_the_recipe_that_it_scores():
     steady, lucky_on_a = scores(a=[0.6], b=[0.6], c=[0.6]), scores(a=[0.9], b=[0.55], c=[0.58])
     assert Rule(FOLDS).choose([steady, lucky_on_a]) == 1
-    assert Rule(FOLDS).unflattered([steady, lucky_on_a]) == {"a": 0.6, "b": 0.55, "c": 0.58}
+    assert nested(Rule(FOLDS), [steady, lucky_on_a]) == {"a": 0.6, "b": 0.55, "c": 0.58}
 
 
 def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
@@ -53,7 +58,7 @@ def test_choosing_among_equal_recipes_flatters_the_winner_but_not_the_estimate()
     for _ in range(500):
         equal = [scores(**{name: [random.normal(0.7, 0.05)] for name in "abc"}) for _ in range(9)]
         naive.append(rule.mean(equal[rule.choose(equal)]))
-        fair.append(np.mean([*rule.unflattered(equal).values()]))
+        fair.append(np.mean([*nested(rule, equal).values()]))
     assert np.mean(naive) > 0.735
     assert np.mean(fair) == pytest.approx(0.7, abs=0.006)
 
@@ -67,7 +72,7 @@ def screened(default, others):
         return [{fold: others[int(recipe.style)][fold] for fold in folds} for recipe, folds in wanted]
 
     candidates = [recipes.Recipe(str(index), "erm", {}) for index in range(len(others))]
-    judge, rehearsals = SimpleNamespace(rule=rule, merits=dict), SimpleNamespace(results=results)
+    judge, rehearsals = SimpleNamespace(rule=rule, merits=dict), SimpleNamespace(results=results, late=[])
     kept, _ = cross_validation._screen(candidates, default, judge, rehearsals)
     return [default, *results([(recipe, FOLDS) for recipe in kept])], len(runs)
 
@@ -79,7 +84,7 @@ def test_dropping_recipes_after_one_fold_flatters_nothing_and_keeps_a_real_gain(
             scores(**{name: [random.binomial(500, truth) / 500] for name in "abc"})
             for truth in [0.7] * 7 + [0.78]
         )
-        fair.append(np.mean([*rule.unflattered(screened(default, others)[0]).values()]))
+        fair.append(np.mean([*nested(rule, screened(default, others)[0]).values()]))
         wins.append(better in screened(default, [better])[0])
     assert np.mean(fair) == pytest.approx(0.7, abs=0.003)
     assert np.mean(wins) > 0.98

@@ -1,12 +1,16 @@
 """What a fit decides to try within its time limit, on a machine whose speed the test sets."""
 
 import logging
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from samples import TINY, catalog_of, draw_photos, read_json
 
 import nudg
+from nudg.base import deadline
 from nudg.base.errors import Interrupted
 from nudg.data.loading import DataSpec
 from nudg.data.splits import thinned
@@ -106,3 +110,22 @@ def test_last_blocks_are_not_tried_without_room_for_their_activations(decide, mo
     found, _ = decide(0, seconds=1)
     assert found.recipes[-1].style == "small backbone"
     assert "no room for: last blocks" in found.notes[0]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_fit_stops_trying_recipes_at_its_deadline(photos, monkeypatch, workers):
+    """The clock jumps past the limit when the first run of the second recipe ends."""
+    now, clock = [0.0], SimpleNamespace(monotonic=lambda: time.monotonic() + now[0])
+    monkeypatch.setattr(deadline, "time", clock)
+
+    def jump(record):
+        now[0] += 10**6 * ("nu0.2" in record["run"])
+
+    options = TINY | {"tune": "adapter", "steps": 5, "workers": workers, "out": "fit", "nu": "0.1,0.2,0.3"}
+    found = nudg.fit(photos, callback=jump, **options)
+    assert [row["nu"] for row in found.details["recipes"]] == [0.1]
+    assert len([*Path().glob("fit/*/standard*/result.json")]) == 4
+    assert "--time-limit ran out before: standard, NU weight 0.2; standard, NU weight 0.3" in repr(found)
+    now[0] = 0
+    assert nudg.fit(photos, **options).estimate == found.estimate
+    assert len([*Path().glob("fit/*/standard*/result.json")]) == 4

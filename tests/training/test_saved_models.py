@@ -181,23 +181,6 @@ def test_an_output_that_is_not_finite_is_no_label(trained, photos):
     assert "not a finite number" in broken.error
 
 
-@pytest.mark.parametrize("has_checksums", [True, False])
-@pytest.mark.parametrize(
-    "damage",
-    [
-        zero_a_stretch,
-        lambda file: file.write_bytes(file.read_bytes()[:200]),
-        lambda file: file.write_bytes(b""),
-        lambda file: np.save(file, ["text"]),
-    ],
-)
-def test_a_damaged_list_of_seen_images_is_refused(model, photos, damage, has_checksums):
-    if not has_checksums:
-        drop_checksums(model)
-    damage(model / "seen.npy")
-    assert "seen.npy is damaged" in refusal("evaluate", model, photos)
-
-
 def test_every_key_of_the_configuration_is_checked(model):
     whole = read_json(model / "config.json")
     places = [[key] for key in whole.keys() - {"format_version", "sha256"}]

@@ -86,8 +86,9 @@ def test_evaluate_agrees_with_predict(run, photos):
     assert (figures["unseen_classes"], figures["trained_on"]) == ({"vase": 1}, 0)
 
 
-def test_evaluate_warns_of_images_that_were_trained_on(run, photos):
-    assert "trained or validated on 72 of these 108" in cli("evaluate", run[0], photos).stderr
+def test_evaluate_leaves_out_images_that_were_trained_on(run, photos):
+    figures = cli_json("evaluate", run[0], photos)
+    assert (figures["images"], figures["left_out"], figures["trained_on"]) == (48, 60, 72)
     assert cli_json("evaluate", run[0], photos, "--target", "yard")["domains"] == run[1]["target_accuracy"]
 
 

@@ -61,7 +61,7 @@ class Row:
 
 @dataclass(frozen=True)
 class DatasetResults:
-    """One data set's table. A metric is `accuracy`, `worst_group`, `weighted_accuracy` or `stable_rank`."""
+    """One data set's table. A metric is a figure of a target, such as `accuracy` or `stable_rank`."""
 
     name: str
     targets: list[str]
@@ -75,6 +75,10 @@ class DatasetResults:
     @property
     def has_groups(self) -> bool:
         return any(self.rows[0].cell(target, "worst_group") for target in self.targets)
+
+    @property
+    def has_rare_classes(self) -> bool:
+        return any(run.result.get("rare_classes") for row in self.rows for run in row.runs)
 
     @property
     def sweeps(self) -> dict[str, list[Row]]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+from nudg.base.deadline import check_deadline
+
 log = logging.getLogger("nudg")
 
 Advance = Callable[[int], None]
@@ -19,6 +21,13 @@ def silent(description: str, total: int, done: int) -> Iterator[Advance]:
 display: ContextVar[Display] = ContextVar("display", default=silent)
 
 
-def task(description: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:
+@contextmanager
+def task(description: str, total: int, done: int = 0) -> Iterator[Advance]:
     """Announce `total` units of work. Call the yielded function with each count that is finished."""
-    return display.get()(description, total, done)
+    with display.get()(description, total, done) as show:
+
+        def advance(count: int) -> None:
+            show(count)
+            check_deadline()
+
+        yield advance

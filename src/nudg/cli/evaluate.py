@@ -33,9 +33,10 @@ def evaluate(
     from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
     from nudg.evaluation import saved_model
     from nudg.evaluation.model_feed import view_of
-    from nudg.models.saving import load, seen_images
+    from nudg.models.saving import load
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
     from nudg.report.tables import as_text
+    from nudg.runs.seen import read_seen
 
     classifier, spec = load(model, device, backbone=backbone), DataSpec.of(data, **data_flags.arguments())
     out, (listing, benchmark) = page_file(out, "evaluation.html"), list_aloud(spec)
@@ -58,7 +59,7 @@ def evaluate(
     if split not in (None, "all"):
         chosen &= table["split"] == split
 
-    figures = saved_model.evaluate(classifier, catalog, np.flatnonzero(chosen), seen_images(model))
+    figures = saved_model.evaluate(classifier, catalog, np.flatnonzero(chosen), read_seen(model))
     for warning in figures["warnings"]:
         log.warning("%s", warning)
     scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)

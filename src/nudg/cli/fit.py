@@ -27,7 +27,8 @@ def fit(
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
     from nudg.api.fitting import fit
     from nudg.data.spelling import some_of
-    from nudg.runs.model_card import describe_estimate
+    from nudg.runs.class_figures import class_facts
+    from nudg.runs.headlines import describe_estimate
 
     own = {"method": method, "trial": trial, "workers": workers, "time_limit": time_limit}
     result = fit(data, **call_arguments(flags, data_flags, **own))
@@ -38,7 +39,11 @@ def fit(
         return
     recipes, baselines = result.details["recipes"], result.details.get("baselines", {})
     if recipes:
-        titles = {"accuracy": "On held-out sources", "worst_group": "Their worst groups"}
+        titles = {
+            "accuracy": "On held-out sources",
+            "balanced_accuracy": "Balanced",
+            "worst_group": "Their worst groups",
+        }
         shown = [key for key in titles if key in recipes[0]]
         rows = [
             [each["recipe"] + " (chosen)" * each["chosen"], f"{each['nu']:g}"]
@@ -67,8 +72,7 @@ def fit(
         say("There is no zero-shot row, since this backbone reads no class names.")
     say()
     say_result(result)
-    say()
     if result.estimate:
-        say(f"On a new domain like these, expect {describe_estimate(result.estimate)}.")
-    for note in result.details["notes"]:
-        say(note)
+        say(f"\nOn a new domain like these, expect {describe_estimate(result.estimate)}.")
+        for name, value in class_facts(result.estimate):
+            say(f"  {name}: {value}")

@@ -32,7 +32,9 @@ def monitor(
     paths: Unlabelled,
     fail_below: Annotated[
         str | None,
-        Option(help="Exit with 1 if the expected accuracy is lower: 0.9 or 90%.", metavar="ACCURACY"),
+        Option(
+            help="Exit with 1 if the expected accuracy is lower or unknown: 0.9 or 90%.", metavar="ACCURACY"
+        ),
     ] = None,
     to_label: Annotated[int, Option(min=0, help="How many images to pick for labelling.")] = 20,
     out: Page = None,
@@ -48,10 +50,8 @@ def monitor(
     from nudg.report.monitoring_page import findings, write_monitoring_page
 
     require_any(paths)
-    least, out = (
-        0.0 if fail_below is None else _as_accuracy(fail_below),
-        page_file(out, "monitoring.html", paths),
-    )
+    least = None if fail_below is None else _as_accuracy(fail_below)
+    out = page_file(out, "monitoring.html", [*paths, image_root] if image_root else paths)
     classifier = load(model, device, backbone=backbone)
     verdict = classifier.monitor(paths, to_label=to_label, path_column=path_column, image_root=image_root)
     noun, title = (
@@ -71,13 +71,16 @@ def monitor(
             say(f"  {name}")
         if page:
             say(f"\nThe page: {page}")
-    _require(verdict, least)
+    if least is not None:
+        _require(verdict, least)
 
 
 def _require(verdict: "Verdict", least: float) -> None:
     """A gate must not pass for want of evidence."""
-    from nudg.monitoring.verdict import FEW
+    from nudg.monitoring.trust import FEW
 
+    if verdict.estimate is None:
+        raise RunError(f"There is no estimate, so the gate fails. {verdict.notes[0]}")
     is_few, usable = verdict.images < FEW, verdict.images / (verdict.images + verdict.unusable)
     if (expected := usable * verdict.estimate["low" if is_few else "mean"]) < least:
         how = ", at the low end for so few" * is_few + ", with the unusable counted as wrong" * (usable < 1)

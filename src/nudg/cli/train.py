@@ -39,26 +39,6 @@ def result_json(result: "Result") -> dict[str, Any]:
 
 
 def say_result(result: "Result") -> None:
-    details = result.details
-    rows = [("Validation accuracy", f"{result.validation_accuracy:.1%}")]
-    for name, scores in details["targets"].items():
-        rows.append((f"Held-out accuracy on {name}", f"{scores['accuracy']:.1%}"))
-        if "worst_group" in scores:
-            rows.append(("  its worst group", f"{scores['worst_group']:.1%}"))
-        if scores.get("weighted_accuracy") is not None:
-            rows.append(("  its groups, weighted as in training", f"{scores['weighted_accuracy']:.1%}"))
-        rows += [
-            (f"  not scored: '{label}', in no source", f"{count} images")
-            for label, count in scores["unseen_classes"].items()
-        ]
-    rows.append(("Stable rank", f"{result.stable_rank:.2f}"))
-    if window := details["averaged_steps"]:
-        rows.append(("Averaged steps", f"{window[0]} to {window[1]}"))
-    else:
-        rows.append(("Chosen step", str(details["chosen_step"])))
-    say_table([result.method, ""], rows)
-    if details["departures"]:
-        say(f"Departures from the protocol: {'; '.join(details['departures'])}.")
-    for warning in details["warnings"]:
-        say(f"Warning: {warning}")
-    say(f"Model: {result.model}")
+    say_table([result.method, ""], result._figures())
+    for kind, remark in result._remarks():
+        say(f"{kind}: {remark}")

@@ -1,7 +1,7 @@
 """Which images train, which validate, and which are held out."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,9 @@ from nudg.data.pools import Mask, deal, whole_domain_holdout
 from nudg.data.spelling import spelling_key
 
 POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
-_LEAST_LEFT = 0.25
+VALIDATION = "the validation split"
+# If less of a scored part is free of leaks, training gives up this share of what the two have in common.
+_LEAST_LEFT, _GIVEN_UP = 0.25, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,12 @@ class Splits:
     """Rows of the catalog, by domain or by pool.
 
     Attributes:
+        validation: It lacks a domain that has no example to spare, and so may be empty.
         target: The part of each held-out domain whose accuracy is reported.
         oracle: The part of it that the oracle selects on.
         classes: The classes that the sources have. A target may have others.
+        left_out: For `VALIDATION` and each target, how many rows go unscored because they would leak.
+        withheld: How many rows of the sources go unused, so that their copies or subjects can be scored.
     """
 
     train: dict[str, Rows]
@@ -33,6 +38,8 @@ class Splits:
     target: dict[str, Rows]
     oracle: dict[str, Rows]
     classes: list[str]
+    left_out: dict[str, int] = field(default_factory=dict)
+    withheld: int = 0
 
     @property
     def source_rows(self) -> Rows:
@@ -46,7 +53,9 @@ class Splits:
 
 def union(*parts: Mapping[str, Rows]) -> Rows:
     """The rows of every domain of these parts, in order."""
-    return np.unique(np.concatenate([rows for part in parts for rows in part.values()]))
+    return np.unique(
+        np.concatenate([np.empty(0, np.intp), *(rows for part in parts for rows in part.values())])
+    )
 
 
 def split_catalog(
@@ -57,12 +66,16 @@ def split_catalog(
     trial: int,
     holdout_fraction: float,
     stratified: bool,
+    keeps_leaks: bool = False,
     pools: int = 0,
     is_fold: bool = False,
     images_per_class: float = 0,
     described: Collection[str] = (),
 ) -> Splits:
     """Split as the nudg protocol does if `stratified`, and otherwise as DomainBed does.
+
+    No row validates or is scored whose copy or subject the model learns from, unless it `keeps_leaks`, as a
+    published split must.
 
     With `pools`, whole domains validate, and the others train in that many pools. `described` classes are
     the model's even if no source has them.
@@ -96,25 +109,31 @@ def split_catalog(
     # A domain that is only in the validation split, as in WILDS, validates without being a source.
     only_validates = ~np.isin(domain, domain[given["train"]])
     validation = given["validation"] & kept & ~in_targets & (in_sources | (only_validates & (not is_fold)))
-    if not validation.any():
-        if pools:
-            validation = whole_domain_holdout(table, train, trial, holdout_fraction, keep=pools)
-            train = train & ~validation
-            validation = _without_copies_in(train, validation, catalog)
-        else:
-            validation = held_out(train)
-            _require_validation(by_domain(train), validation)
-            train = train & ~validation
 
+    is_whole, separation = stratified or not given[""].all(), _Separation(catalog, trial)
     target, oracle = {}, {}
     scored = {JOINED_TARGETS: targets} if is_fold and pools else {name: [name] for name in targets}
     for name, members in scored.items():
         rows = within(domains) if (domains := outline.members(members)) else given["test"] & ~in_targets
         if is_fold:
             rows = rows & ~given["test"] & kept
+        if not keeps_leaks:
+            rows, used = separation.of(name, rows, train | validation)
+            train, validation = train & used, validation & used
         out = held_out(rows)
-        whole = stratified or not given[""].all()
-        target[name], oracle[name] = np.flatnonzero(rows if whole else rows & ~out), np.flatnonzero(out)
+        target[name], oracle[name] = np.flatnonzero(rows if is_whole else rows & ~out), np.flatnonzero(out)
+
+    if validation.any():
+        if not keeps_leaks:
+            validation, train = separation.of(VALIDATION, validation, train)
+    elif pools:
+        validation = whole_domain_holdout(table, train, trial, holdout_fraction, keep=pools)
+        validation, train = separation.of(VALIDATION, validation, train & ~validation)
+    else:
+        validation = held_out(train)
+        if not stratified:
+            _require_validation(by_domain(train), validation)
+        train = train & ~validation
 
     if pools:
         training, validating = deal(table, train, pools), {POOLED_VALIDATION: np.flatnonzero(validation)}
@@ -126,7 +145,7 @@ def split_catalog(
     spellings = {spelling_key(name): name for name in (*described, *catalog.classes)}
     present = {*table["label"][train | validation], *(spellings[spelling_key(name)] for name in described)}
     classes = [name for name in catalog.classes if name in present] + sorted(present - set(catalog.classes))
-    splits = Splits(training, validating, target, oracle, classes)
+    splits = Splits(training, validating, target, oracle, classes, separation.left_out, separation.withheld)
     _require_usable(splits, catalog)
     return splits
 
@@ -143,25 +162,55 @@ def turns(catalog: Catalog, trial: int) -> np.ndarray:
     return strata.rank(method="first").to_numpy() - 1 + luck % np.uint64(2**20) / 2**20
 
 
-def _without_copies_in(train: Mask, validation: Mask, catalog: Catalog) -> Mask:
-    """A copy or a subject may span domains. Its rows in the validating domains then go unused."""
+@dataclass
+class _Separation:
+    """Parts what is scored from what is learnt, and counts the rows that this costs."""
+
+    catalog: Catalog
+    trial: int
+    left_out: dict[str, int] = field(default_factory=dict)
+    withheld: int = 0
+
+    def of(self, name: str, scored: Mask, learnt: Mask) -> tuple[Mask, Mask]:
+        """Both, so that no cluster has rows in each.
+
+        The scored side gives way. Where that would leave it little, as when every patient was seen on
+        every scanner, the clusters in common are divided between the sides.
+        """
+        clusters = self.catalog.table["cluster"].to_numpy()
+        apart = scored & ~np.isin(clusters, clusters[learnt])
+        if apart.sum() < _LEAST_LEFT * scored.sum():
+            shared = np.flatnonzero(learnt & np.isin(clusters, clusters[scored]))
+            given_up = stratified_holdout(self.catalog, shared, self.trial, _GIVEN_UP)
+            self.withheld, learnt = self.withheld + int(given_up.sum()), learnt & ~given_up
+            apart = scored & ~np.isin(clusters, clusters[learnt])
+            if not apart.any() and name != VALIDATION:
+                raise UsageError(
+                    f"'{name}' cannot be scored: each of its {self.catalog.form.noun}s has a copy, or a "
+                    "subject, that training cannot do without. Add some of other subjects."
+                )
+        if lost := int(scored.sum() - apart.sum()):
+            self.left_out[name] = lost
+        return apart, learnt
+
+
+def count_leaks(catalog: Catalog, splits: Splits) -> dict[str, int]:
+    """For `VALIDATION` and each target, how many of its rows have a copy or a subject that is learnt from."""
     clusters = catalog.table["cluster"].to_numpy()
-    apart = validation & ~np.isin(clusters, clusters[train])
-    if apart.sum() < _LEAST_LEFT * validation.sum():
-        raise UsageError(
-            f"Only {apart.sum()} of the {validation.sum()} examples that validate have no copy or subject in "
-            "a domain that trains. Validate on a part of each domain instead, with --set pools=0."
-        )
-    return apart
+    pairs = {VALIDATION: (union(splits.validation), union(splits.train))}
+    pairs |= {name: (rows, splits.source_rows) for name, rows in splits.target.items()}
+    counts = {
+        name: np.isin(clusters[scored], clusters[learnt]).sum() for name, (scored, learnt) in pairs.items()
+    }
+    return {name: int(count) for name, count in counts.items() if count}
 
 
 def _require_validation(sources: Mapping[str, Rows], validation: Mask) -> None:
     for name, rows in sources.items():
         if not validation[rows].any():
-            pool = ", or validate on whole domains with --set pools=2" * (len(sources) > 2)
             raise UsageError(
-                f"The domain '{name}' is too small to validate on: it has {len(rows)} examples. Add some, "
-                f"or leave it out by naming the others with --source{pool}."
+                f"The domain '{name}' is too small to validate on, as this protocol must: it has {len(rows)} "
+                "examples. Add some, name the other domains with --source, or use --protocol nudg."
             )
 
 

@@ -13,7 +13,7 @@ def collapse_warning(records: Sequence[Record], chance: float, settings: RunSett
     half of its lead over chance.
     """
     latest = records[-1]
-    if not settings.nu or latest["step"] <= settings.nu_delay:
+    if not settings.nu or latest["step"] <= settings.nu_delay or latest["validation_accuracy"] is None:
         return None
     accuracy, best = latest["validation_accuracy"], max(record["validation_accuracy"] for record in records)
     largest = max(record["feature_norm"] for record in records)

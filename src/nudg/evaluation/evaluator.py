@@ -1,10 +1,12 @@
 """Scores a network on the parts of one run's data."""
 
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from statistics import fmean
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,33 +18,50 @@ from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits, union
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
+from nudg.evaluation.rare_classes import RareClasses
 from nudg.inputs.inputs import Inputs
 from nudg.models.classifier import inference_batch
 from nudg.models.networks import Network
 from nudg.nuclear import singular_values, stable_rank
 from nudg.planning.plan import Plan
+from nudg.runs.class_figures import class_figures
 from nudg.runs.documents import Record
 
 # The features that rank is measured on: few at each evaluation, and more for the result.
 _LOGGED_SAMPLE, FINAL_SAMPLE = 256, 2048
 _SPECTRUM_LENGTH = 64
 
-# Guesses the accuracy without reading the labels.
-Estimator = Callable[[Outputs], float] | None
+# Gives further figures of a target, without reading its labels.
+Estimator = Callable[[Outputs], Record] | None
 
 
 class Evaluator:
+    """
+    Attributes:
+        counts: The sources' examples of each class.
+        rare: The classes that this run favours. A network in training is scored with their offsets.
+    """
+
     def __init__(self, plan: Plan, catalog: Catalog, splits: Splits, inputs: Inputs) -> None:
         self._catalog, self._splits, self._inputs, self._settings = catalog, splits, inputs, plan.settings
         self._protocol, self._is_fold = plan.protocol, plan.is_fold
         self.labels = catalog.numbered("label", splits.classes)
         self.groups = catalog.numbered("group", catalog.groups)
+        self.counts = np.bincount(self.labels[splits.source_rows], minlength=len(splits.classes))
+        self.rare = None if plan.method_type.refits_head else RareClasses.among(self.counts, plan.settings)
+        self._offsets = self.rare.offsets if self.rare else None
         for name, rows in splits.target.items():
             if unseen := self._unseen_classes(rows):
                 found = ", ".join(f"'{label}' ({count})" for label, count in unseen.items())
                 log.warning(
                     "No source has these classes of '%s', so they are counted apart: %s.", name, found
                 )
+
+    def for_final_models(self) -> Self:
+        """Those have the rare classes' offsets in their heads."""
+        final = copy.copy(self)
+        final._offsets = None
+        return final
 
     def outputs(
         self, network: Network, rows: Rows, sample: int = 0, augment_at: int | None = None
@@ -55,14 +74,16 @@ class Evaluator:
             streams = itertools.repeat(stream(self._settings.seed, augment_at, "validation"))
         batch = inference_batch(type(network), self._inputs.example_size, network.head.weight.device)
         feed = partial(self._inputs.batches, streams=streams)
+        offsets = 0.0 if self._offsets is None else network.head.bias.new_tensor(self._offsets)
         return compute_outputs(
-            network.eval(), feed, known, self.labels, self.groups, batch=batch, sample=sample
+            network.eval(), feed, known, self.labels, self.groups, batch=batch, sample=sample, offsets=offsets
         )
 
     def validation_outputs(
         self, network: Network, sample: int, augment_at: int | None = None
     ) -> dict[str, Outputs]:
-        parts = self._splits.validation
+        """Where nothing validates, some training examples give features, whose scores mean nothing."""
+        parts = self._splits.validation or {name: rows[:sample] for name, rows in self._splits.train.items()}
         share = -(-sample // len(parts))
         return {name: self.outputs(network, rows, share, augment_at) for name, rows in parts.items()}
 
@@ -75,12 +96,19 @@ class Evaluator:
         pooled = Outputs.joined(list(by_domain.values()))
         features = torch.from_numpy(pooled.features)
         record: Record = {
-            "validation_loss": fmean(float(outputs.losses.mean()) for outputs in by_domain.values()),
-            "validation_accuracy": fmean(outputs.accuracy for outputs in by_domain.values()),
-            "domains": {name: outputs.accuracy for name, outputs in by_domain.items()},
+            "validation_loss": None,
+            "validation_accuracy": None,
+            "domains": {},
             "feature_norm": features.norm(dim=1).mean().item(),
             "stable_rank": stable_rank(features).item(),
         }
+        if not self._splits.validation:
+            return record
+        record["validation_loss"] = fmean(map(self._loss, by_domain.values()))
+        record["validation_accuracy"] = fmean(outputs.accuracy for outputs in by_domain.values())
+        record["domains"] = {name: outputs.accuracy for name, outputs in by_domain.items()}
+        if self.rare:
+            record["validation_balanced_accuracy"] = self.class_figures(by_domain)["balanced_accuracy"]
         if self._catalog.groups:
             record["validation_worst_group"] = self._worst_group(pooled)
         if is_domainbed:  # DomainBed logs the whole training split. A sample costs a fifth as much.
@@ -90,10 +118,19 @@ class Evaluator:
                 record["training"][name] = self.outputs(network, sample, 0, step).accuracy
         return record
 
+    def class_figures(self, by_domain: dict[str, Outputs]) -> Record:
+        return class_figures([outputs.tally(self._splits.classes) for outputs in by_domain.values()])
+
     def selection_score(self, record: Record) -> float:
         """The accuracy stands in for the worst group where no validation image has a group."""
         worst = record.get("validation_worst_group") if self._settings.select_by == "worst-group" else None
-        return record["validation_accuracy"] if worst is None else worst
+        accuracy = record.get("validation_balanced_accuracy", record["validation_accuracy"]) or 0.0
+        return accuracy if worst is None else worst
+
+    def _loss(self, outputs: Outputs) -> float:
+        if self.rare:
+            return float(np.average(outputs.losses, weights=self.rare.weights[outputs.labels]))
+        return float(outputs.losses.mean())
 
     def held_out(
         self, network: Network, *, in_full: bool = False, estimator: Estimator = None
@@ -104,7 +141,7 @@ class Evaluator:
     @property
     def chance(self) -> float:
         """The validation accuracy of always giving the best single answer."""
-        parts = self._splits.validation.values()
+        parts = (self._splits.validation or self._splits.train).values()
         shares = [
             np.bincount(self.labels[rows], minlength=len(self._splits.classes)) / len(rows) for rows in parts
         ]
@@ -123,7 +160,7 @@ class Evaluator:
         if (worst := self._worst_group(outputs)) is not None:
             record["worst_group"] = worst
         if estimator:
-            record["estimate_without_labels"] = estimator(outputs)
+            record |= estimator(outputs)
         return record | self._details(outputs, rows) if in_full else record
 
     def _details(self, outputs: Outputs, rows: Rows) -> Record:
@@ -131,10 +168,11 @@ class Evaluator:
         values = singular_values(
             torch.from_numpy(outputs.features[: _LOGGED_SAMPLE if self._is_fold else None])
         )
+        tally = outputs.tally(self._splits.classes)
         record = {
-            "images": len(outputs.rows),
+            **class_figures([tally]),
+            "classes": tally,
             "unseen_classes": self._unseen_classes(rows),
-            "balanced_accuracy": outputs.balanced_accuracy,
             "stable_rank": (values / values[0]).square().sum().item() if values[0] else 0.0,
             "spectrum": [float(f"{value:.4g}") for value in values[:_SPECTRUM_LENGTH].tolist()],
             "confusions": outputs.confusions(self._splits.classes),

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from nudg.data.listing import Rows
 from nudg.models.networks import Network
+from nudg.runs.class_figures import Tally
 
 _CALIBRATION_BINS = 15
 _MOST_CONFUSIONS = 400
@@ -35,6 +36,7 @@ class Outputs:
     features: NDArray[np.float32]
     logits: NDArray[np.float32]
     sampled_labels: Rows
+    sampled_rows: Rows
 
     @classmethod
     def joined(cls, parts: Sequence["Outputs"]) -> "Outputs":
@@ -60,10 +62,6 @@ class Outputs:
         return float(self.right.mean())
 
     @property
-    def balanced_accuracy(self) -> float:
-        return float(pd.Series(self.right).groupby(self.labels).mean().mean())
-
-    @property
     def calibration_error(self) -> float:
         """The gap between confidence and accuracy, averaged over bins of confidence (Guo et al., 2017)."""
         bins = np.minimum(self.confidences * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
@@ -75,6 +73,10 @@ class Outputs:
         return {
             names[index]: float(right[index] / counts[index]) for index in np.flatnonzero(counts).tolist()
         }
+
+    def tally(self, classes: Sequence[str]) -> Tally:
+        counts, right = np.bincount(self.labels), np.bincount(self.labels, self.right)
+        return {classes[at]: (int(right[at]), int(counts[at])) for at in np.flatnonzero(counts).tolist()}
 
     def confusions(self, classes: Sequence[str]) -> list[tuple[str, str, int]]:
         """The commonest (true class, predicted class, count), right answers included."""
@@ -102,6 +104,7 @@ def compute_outputs(
     batch: int,
     sample: int = 0,
     temperature: float = 1.0,
+    offsets: Tensor | float = 0.0,
 ) -> Outputs:
     """Run a network, which must be in evaluation mode, over these rows of the catalog.
 
@@ -113,7 +116,7 @@ def compute_outputs(
     starts = range(0, len(rows), batch)
     for start, inputs in zip(starts, feed([rows[start : start + batch] for start in starts]), strict=True):
         features = network.features(inputs)
-        logits = network.classify(features) / temperature
+        logits = network.classify(features) / temperature + offsets
         confidences, predictions = logits.softmax(1).max(1)
         each = cross_entropy(logits, truth[start : start + batch], reduction="none")
         verdicts.append((predictions, confidences, each))
@@ -125,4 +128,5 @@ def compute_outputs(
         for column in zip(*table, strict=True)
     )
     known = rows, labels[rows], groups[rows]
-    return Outputs(*known, predicted, confidence, losses, kept_features, kept_logits, labels[rows[:sample]])
+    sampled = kept_features, kept_logits, labels[rows[:sample]], rows[:sample]
+    return Outputs(*known, predicted, confidence, losses, *sampled)

@@ -10,13 +10,14 @@ from torch import Tensor
 from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
-from nudg.data.cache.store import Keys
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.spelling import spelling_key
 from nudg.evaluation.model_feed import check_feedable, model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
 from nudg.models.classifier import BATCH_CAVEAT, Classifier
+from nudg.runs.class_figures import class_figures, majority_warnings
+from nudg.runs.seen import Seen, overlap
 
 _CONFUSIONS_SHOWN, _MISTAKES_SHOWN = 20, 60
 
@@ -63,30 +64,56 @@ def _worst_mistakes(outputs: Outputs, catalog: Catalog, classes: list[str]) -> l
     ]
 
 
-def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dict[str, Any]:
-    """`seen` are the digests of the images that trained or chose the model."""
-    check_feedable(model, catalog, rows)
+def _unseen(seen: Seen | None, catalog: Catalog, rows: Rows) -> tuple[Rows, int | None, list[str]]:
+    """The rows that the model did not learn from, how many it trained or validated on, and what to say."""
+    noun = catalog.form.noun
+    if seen is None:
+        return (
+            rows,
+            None,
+            [
+                f"A model keeps no record of its {noun}s, so these are taken to be new to it. Give the "
+                "whole run folder, and any that it trained on are left out."
+            ],
+        )
+    is_trained, is_used = (each[rows] for each in overlap(seen, catalog))
+    if is_trained.all():
+        raise UsageError(
+            f"The model trained on all of these {len(rows):,} {noun}s, or on their copies or subjects, so a "
+            f"score would flatter it. Give {noun}s that are new to it. If other subjects only have the same "
+            "names, add --subject-column none."
+        )
+    warnings = []
+    if trained := int(is_trained.sum()):
+        warnings.append(
+            f"{trained:,} of the {len(rows):,} {noun}s are left out, since the model trained on them, or on "
+            "their copies or subjects."
+        )
+    if validated := int(is_used.sum()) - trained:
+        warnings.append(f"{validated:,} of those that are scored are the model's own validation {noun}s.")
+    return rows[~is_trained], trained + validated, warnings
+
+
+def evaluate(model: Classifier, catalog: Catalog, asked: Rows, seen: Seen | None) -> dict[str, Any]:
+    check_feedable(model, catalog, asked)
+    rows, familiar, warnings = _unseen(seen, catalog, asked)
     by_domain = _outputs_by_domain(model, catalog, rows)
     outputs = Outputs.joined(list(by_domain.values()))
     if not np.isfinite(outputs.confidences).all():
         raise UsageError("The model's output is not a finite number for some images, so it cannot be scored.")
     table = catalog.table
     unseen = table["label"].iloc[np.setdiff1d(rows, outputs.rows)].value_counts().to_dict()
-    familiar = int(np.isin(catalog.digests[outputs.rows], seen).sum())
-    warnings = [BATCH_CAVEAT] if model.network.predicts_from_batch else []
-    if familiar:
-        warnings.append(
-            f"The model was trained or validated on {familiar} of these {len(outputs.rows)} "
-            f"{catalog.form.noun}s, so these figures overstate its accuracy on new ones."
-        )
+    by_class = class_figures([outputs.tally(model.classes)])
+    warnings += majority_warnings("this data", by_class)
+    if model.network.predicts_from_batch:
+        warnings.append(BATCH_CAVEAT)
     if unseen:
         found = ", ".join(f"'{name}' ({count})" for name, count in unseen.items())
         warnings.append(f"The model does not know these classes, so they are counted apart: {found}.")
     mistakes = [entry for entry in outputs.confusions(model.classes) if entry[0] != entry[1]]
     figures = {
-        "images": len(outputs.rows),
         "accuracy": outputs.accuracy,
-        "balanced_accuracy": outputs.balanced_accuracy,
+        **by_class,
         "domains": {name: part.accuracy for name, part in by_domain.items()},
         "classes": outputs.accuracy_by(outputs.labels, model.classes),
         "mean_confidence": float(outputs.confidences.mean()),
@@ -98,6 +125,7 @@ def evaluate(model: Classifier, catalog: Catalog, rows: Rows, seen: Keys) -> dic
         "mistakes": _worst_mistakes(outputs, catalog, model.classes),
         "unseen_classes": unseen,
         "trained_on": familiar,
+        "left_out": len(asked) - len(rows),
         "warnings": warnings,
     }
     if by_group := outputs.accuracy_by(outputs.groups, catalog.groups):

@@ -10,7 +10,7 @@ from nudg.data.images.views import CropView, PlainView, render
 from nudg.data.listing import Rows
 from nudg.planning.plan import Plan
 
-_BY_SETTING = {"full": ALTERATIONS, "crop": ("crop", "flip"), "none": ()}
+_BY_SETTING = {"auto": ALTERATIONS, "full": ALTERATIONS, "crop": ("crop", "flip"), "none": ()}
 _IMAGES, _MOST_CLASSES, _FEWEST_A_CLASS, _MOST_A_CLASS = 1000, 100, 20, 300
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 64
 
@@ -20,7 +20,7 @@ def choose_alterations(
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The alterations to make, and notes on any that are left out."""
     settings, asked = plan.settings, _BY_SETTING[plan.settings.augment]
-    if not asked or "augment" in plan.given or plan.protocol.is_published or not settings.safeguards:
+    if settings.augment != "auto" or not settings.safeguards:
         return asked, ()
     from nudg.data.images.label_safety import harmful_alterations  # scikit-learn is slow to import.
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nudg.base.seeds import stream
 from nudg.data.listing import Rows
@@ -11,12 +12,26 @@ from nudg.settings import RunSettings
 
 
 class Sampler:
-    """`batch_size` rows from each domain, one domain after another."""
+    """`batch_size` rows from each domain, one domain after another.
 
-    def __init__(self, domains: Sequence[Rows], labels: Rows, settings: RunSettings) -> None:
+    Args:
+        class_weights: How much likelier an example of each class is to be drawn, unless `class_balanced`.
+    """
+
+    def __init__(
+        self,
+        domains: Sequence[Rows],
+        labels: Rows,
+        settings: RunSettings,
+        class_weights: NDArray[np.float64] | None = None,
+    ) -> None:
         self._domains, self._settings = domains, settings
         self._shuffled = lru_cache(2 * len(domains))(self._shuffle)
-        self._cumulative = [np.cumsum(1 / np.bincount(labels[rows])[labels[rows]]) for rows in domains]
+        self._cumulative = []
+        if settings.class_balanced:
+            self._cumulative = [np.cumsum(1 / np.bincount(labels[rows])[labels[rows]]) for rows in domains]
+        elif class_weights is not None:
+            self._cumulative = [np.cumsum(class_weights[labels[rows]]) for rows in domains]
 
     def __call__(self, step: int) -> Rows:
         size = self._settings.batch_size
@@ -24,12 +39,15 @@ class Sampler:
             places = np.arange(step * size, (step + 1) * size)
             return np.concatenate([self._in_passes(domain, places) for domain in range(len(self._domains))])
         luck = stream(self._settings.seed, step, "batches").random((len(self._domains), size))
-        picks = [
-            np.searchsorted(weights, draws * weights[-1])
-            if self._settings.class_balanced
-            else (draws * len(weights)).astype(np.intp)
-            for weights, draws in zip(self._cumulative, luck, strict=True)
-        ]
+        if self._cumulative:
+            picks = [
+                np.searchsorted(own, draws * own[-1])
+                for own, draws in zip(self._cumulative, luck, strict=True)
+            ]
+        else:
+            picks = [
+                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self._domains, luck, strict=True)
+            ]
         return np.concatenate([rows[chosen] for rows, chosen in zip(self._domains, picks, strict=True)])
 
     def _in_passes(self, domain: int, places: Rows) -> Rows:

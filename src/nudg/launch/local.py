@@ -12,6 +12,7 @@ from contextlib import closing, nullcontext
 import psutil
 import torch
 
+from nudg.base.deadline import check_deadline
 from nudg.base.device import device_kind
 from nudg.base.errors import Interrupted
 from nudg.base.machine import core_count, release_freed_memory
@@ -109,6 +110,7 @@ def _share_out(jobs: Sequence[Job], crew: Crew, environments: list[dict[str, str
         warnings.filterwarnings("ignore", "A worker .* while some jobs were given")
         try:
             while (waiting or running) and not stops:
+                check_deadline()
                 while idle and waiting:
                     worker, job = idle.popleft(), waiting.popleft()
                     running[worker.submit(job)] = worker, job

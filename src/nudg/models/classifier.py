@@ -134,6 +134,10 @@ class Classifier(nn.Module, ABC):
     def _stack(self, examples: list[Any]) -> Tensor:
         """Some of those that `_read` gave, as a batch on the model's device."""
 
+    def _looks(self, inputs: Tensor) -> dict[str, Tensor]:
+        """The `thumbnail` by which copies are found, if its inputs have one."""
+        return {}
+
     def network_inputs(self, images: Tensor) -> Tensor:
         prepared = self.preprocess(images)
         return prepared if self.frozen is None else self.frozen(prepared)
@@ -233,7 +237,8 @@ class Classifier(nn.Module, ABC):
             np.clip(_MOST_NUMBERS // sum(self.network.head.weight.shape), _FEWEST_JUDGED, _MOST_JUDGED)
         )
         places = np.random.default_rng(0).permutation(len(found))[:most].tolist()
-        read = self._each(self.outputs, [found[place] for place in places], "Monitoring")
+        sample = [found[place] for place in places]
+        read = self._each(lambda batch: self.outputs(batch) | self._looks(batch), sample, "Monitoring")
         inputs, rows, faults = [], [], []
         for place, (path, row) in zip(places, read, strict=True):
             if isinstance(row, str) or not row["logits"].isfinite().all():
@@ -244,7 +249,8 @@ class Classifier(nn.Module, ABC):
         if not rows:
             raise UsageError(f"There is nothing to monitor{f', since {min(faults)}' if faults else ''}.")
         features, logits = (torch.stack([row[key] for row in rows]).float() for key in ("features", "logits"))
-        verdict = judge(reference, self.classes, inputs, features, logits, to_label, faults)
+        thumbnails = torch.stack([row["thumbnail"] for row in rows]) if "thumbnail" in rows[0] else None
+        verdict = judge(reference, self.classes, inputs, features, logits, to_label, faults, thumbnails)
         if len(found) > most:
             verdict.notes.append(f"This is of a random {most:,} of the {len(found):,}.")
         return verdict

@@ -11,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from nudg.base.errors import UsageError
 from nudg.base.machine import map_ahead
+from nudg.data.checks.facts import FACTS
 from nudg.data.form import IMAGES
 from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, plain_view
 from nudg.data.images.levels import Levels
@@ -113,6 +115,10 @@ class ImageClassifier(Classifier):
             return plain_view(source, self.image_size, self.center_crop, self.levels)
         except UnreadableImageError as error:
             return str(error)
+
+    def _looks(self, inputs: Tensor) -> dict[str, Tensor]:
+        small = adaptive_avg_pool2d(inputs.cpu(), FACTS["thumbnail"].shape[:2])
+        return {"thumbnail": (255 * small).round().byte().permute(0, 2, 3, 1)}
 
     def _stack(self, examples: list[Any]) -> Tensor:
         return unit_images(torch.from_numpy(np.stack(examples)).to(self.device))

@@ -45,7 +45,7 @@ def export_onnx(model: Classifier, card: str, path: Path, further: Sequence[str]
     import_extra("onnxscript", "onnx", "Exporting")
     if sum(tensor.nbytes for tensor in model.state_dict().values()) >= _LARGEST_FILE:
         raise RunError("This model is over the 2 GB that one ONNX file can hold. Use a smaller --backbone.")
-    # Rounding can move an input past one or two validation examples.
+    # Rounding can move an input past one or two quantiles.
     slack = {"novelty": 2 / len(model.required_reference().distances)} if "novelty" in further else {}
 
     chosen = _Chosen(model, ["logits", *further]).eval()

@@ -32,12 +32,10 @@ from nudg.models.scaling import Scaling
 from nudg.models.tuning.tuning import Tuning, find_tuning
 from nudg.monitoring.reference import Reference
 
-WEIGHTS, CONFIG, CARD, SEEN = "model.safetensors", "config.json", "README.md", "seen.npy"
-REFERENCE = "reference.safetensors"
+WEIGHTS, CONFIG, CARD, REFERENCE = "model.safetensors", "config.json", "README.md", "reference.safetensors"
 
 
-def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen: Keys) -> None:
-    """`seen` are the digests of the images that trained or chose the model."""
+def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str) -> None:
     tensors = {  # Copies, since safetensors refuses weights that share their memory.
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in _lasting_state(model).items()
@@ -45,8 +43,6 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
     remove_partial_files(folder)
     with atomic_write(folder / WEIGHTS) as file:
         file.write(safetensors.torch.save(tensors))
-    with atomic_write(folder / SEEN) as file:
-        np.save(file, np.unique(seen))
     _write_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
     config = {
@@ -61,7 +57,7 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str, seen:
             **tuning.shape(model.network.featurizer),
         },
         "temperature": model.temperature,
-        "sha256": {name: sha256(folder / name) for name in (WEIGHTS, SEEN, REFERENCE)},
+        "sha256": {name: sha256(folder / name) for name in (WEIGHTS, REFERENCE)},
     }
     if model.blueprint.library == LIBRARY:
         config["fingerprint"] = [response.model_dump() for response in fingerprint(model)]
@@ -138,12 +134,11 @@ def load(
     return placed(model, compute.device).eval()
 
 
-def seen_images(path: str | os.PathLike[str]) -> Keys:
-    file = find_model(path) / SEEN
-    config = read_config(file.with_name(CONFIG))
-    if not file.is_file() and SEEN not in config.sha256:
-        return np.empty(0, np.uint64)
-    _verify(file, config)
+def listed_digests(folder: Path) -> Keys | None:
+    """Of the examples that trained or chose a model of format 1 or 2, unless its owner has deleted them."""
+    if not (file := folder / "seen.npy").is_file():
+        return None
+    _verify(file, read_config(folder / CONFIG))
     try:
         seen = np.load(file, allow_pickle=False)
     except Exception as error:  # A broken header reaches Python's parser, which has errors of its own.
@@ -239,7 +234,7 @@ def _read_reference(file: Path, config: ModelConfig, model: Classifier) -> Refer
         reference = Reference.from_stored(_read_weights(file, config))
     except KeyError as error:
         raise damaged(file, f"it lacks {error}") from error
-    widths = reference.neighbours.centre.shape[0], reference.validation.mean_logits.shape[0]
+    widths = reference.training_data.centre.shape[0], reference.validation.mean_logits.shape[0]
     if widths != (model.network.width, len(model.classes)):
         raise damaged(file, "it belongs to another model")
     return reference

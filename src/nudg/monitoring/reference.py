@@ -1,100 +1,160 @@
-"""What a model remembers of its data, to set new inputs against."""
+"""What a model remembers of its data, to set new inputs against. It holds no single example."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import fields
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from nudg.monitoring.neighbours import Neighbours, share_below
+from nudg.monitoring.centroids import Centroids, squared_distances
+from nudg.monitoring.neighbours import Neighbours
 from nudg.monitoring.shift import Shift
+from nudg.monitoring.validation import (
+    Validation,
+    confidence_threshold,
+    margins,
+    share_below,
+    smooth_quantiles,
+)
 
-_FEWEST_ROWS, _MOST_ROWS, _ROWS_FOR_A_CLASS, _MOST_NUMBERS = 1024, 4096, 20, 2**22
+_FEWEST_ROWS, _MOST_ROWS, _ROWS_FOR_A_CLASS, _MOST_NUMBERS = 1024, 4096, 40, 2**23
+# A batch is as remote as the input at this quantile, so that a small part from elsewhere counts.
+_REMOTE = 0.9
+# A batch lies where this share of it does.
+_BULK = 0.9
 
 
-@dataclass(frozen=True)
-class Validation:
-    """How the model answered for a sample of its validation examples. The logits are calibrated.
+class Check(NamedTuple):
+    """How the estimate did on a source that was held out. `error` is its accuracy less the estimate."""
+
+    remoteness: float
+    sureness: float
+    error: float
+
+
+class Survey(NamedTuple):
+    """Where a batch of inputs lies.
 
     Attributes:
-        outlyingness: The second value that `Neighbours` gives.
-        right: 1 for each right answer, and 0 for each wrong one.
+        distances: Each input's, from the training data.
+        remoteness: The distance of the batch's far end, as a multiple of validation's.
+        sureness: Its median margin, as a multiple of validation's.
+        swayed: The share of its answers that change if its mean logits are moved to validation's.
+        support: How many validation examples lie where it does.
     """
 
-    outlyingness: Tensor
-    confidences: Tensor
-    margins: Tensor
-    right: Tensor
-    mean_logits: Tensor
-    class_shares: Tensor
+    distances: Tensor
+    shift: Shift
+    remoteness: float
+    sureness: float
+    swayed: float
+    support: int
 
 
 class Reference(nn.Module):
     """Calling it maps features to their novelty.
 
     Attributes:
-        distances: Of the validation examples from their neighbours.
-        errors: For each source that `fit` held out, its accuracy less what was estimated without labels.
+        distances: Quantiles of the validation examples' distances from the training data.
+        spacing: The usual squared distance of a training example from the next, which is no copy of it.
     """
 
     distances: Tensor
 
     def __init__(
-        self, neighbours: Neighbours, distances: Tensor, validation: Validation, errors: Sequence[float]
+        self,
+        training: Centroids | Neighbours,
+        distances: Tensor,
+        validation: Validation,
+        spacing: float,
+        checks: Sequence[Check] = (),
     ) -> None:
         super().__init__()
-        self.neighbours, self.validation, self.errors = neighbours, validation, list(errors)
+        self.training_data, self.validation, self.spacing, self.checks = (
+            training,
+            validation,
+            spacing,
+            [*checks],
+        )
         self.register_buffer("distances", distances, persistent=False)
 
     @classmethod
-    def of(
-        cls, training: Tensor, features: Tensor, logits: Tensor, labels: Tensor, errors: Sequence[float] = ()
-    ) -> Self:
-        """From some training features, and the outputs and labels of the validation examples."""
-        neighbours = Neighbours.among(training, logits.shape[1])
-        distances, outlyingness = neighbours(features)
-        confidences, answers = logits.softmax(1).max(1)
-        right = (answers == labels).float()
-        means = logits.mean(0), logits.softmax(1).mean(0)
-        validation = Validation(outlyingness, confidences, margins(logits), right, *means)
-        return cls(neighbours, distances, validation, errors)
+    def of(cls, training: Tensor, subjects: Tensor, features: Tensor, logits: Tensor, labels: Tensor) -> Self:
+        """From some training features and their subjects, and the validation examples' outputs and labels."""
+        centroids = Centroids.among(training, subjects)
+        distances, outlyingness, groups = centroids(features)
+        validation = Validation.of(
+            logits, labels, outlyingness, groups.bincount(minlength=len(centroids.means))
+        )
+        points = training - centroids.centre
+        gaps = squared_distances(points[:256], points).masked_fill(
+            subjects[:256, None] == subjects, torch.inf
+        )
+        spacing = gaps.amin(1).median().nan_to_num(posinf=0).item()
+        return cls(centroids, smooth_quantiles(distances), validation, spacing)
 
     def forward(self, features: Tensor) -> Tensor:
-        return share_below(self.distances, self.neighbours(features)[0])
+        return share_below(self.distances, self.training_data(features)[0])
 
-    def measure(self, features: Tensor) -> tuple[Tensor, Shift]:
-        """The distances of any number of features, on the CPU, and whether they have shifted as a whole."""
-        parts = [self.neighbours(part.to(self.distances)) for part in features.split(1024)]
-        distances, outlyingness = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
-        return distances, Shift.between(self.validation.outlyingness, outlyingness)
+    def survey(self, features: Tensor, logits: Tensor) -> Survey:
+        """Of any number of inputs, on the CPU."""
+        known = self.validation
+        parts = [self.training_data(part.to(self.distances)) for part in features.split(1024)]
+        distances, outlyingness, groups = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
+        counts, fullest = groups.bincount(minlength=len(known.support)).sort(descending=True)
+        bulk = fullest[counts.cumsum(0) - counts < _BULK * len(groups)]
+        return Survey(
+            distances,
+            Shift.between(known.outlyingness, outlyingness, int(known.count)),
+            remoteness=_ratio(distances, self.distances.cpu(), _REMOTE),
+            sureness=_ratio(margins(logits), known.margins, 0.5),
+            swayed=(known.centred(logits).argmax(1) != logits.argmax(1)).float().mean().item(),
+            support=int(known.support[bulk].sum()),
+        )
 
     def stored(self) -> dict[str, Tensor]:
         return {
-            **dict(self.neighbours.named_buffers()),
-            "directions": self.neighbours.directions.half(),
-            "neighbours": torch.tensor(self.neighbours.count),
+            **dict(self.training_data.named_buffers()),
             "distances": self.distances,
-            "errors": torch.tensor(self.errors),
+            "spacing": torch.tensor(self.spacing),
+            "checks": torch.tensor(self.checks).reshape(-1, len(Check._fields)),
             **vars(self.validation),
         }
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Tensor]) -> Self:
+        if "directions" in stored:
+            return cls._from_format_2(stored)
+        centroids = Centroids(stored["centre"], stored["means"], stored["spreads"])
+        validation = Validation(*(stored[each.name] for each in fields(Validation)))
+        checks = [Check(*row) for row in stored["checks"].tolist()]
+        return cls(centroids, stored["distances"], validation, stored["spacing"].item(), checks)
+
+    @classmethod
+    def _from_format_2(cls, stored: Mapping[str, Tensor]) -> Self:
+        """It has every validation example's values, and does not say how far away its checks lay."""
         neighbours = Neighbours(
             stored["centre"], stored["directions"], stored["spacings"], int(stored["neighbours"])
         )
-        validation = Validation(*(stored[each.name] for each in fields(Validation)))
-        return cls(neighbours, stored["distances"], validation, stored["errors"].tolist())
+        right, count = stored["right"], torch.tensor(len(stored["right"]))
+        validation = Validation(
+            count=count,
+            accuracy=right.mean(),
+            threshold=confidence_threshold(stored["confidences"], right),
+            support=count[None],
+            answer_shares=stored["class_shares"],
+            **{name: stored[name] for name in ("outlyingness", "margins", "mean_logits", "class_shares")},
+        )
+        checks = [Check(1.0, 1.0, error) for error in stored["errors"].tolist()]
+        return cls(neighbours, stored["distances"], validation, 0.0, checks)
 
 
-def rows_to_keep(classes: int, width: int) -> int:
-    """How many training features a reference holds. They take at most 8 MB."""
+def rows_to_summarise(classes: int, width: int) -> int:
+    """How many training features a reference is made from."""
     wanted = min(max(_FEWEST_ROWS, _ROWS_FOR_A_CLASS * classes), _MOST_ROWS)
     return max(2, min(wanted, _MOST_NUMBERS // width))
 
 
-def margins(logits: Tensor) -> Tensor:
-    """The lead of each row's largest logit over the next."""
-    first, second = logits.topk(2).values.T
-    return first - second
+def _ratio(new: Tensor, known: Tensor, level: float) -> float:
+    return (new.quantile(level) / known.quantile(level).clamp_min(1e-6)).item()

@@ -6,7 +6,7 @@ from typing import Self
 
 from torch import Tensor
 
-from nudg.monitoring.neighbours import share_below
+from nudg.monitoring.validation import share_below
 
 # A new input is unusual past this share of the validation examples.
 USUAL = 0.95
@@ -20,25 +20,26 @@ _TOLERATED_RANK, TOLERATED_SHARE = 0.65, 0.15
 class Shift:
     """
     Attributes:
-        degree: 0 for inputs like the training data, and 1 for those that reach what is tolerated.
         extent: The share of the inputs that are unusual, beyond the usual share. It is 0 without a shift.
     """
 
     is_found: bool
-    degree: float
     extent: float
 
     @classmethod
-    def between(cls, known: Tensor, new: Tensor) -> Self:
-        """By their outlyingness. A Mann-Whitney test finds a shift of them all, and a count one of a part."""
+    def between(cls, known: Tensor, new: Tensor, count: int) -> Self:
+        """By their outlyingness, where `known` are the quantiles of so many validation examples.
+
+        A Mann-Whitney test finds a shift of them all, and a count one of a part.
+        """
         ranks = share_below(known, new)
         rank, share = ranks.mean().item(), (ranks > USUAL).float().mean().item()
-        luck = ONE_SIDED_5_PERCENT * math.sqrt(1 / len(known) + 1 / len(new))
+        luck = ONE_SIDED_5_PERCENT * math.sqrt(1 / max(count, 1) + 1 / len(new))
         has_moved = rank > _TOLERATED_RANK + luck * math.sqrt(1 / 12)
         # Half an input less, since a count is coarse among a few.
         has_strangers = share - 0.5 / len(new) > TOLERATED_SHARE + luck * math.sqrt(
             TOLERATED_SHARE * (1 - TOLERATED_SHARE)
         )
         if has_moved or has_strangers:
-            return cls(True, 1.0, max(0.0, (share - (1 - USUAL)) / USUAL))
-        return cls(False, min(1.0, max(0.0, (rank - 0.5) / (_TOLERATED_RANK - 0.5))), 0.0)
+            return cls(True, max(0.0, (share - (1 - USUAL)) / USUAL))
+        return cls(False, 0.0)

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from nudg.monitoring.accuracy import expected_accuracy
-from nudg.monitoring.neighbours import share_below
+from nudg.monitoring.copies import distinct_inputs
 from nudg.monitoring.reference import Reference
 from nudg.monitoring.shift import TOLERATED_SHARE, USUAL
+from nudg.monitoring.trust import FEW, reason_for_no_estimate
+from nudg.monitoring.validation import share_below
 
-FEW = 30
-_NEARLY_ALL, _MOST_NOVEL = 0.95, 20
+_MOST_NOVEL = 20
+# An accuracy says little where one answer is this common.
+_MOSTLY = 0.8
 
 
 class Shown(NamedTuple):
@@ -31,10 +34,11 @@ class Verdict:
     """What can be told of some inputs without their labels.
 
     Attributes:
-        images: How many were judged.
+        images: How many were judged. Near-copies count as one.
         unusable: How many more could not be read, or gave no finite output.
         shifted: Whether they have clearly moved away from the training data.
-        estimate: The accuracy to expect on them: `mean`, `low` and `high`.
+        estimate: The accuracy to expect on them: `mean`, `low` and `high`. It is None if it cannot be told.
+        reason: Why there is no estimate, or None.
         novel_share: Of those with a novelty above 0.95. Inputs like the training data give about 0.05.
         to_label: A varied few that are most worth labelling: paths, or places among inputs given in memory.
         labels: How many got each label.
@@ -44,7 +48,8 @@ class Verdict:
     images: int
     unusable: int
     shifted: bool
-    estimate: dict[str, float]
+    estimate: dict[str, float] | None
+    reason: str | None
     novel_share: float
     to_label: list[str | int]
     labels: dict[str, int]
@@ -61,11 +66,15 @@ def judge(
     logits: Tensor,
     to_label: int,
     faults: Sequence[str],
+    thumbnails: Tensor | None = None,
 ) -> Verdict:
     """`inputs` are the name and the file of each row. `faults` say why others have none."""
     from nudg.monitoring.picking import worth_labelling  # scikit-learn takes a second to import.
 
-    distances, shift = reference.measure(features)
+    given, distinct = len(inputs), distinct_inputs(features, logits.argmax(1), reference.spacing, thumbnails)
+    inputs, features, logits = [inputs[place] for place in distinct], features[distinct], logits[distinct]
+    survey = reference.survey(features, logits)
+    distances, shift = survey.distances, survey.shift
     novelty = share_below(reference.distances.cpu(), distances)
     novel_share = (novelty > USUAL).float().mean().item()
     confidences, answers = logits.softmax(1).max(1)
@@ -74,6 +83,16 @@ def judge(
         place for place in distances.argsort(descending=True)[:_MOST_NOVEL].tolist() if novelty[place] > USUAL
     ]
     labels = dict(Counter(classes[answer] for answer in answers.tolist()).most_common())
+    reason, estimate = reason_for_no_estimate(reference, survey, answers, classes), None
+    if reason:
+        notes = [f"{reason} Labels for some of them would tell."]
+    else:
+        estimate = expected_accuracy(reference.validation, logits, survey, reference.checks)
+        notes = [*_limits(reference, classes, len(inputs), shift.is_found or novel_share > TOLERATED_SHARE)]
+    if given > len(inputs):
+        notes.append(f"Near-copies count as one, which leaves {len(inputs):,} of the {given:,}.")
+    if faults:
+        notes.append(f"Left out as unusable: {len(faults):,}, such as {min(faults)}.")
 
     def shown(place: int) -> Shown:
         return Shown(
@@ -84,35 +103,32 @@ def judge(
         images=len(inputs),
         unusable=len(faults),
         shifted=shift.is_found,
-        estimate=expected_accuracy(reference.validation, logits, shift, reference.errors),
+        estimate=estimate,
+        reason=reason,
         novel_share=novel_share,
         to_label=[inputs[place][0] for place in picks],
         labels=labels,
-        notes=list(_limits(reference, shift.is_found or novel_share > TOLERATED_SHARE, labels, faults)),
+        notes=notes,
         _picked=[*map(shown, picks)],
         _most_novel=[*map(shown, farthest)],
     )
 
 
-def _limits(
-    reference: Reference, has_strangers: bool, labels: dict[str, int], faults: Sequence[str]
-) -> Iterator[str]:
-    count, commonest = sum(labels.values()), next(iter(labels))
+def _limits(reference: Reference, classes: Sequence[str], count: int, has_strangers: bool) -> Iterator[str]:
+    """Of an estimate that is given."""
+    validation = reference.validation
     if count < FEW:
         yield f"{count} is too few to tell much: a shift may go unnoticed. Give {FEW} or more."
-    if (known := len(reference.distances)) < FEW:
-        yield f"The model had only {known} validation examples to compare with, so this is rough."
-    if count > 1 and labels[commonest] >= _NEARLY_ALL * count:
+    if validation.count < FEW:
+        yield f"The model had only {validation.count} validation examples to compare with, so this is rough."
+    share, commonest = validation.answer_shares.max(0)
+    if share >= _MOSTLY:
         yield (
-            f"The model calls {labels[commonest] / count:.0%} of these '{commonest}'. Only labels can tell "
-            "whether they are all of one class, or the model has stopped telling them apart."
+            f"The model called {share:.0%} of its validation examples '{classes[commonest]}'. Where one "
+            "class is so common, an accuracy says little of the others: `nudg evaluate` gives their recall."
         )
     if has_strangers:
         yield (
             "The estimate assumes that these are of the model's classes. Any novel ones that are not will be "
             "wrong as well, so look at them, and label a few."
         )
-    if not reference.errors:
-        yield "The estimate was not checked on held-out domains, as a new `nudg fit` on two or more would do."
-    if faults:
-        yield f"Left out as unusable: {len(faults):,}, such as {min(faults)}."

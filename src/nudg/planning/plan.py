@@ -130,18 +130,26 @@ class Plan:
         )
 
     def split(self, catalog: Catalog) -> Splits:
-        return split_catalog(
-            catalog,
+        is_guarded = self.settings.safeguards
+        splits = split_catalog(
+            catalog if is_guarded else catalog.as_released(),
             self.targets,
             self.sources,
             trial=self.trial,
             holdout_fraction=self.settings.holdout_fraction,
             stratified=self.protocol.is_stratified,
+            keeps_leaks=self.protocol.is_published or not is_guarded,
             pools=self.pools,
             is_fold=self.is_fold,
             images_per_class=self.settings.images_per_class,
             described=self.settings.describe or (),
         )
+        if not splits.validation and (self.draw or self.method_type.refits_head):
+            raise UsageError(
+                f"{'A search' if self.draw else self.method.base} needs validation examples, and no class "
+                "has one to spare. Add a second example of some classes."
+            )
+        return splits
 
     def load_backbone(self) -> Backbone:
         return self.checked_backbone(

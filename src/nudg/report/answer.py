@@ -32,7 +32,7 @@ def _sentence(clauses: list[str], selection: str) -> str:
 def _metric(dataset: DatasetResults) -> str:
     """What the models were selected for."""
     by_group = dataset.has_groups and dataset.example.settings.get("select_by") == "worst-group"
-    return "worst_group" if by_group else "accuracy"
+    return "worst_group" if by_group else "balanced_accuracy" if dataset.has_rare_classes else "accuracy"
 
 
 def _within(dataset: DatasetResults) -> list[str]:

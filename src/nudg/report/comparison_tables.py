@@ -35,6 +35,9 @@ def dataset_tables(dataset: DatasetResults, selection: str) -> dict[str, Table]:
         "accuracy": _scores(dataset, "accuracy", selection),
         "differences": _differences(dataset, "accuracy", selection),
     }
+    if dataset.has_rare_classes:
+        tables["balanced_accuracy"] = _scores(dataset, "balanced_accuracy", selection)
+        tables["balanced_accuracy_differences"] = _differences(dataset, "balanced_accuracy", selection)
     if dataset.has_groups:
         tables["worst_group"] = _scores(dataset, "worst_group", selection)
         tables["worst_group_differences"] = _differences(dataset, "worst_group", selection)
@@ -149,6 +152,7 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
     if len(computed_on) > 1:
         each = "; ".join(f"{count} on {kind}" for kind, count in computed_on.items())
         yield f"The runs mix devices or precisions, which round differently: {each}."
+    yield from _data_cautions(dataset)
     departing: dict[str, list[str]] = {}
     for row in dataset.rows:
         if early := sum(pick.precedes_nu for by_trial in row.picks.values() for pick in by_trial.values()):
@@ -163,6 +167,27 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
     for departures, labels in departing.items():
         who = "" if len(labels) == len(dataset.rows) else f" for {', '.join(labels)}"
         yield f"Departures from the protocol{who}: {departures}."
+
+
+def _data_cautions(dataset: DatasetResults) -> Iterator[str]:
+    results = [run.result for row in dataset.rows for run in row.runs]
+    yield from dict.fromkeys(note for result in results for note in result.get("input_notes", ()))
+    for key, sentence in (
+        (
+            "leaks",
+            "The splits leak. In one run, up to so many examples have a copy or a subject that trained",
+        ),
+        ("left_out", "Examples whose copy or subject trained are not scored. In one run they are up to"),
+    ):
+        most: Counter[str] = Counter()
+        for result in results:
+            most |= Counter(result.get(key, {}))
+        if most:
+            yield f"{sentence}: {listed([f'{count:,} in {name}' for name, count in most.most_common()], 5)}."
+    for row in dataset.rows:
+        own, majority = (dataset.average(row, metric) for metric in ("accuracy", "majority_accuracy"))
+        if own and majority and own.mean <= majority.mean:
+            yield f"{row.label} does not beat always answering the commonest class, at {majority.mean:.1%}."
 
 
 def _differences(dataset: DatasetResults, metric: str, selection: str) -> Table | None:

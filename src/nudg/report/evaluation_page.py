@@ -11,10 +11,9 @@ from nudg.data.images.views import PlainView, render
 from nudg.report.html import write_html
 from nudg.report.tables import Table
 from nudg.report.thumbnails import data_address
+from nudg.runs.class_figures import class_facts
 
 _HEADLINE = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
     "worst_group_accuracy": "Worst-group accuracy",
     "weighted_accuracy": "Groups weighted as in training",
     "mean_confidence": "Mean confidence",
@@ -25,7 +24,11 @@ _MOST_ROWS, _WORST_SHOWN = 100, 20
 
 
 def evaluation_tables(figures: Mapping[str, Any], noun: str) -> Iterator[Table]:
-    rows = [(name, f"{figures[key]:.1%}") for key, name in _HEADLINE.items() if figures.get(key) is not None]
+    rows = [
+        ("Accuracy", f"{figures['accuracy']:.1%}"),
+        *((f"  {name}", value) for name, value in class_facts(figures)),
+    ]
+    rows += [(name, f"{figures[key]:.1%}") for key, name in _HEADLINE.items() if figures.get(key) is not None]
     yield Table("", [f"{figures['images']} {noun}s", ""], rows)
     for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
         scores, notes = list(figures.get(key, {}).items()), []

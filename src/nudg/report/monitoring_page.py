@@ -19,7 +19,9 @@ def findings(verdict: Verdict, noun: str) -> list[str]:
     shift, estimate = "a clear shift" if verdict.shifted else "no clear shift", verdict.estimate
     return [
         f"There is {shift} from the training data to {these}.",
-        "Expect an accuracy of {mean:.1%}, likely between {low:.1%} and {high:.1%}.".format_map(estimate),
+        "Expect an accuracy of {mean:.1%}, likely between {low:.1%} and {high:.1%}.".format_map(estimate)
+        if estimate
+        else "Their accuracy cannot be told without labels.",
         f"The novel share is {verdict.novel_share:.0%}. Data like the training data gives {1 - USUAL:.0%}.",
     ]
 

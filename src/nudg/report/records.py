@@ -22,9 +22,11 @@ def as_json(summary: Summary) -> dict[str, Any]:
         }
 
     grouped = [dataset for dataset in summary.datasets if dataset.has_groups]
+    uneven = [dataset for dataset in summary.datasets if dataset.has_rare_classes]
     return {
         "selection": summary.selection,
         **part(summary.datasets, "accuracy"),
+        **({"balanced_accuracy": part(uneven, "balanced_accuracy")} if uneven else {}),
         **({"worst_group": part(grouped, "worst_group")} if grouped else {}),
         "unfinished": [dataclasses.asdict(entry) for entry in summary.left_out],
         "torn_lines": summary.torn_lines,
@@ -48,7 +50,11 @@ def as_csv(summary: Summary) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, header, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    for dataset, metric in itertools.product(summary.datasets, ("accuracy", "worst_group")):
+    for dataset, metric in itertools.product(
+        summary.datasets, ("accuracy", "balanced_accuracy", "worst_group")
+    ):
+        if metric == "balanced_accuracy" and not dataset.has_rare_classes:
+            continue
         differences = {
             (each["method"], each["nu"], "average"): each for each in _difference_records(dataset, metric)
         }

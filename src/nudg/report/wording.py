@@ -8,6 +8,7 @@ from nudg.analysis.summary import DatasetResults
 
 METRICS = {
     "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
     "worst_group": "worst-group accuracy",
     "weighted_accuracy": "accuracy with groups weighted as in training",
 }

@@ -94,7 +94,7 @@ class _Candidate(BaseModel):
 
 class ResultDocument(BaseModel):
     method: str
-    validation_accuracy: FiniteFloat
+    validation_accuracy: FiniteFloat | None
     target_accuracy: dict[str, FiniteFloat]
     stable_rank: float
     steps_trained: int

@@ -1,6 +1,6 @@
 """The model card."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,9 @@ from nudg.models.backbones.own import LIBRARY
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.classifier import BATCH_CAVEAT, Classifier
 from nudg.planning.plan import Plan
+from nudg.runs.headlines import accuracy_facts, estimate_facts
 
 _CLASSES_SHOWN = 100
-
-
-def describe_estimate(estimate: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
-    worst, domains = estimate["worst_domain"], estimate["domains"]
-    judged = f"{len(domains)} held-out domains"
-    if (fewest := estimate.get("fewest_images", 1)) > 1:
-        judged = f"the {len(domains)} held-out domains with {fewest} examples or more"
-    return (
-        f"{estimate['mean']:.1%}, likely between {estimate['low']:.1%} and {estimate['high']:.1%}; the worst "
-        f"of {judged} was {escape(worst)}, at {domains[worst]:.1%}"
-    )
 
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
@@ -43,17 +33,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}"
         if form.is_images
         else str(form),
-        "Validation accuracy": f"{result['validation_accuracy']:.1%}, on the domains that it trained on",
-        **{
-            f"Accuracy on {markdown(name)}": f"{value:.1%}, held out"
-            for name, value in result["target_accuracy"].items()
-        },
     }
-    facts["Expected on a new domain"] = (
-        describe_estimate(result["estimate"], markdown)
-        if result.get("estimate")
-        else "not estimated" + "; `nudg fit` estimates it" * ("estimate" not in result)
-    )
     if blueprint.name == NO_BACKBONE:
         del facts["Backbone's licence"]
         facts["Backbone"] = f"none; {'the last layer' if is_baseline else 'an adapter'} reads the features"
@@ -61,8 +41,14 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         facts["Class names"] = f"a prior for the last layer, at a weight of {result['prior']:g}"
     if plan.departures:
         facts["Departures from the protocol"] = "; ".join(map(markdown, plan.departures))
+    figures = accuracy_facts(result, markdown)
+    if result.get("estimate"):
+        figures += estimate_facts(result["estimate"], markdown)
+    else:
+        how = "" if "estimate" in result else "; `nudg fit` estimates it"
+        figures.append(("Expected on a new domain", f"not estimated{how}"))
     limits = [
-        "Validation accuracy overstates what a new domain will give.",
+        "Validation accuracy is of the domains that it trained on, and overstates what a new one will give.",
         f"Every {form.noun} gets one of the classes above, even one that belongs to none of them, unless "
         "`predict` is given `--unknown-above`. `nudg monitor` judges new ones without their labels.",
         *["The folder holds weights but no code, so opening it takes the network as `backbone`."] * is_own,
@@ -76,6 +62,9 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
             "`nudg.load(folder).predict(paths)` in Python.\n",
             "| | |\n|---|---|",
             *(f"| {name} | {value} |" for name, value in facts.items()),
+            "\n## Accuracy\n",
+            "| | |\n|---|---|",
+            *(f"| {name.replace('  ', '&emsp;', 1)} | {value} |" for name, value in figures),
             "\n## Limits\n",
             *(f"- {limit}" for limit in limits),
             "",

@@ -11,10 +11,10 @@ from nudg.base.escaping import printable
 from nudg.base.files import read_document
 from nudg.runs.documents import FitResultDocument, ResultDocument
 from nudg.runs.file_names import MODEL, RESULT
-from nudg.runs.model_card import describe_estimate
+from nudg.runs.headlines import accuracy_facts, estimate_facts
 
 # A role, a domain, its accuracy and that of its worst group.
-_Score = tuple[str, str | None, float, float | None]
+_Score = tuple[str, str | None, float | None, float | None]
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +22,7 @@ class Result:
     """What a run measured. Accuracies are fractions.
 
     Attributes:
+        validation_accuracy: None if no class had an example to spare.
         target_accuracy: By held-out domain.
         stable_rank: Of the targets' features, or of the validation images' if there is no target.
         model: The folder to give to `nudg.load`.
@@ -30,7 +31,7 @@ class Result:
     """
 
     method: str
-    validation_accuracy: float
+    validation_accuracy: float | None
     target_accuracy: dict[str, float]
     stable_rank: float
     model: Path
@@ -55,10 +56,10 @@ class Result:
         A fit adds a `held-out source` for each domain behind its estimate.
         """
         frame = pd.DataFrame(self._scores(), columns=["role", "domain", "accuracy", "worst_group_accuracy"])
-        return frame.astype({"worst_group_accuracy": float})
+        return frame.astype({"accuracy": float, "worst_group_accuracy": float})
 
     def __repr__(self) -> str:
-        facts = [(printable(name), printable(value)) for name, value in self._facts()]
+        facts = [(printable(name), printable(value)) for name, value in self._shown()]
         width = max(len(name) for name, _ in facts)
         return "\n".join(f"{name:{width}}  {value}" for name, value in facts)
 
@@ -66,7 +67,7 @@ class Result:
         def cell(tag: str, text: str) -> str:
             return f'<{tag} style="text-align: left">{html.escape(printable(text))}</{tag}>'
 
-        rows = "".join(f"<tr>{cell('th', name)}{cell('td', value)}</tr>" for name, value in self._facts())
+        rows = "".join(f"<tr>{cell('th', name)}{cell('td', value)}</tr>" for name, value in self._shown())
         # The classes keep a notebook from reading users' names as mathematics.
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
@@ -80,16 +81,27 @@ class Result:
             ),
         ]
 
-    def _facts(self) -> list[tuple[str, str]]:
-        facts = [("Method", self.method)]
-        for role, domain, accuracy, worst_group in Result._scores(self):
-            name = f"Held-out accuracy on {domain}" if role == "target" else "Validation accuracy"
-            groups = "" if worst_group is None else f" (worst group {worst_group:.1%})"
-            facts.append((name, f"{accuracy:.1%}{groups}"))
-        facts += [("Stable rank", f"{self.stable_rank:.2f}"), ("Model", str(self.model))]
-        if departures := self.details["departures"]:
-            facts.append(("Departures from the protocol", "; ".join(departures)))
-        return facts + [("Warning", warning) for warning in self.details["warnings"]]
+    def _figures(self) -> list[tuple[str, str]]:
+        details = self.details
+        rows = accuracy_facts(details)
+        rows.append(("Stable rank", f"{self.stable_rank:.2f}"))
+        if window := details["averaged_steps"]:
+            return [*rows, ("Averaged steps", f"{window[0]} to {window[1]}")]
+        return [*rows, ("Chosen step", str(details["chosen_step"]))]
+
+    def _remarks(self) -> list[tuple[str, str]]:
+        details = self.details
+        remarks = [("Note", note) for note in details.get("notes", ())]
+        if details["departures"]:
+            remarks.append(("Departures from the protocol", f"{'; '.join(details['departures'])}."))
+        return [
+            *remarks,
+            *(("Warning", warning) for warning in details["warnings"]),
+            ("Model", str(self.model)),
+        ]
+
+    def _shown(self) -> list[tuple[str, str]]:
+        return [("Method", self.method), *self._figures(), *self._remarks()]
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,6 +125,5 @@ class Fit(Result):
             *(("held-out source", name, value, None) for name, value in domains.items()),
         ]
 
-    def _facts(self) -> list[tuple[str, str]]:
-        expected = [("Expected on a new domain", describe_estimate(self.estimate))] if self.estimate else []
-        return [*super()._facts(), *expected, *(("Note", note) for note in self.details["notes"])]
+    def _shown(self) -> list[tuple[str, str]]:
+        return [*super()._shown(), *(estimate_facts(self.estimate) if self.estimate else [])]

@@ -6,11 +6,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from nudg.base.files import write_document
 from nudg.base.seeds import digest
-from nudg.data.splits import union
+from nudg.data.splits import count_leaks, union
 from nudg.evaluation.calibration import fit_temperature
 from nudg.evaluation.collapse import collapse_warning
 from nudg.evaluation.evaluator import FINAL_SAMPLE
@@ -20,50 +21,55 @@ from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
 from nudg.models.networks import Network
 from nudg.models.saving import save_model
-from nudg.monitoring.accuracy import expected_accuracy
-from nudg.monitoring.reference import Reference
 from nudg.nuclear import stable_rank
 from nudg.planning.plan import Plan
 from nudg.runs.documents import Record
 from nudg.runs.domainbed_files import write_domainbed_results
 from nudg.runs.file_names import METRICS, MODEL, RESULT
 from nudg.runs.model_card import model_card
+from nudg.runs.remarks import data_notes, figure_warnings
 from nudg.runs.run_folder import write_lines
+from nudg.runs.seen import write_seen
 from nudg.training.model_selection import BestCheckpoint, Selector, ValleyAverage
-from nudg.training.referencing import make_reference
+from nudg.training.raising import described_only, raise_rare_classes, raise_scarce_classes
+from nudg.training.referencing import check_fold, make_reference
 from nudg.training.refit import refit_head
-from nudg.training.scarce_classes import described_only, raise_scarce_classes
 from nudg.training.trainer import Trainer
 
 
 def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None:
     """The model is chosen before any target is looked at. `result.json` is written last."""
-    evaluator, settings, splits = trainer.evaluator, plan.settings, trainer.splits
-    selector = trainer.selectors[plan.method.averaging]
+    settings, splits, catalog = plan.settings, trainer.splits, trainer.catalog
+    selector, evaluator = trainer.selectors[plan.method.averaging], trainer.evaluator.for_final_models()
     network, last = selector.chosen(), selector.records[-1]
     refitted = refit_head(trainer, network) if trainer.method.refits_head else None
-    is_altered = not refitted and raise_scarce_classes(trainer, network)
-    # An average or a refitted model is none of the checkpoints, and has yet to be validated.
-    checkpoints = selector if isinstance(selector, BestCheckpoint) and not (refitted or is_altered) else None
-    chosen = (
-        checkpoints.best_record if checkpoints else last | evaluator.validate(network, last["step"], refitted)
+    is_altered = refitted or any(
+        [raise_rare_classes(trainer, network), raise_scarce_classes(trainer, network)]
     )
-    is_rehearsal, estimator = plan.is_fold and not trainer.method.fixed_settings, None
-    if keep_model or is_rehearsal or not splits.target:
-        validation = Outputs.joined(
-            [*(refitted or evaluator.validation_outputs(network, FINAL_SAMPLE)).values()]
+    # An average or an altered model is none of the checkpoints, and has yet to be validated.
+    checkpoints = selector if isinstance(selector, BestCheckpoint) and not is_altered else None
+    by_domain = refitted or evaluator.validation_outputs(network, FINAL_SAMPLE)
+    validation = Outputs.joined([*by_domain.values()])
+    if checkpoints:
+        chosen = checkpoints.best_record
+    else:  # DomainBed's protocol validates on augmented images, and these outputs are of plain ones.
+        is_plain = refitted or not plan.protocol.logs_like_domainbed
+        chosen = last | evaluator.validate(network, last["step"], by_domain if is_plain else None)
+
+    is_checked, estimator = plan.is_fold and not trainer.method.fixed_settings, None
+    if keep_model or is_checked:
+        temperature = (
+            fit_temperature(validation.logits, validation.sampled_labels) if splits.validation else 1.0
         )
-    if keep_model or is_rehearsal:
-        temperature = fit_temperature(validation.logits, validation.sampled_labels)
         reference = make_reference(
             plan,
+            catalog,
             splits,
-            evaluator.labels,
             lambda rows: evaluator.outputs(network, rows, len(rows)),
-            validation,
             temperature,
+            validation,
         )
-        estimator = partial(_unlabelled_estimate, reference, temperature) if is_rehearsal else None
+        estimator = partial(check_fold, splits, reference, temperature) if is_checked else None
     targets = evaluator.held_out(network, in_full=True, estimator=estimator)
     candidates = _candidates(trainer, chosen, targets, checkpoints)
 
@@ -71,10 +77,12 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     ranks = ranks or [stable_rank(torch.from_numpy(validation.features)).item()]
     collapse = collapse_warning(selector.records, evaluator.chance, settings)
     collapse = collapse or collapse_warning([*selector.records, chosen], evaluator.chance, settings)
+    rare = np.flatnonzero(evaluator.rare.weights > 1).tolist() if evaluator.rare else []
     result = {
         "method": str(plan.method),
         "validation_accuracy": chosen["validation_accuracy"],
         "validation_worst_group_accuracy": chosen.get("validation_worst_group"),
+        "validation": evaluator.class_figures(by_domain) if splits.validation else None,
         "target_accuracy": {name: scores["accuracy"] for name, scores in targets.items()},
         "stable_rank": fmean(ranks),
         "steps_trained": last["step"] + 1,
@@ -82,9 +90,13 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
         "averaged_steps": selector.window if isinstance(selector, ValleyAverage) else None,
         "collapsed": collapse is not None,
         **trainer.head_start.choices,
+        "rare_classes": [splits.classes[index] for index in rare],
+        "input_notes": trainer.inputs.notes,
+        "left_out": splits.left_out,
+        "leaks": count_leaks(catalog, splits),
         "departures": plan.departures,
         "computed_on": str(trainer.compute),
-        "split": f"{digest(trainer.catalog.digests[union(splits.validation)].tobytes()):016x}",
+        "split": f"{digest(catalog.digests[union(splits.validation)].tobytes()):016x}",
         **plan.findings,
         "targets": targets,
         "candidates": [
@@ -96,7 +108,9 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
             for record in candidates
         ],
     }
+    result["notes"] = [*result.get("notes", ()), *data_notes(result, splits, catalog.form.noun)]
     result["warnings"] = [
+        *figure_warnings(result, catalog.form.noun),
         *filter(None, [collapse]),
         *_selection_warnings(selector, result),
         *described_only(trainer),
@@ -105,20 +119,14 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     if keep_model:
         model = _classifier(plan, trainer, network, temperature)
         model.reference = reference
-        seen = trainer.catalog.digests[splits.source_rows]
-        save_model(model, plan.tuning, folder / MODEL, model_card(model, plan, result, len(seen)), seen)
+        save_model(
+            model, plan.tuning, folder / MODEL, model_card(model, plan, result, len(splits.source_rows))
+        )
+        write_seen(folder / MODEL, catalog, splits, plan)
     write_lines(folder / METRICS, selector.records)
     if plan.protocol.logs_like_domainbed:
         write_domainbed_results(folder, plan, splits, candidates)
     write_document(folder / RESULT, result)
-
-
-def _unlabelled_estimate(reference: Reference, temperature: float, outputs: Outputs) -> float:
-    """What `monitor` would say of a fold's held-out images, so that `fit` can see how far off that is."""
-    _, shift = reference.measure(torch.from_numpy(outputs.features))
-    return expected_accuracy(reference.validation, torch.from_numpy(outputs.logits / temperature), shift)[
-        "mean"
-    ]
 
 
 def _classifier(plan: Plan, trainer: Trainer, network: Network, temperature: float) -> Classifier:

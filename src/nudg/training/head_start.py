@@ -35,7 +35,7 @@ class HeadStart:
     """
 
     def __init__(self, settings: RunSettings, catalog: Catalog, splits: Splits, evaluator: Evaluator) -> None:
-        self._settings, self._catalog, self._splits, self._evaluator = settings, catalog, splits, evaluator
+        self._settings, self._splits, self._evaluator = settings, splits, evaluator
         vectors = (
             None if settings.head_start == "random" else class_vectors(catalog, settings, splits.classes)
         )
@@ -43,18 +43,18 @@ class HeadStart:
         self.choices: dict[str, float] = {}
 
     @torch.no_grad()
-    def start(self, network: Network) -> None:
+    def start(self, network: Network, clusters: Rows) -> None:
         if self._settings.head_start == "names":
             assert self.names is not None
             weight, bias = self.names, torch.zeros(len(self.names))
         else:
-            l2, prior, weight, bias = self._regression(network)
+            l2, prior, weight, bias = self._regression(network, clusters)
             self.choices = {"head_l2": l2, "prior": prior}
             log.info("The head starts as a logistic regression, with head_l2 %g and prior %g.", l2, prior)
         network.head.weight.zero_()[:, : weight.shape[1]].copy_(weight)
         network.head.bias.copy_(bias)
 
-    def _regression(self, network: Network) -> tuple[float, float, Tensor, Tensor]:
+    def _regression(self, network: Network, clusters: Rows) -> tuple[float, float, Tensor, Tensor]:
         settings, parts = self._settings, [*self._splits.train.values()]
         rows = np.random.default_rng(0).permutation(union(self._splits.train))[:_MOST_ROWS]
         outputs = self._evaluator.outputs(network, rows, len(rows))
@@ -67,7 +67,8 @@ class HeadStart:
             folds = sum(index % _FOLDS * np.isin(outputs.rows, part) for index, part in enumerate(parts))
         else:
             # Images of the same domain would ask for a weaker penalty than a new domain does.
-            folds, l2 = self._within_domain(outputs.rows), l2 or PENALTIES[0]
+            # Copies stay together. Folds go by the order of appearance, which is random.
+            folds, l2 = pd.factorize(clusters[outputs.rows])[0] % _FOLDS, l2 or PENALTIES[0]
         arrays = outputs.features, outputs.labels, names.numpy(), np.asarray(folds)
         key = digest(repr((l2, prior, settings.class_balanced, [digest(each.tobytes()) for each in arrays])))
         if key not in _fitted:
@@ -81,7 +82,3 @@ class HeadStart:
             l2, prior = regression.choose(np.asarray(folds), l2, prior)
             _fitted[key] = l2, prior, *regression.fit(l2, prior)
         return _fitted[key]
-
-    def _within_domain(self, rows: Rows) -> Rows:
-        """Copies stay together. Folds go by the order of appearance, which is random."""
-        return pd.factorize(self._catalog.table["cluster"].to_numpy()[rows])[0] % _FOLDS

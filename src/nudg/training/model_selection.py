@@ -63,7 +63,10 @@ def make_selector(
 
 
 class BestCheckpoint(Selector):
-    """The weights at the evaluation with the best validation score; the earliest, in a tie."""
+    """The weights at the evaluation with the best validation score; the earliest, in a tie.
+
+    With nothing to validate on, they are the last.
+    """
 
     def __init__(self, network: Network, settings: RunSettings, evaluator: Evaluator) -> None:
         super().__init__(network, settings)
@@ -76,6 +79,8 @@ class BestCheckpoint(Selector):
 
     @property
     def best_record(self) -> Record:
+        if self.records[-1]["validation_accuracy"] is None:
+            return self.records[-1]
         return max(self.candidates or self.records[-1:], key=self._evaluator.selection_score)
 
     def latest(self) -> Network:
@@ -157,7 +162,9 @@ class ValleyAverage(Selector):
         if not self.finished:
             self.records.append(live)
             if live["step"] >= self._first_step:
-                self.swad.observe(live["validation_loss"])
+                # With nothing to validate on, a level loss makes the whole run its valley.
+                loss = live["validation_loss"]
+                self.swad.observe(1.0 if loss is None else loss)
 
     def chosen(self) -> Network:
         # Its mode tells SWAD which BatchNorm layers are frozen, however long this run has gone on.

@@ -1,7 +1,9 @@
 """Make a model's reference, from the data that it was trained on."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,39 +20,84 @@ from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.model_feed import model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs
 from nudg.models.saving import REFERENCE, add_reference, load
-from nudg.monitoring.reference import Reference, rows_to_keep
+from nudg.monitoring.reference import Check, Reference, rows_to_summarise
 from nudg.planning.plan import Plan
+from nudg.runs.documents import Record
+from nudg.training.checking import check, checks_by_regression
 
 _FEWEST_ROWS = 256
+# A domain is slight if it has fewer examples than this, and than this share of the largest domain's.
+_SLIGHT, _SLIGHT_SHARE = 100, 0.25
+# The regressions that check an estimate take a few seconds at these sizes.
+_ROWS_FOR_CHECKS, _MOST_CLASSES_FOR_CHECKS = 3000, 200
 
 
 def make_reference(
     plan: Plan,
+    catalog: Catalog,
     splits: Splits,
-    labels: Rows,
     outputs: Callable[[Rows], Outputs],
-    validation: Outputs,
     temperature: float,
+    validation: Outputs,
 ) -> Reference:
-    """Every class has an equal share of its training features, as far as its examples go."""
-    count = rows_to_keep(len(splits.classes), validation.features.shape[1])
+    """`validation` is of training examples if nothing validates."""
+    subjects = catalog.table["cluster"].to_numpy()
+    labels, vouching = catalog.numbered("label", splits.classes), _vouching_rows(plan, catalog, splits)
+    count = rows_to_summarise(len(splits.classes), validation.features.shape[1])
     if not plan.tuning.is_light:  # It then costs no more than one more validation.
         count = min(count, max(_FEWEST_ROWS, len(validation.rows)))
-    rows = np.random.default_rng(0).permutation(union(splits.train))
-    turns = pd.Series(rows).groupby(labels[rows]).cumcount().to_numpy()
-    training = outputs(np.sort(rows[np.argsort(turns, kind="stable")[:count]]))
-    kept = np.random.default_rng(0).permutation(len(validation.features))[:FINAL_SAMPLE]
-    return Reference.of(
+    # Every class has an equal share, as far as its examples go, and each subject comes before any repeats.
+    rows = np.intersect1d(union(splits.train), vouching)
+    rows = np.random.default_rng(0).permutation(rows if len(rows) else union(splits.train))
+    for column in (subjects, labels):
+        rows = rows[np.argsort(pd.Series(rows).groupby(column[rows]).cumcount().to_numpy(), kind="stable")]
+    training = outputs(np.sort(rows[:count]))
+    sampled = validation.sampled_rows
+    is_kept = np.isin(sampled, vouching)
+    kept = np.random.default_rng(0).permutation(np.flatnonzero(is_kept) if is_kept.any() else len(sampled))
+    kept = kept[:FINAL_SAMPLE]
+    reference = Reference.of(
         torch.from_numpy(training.features),
+        torch.from_numpy(subjects[training.rows]),
         torch.from_numpy(validation.features[kept]),
         torch.from_numpy(validation.logits[kept] / temperature),
-        torch.from_numpy(validation.sampled_labels[kept]),
-        plan.findings.get("monitor_errors", ()),
+        torch.from_numpy(labels[sampled[kept]]),
     )
+    if not splits.validation:
+        reference.validation = dataclasses.replace(reference.validation, count=torch.tensor(0))
+    if found := plan.findings.get("monitor_checks"):
+        reference.checks = [Check(**each) for each in found]
+    elif plan.tuning.is_light and plan.settings.head_start != "random" and not plan.is_fold:
+        domains = catalog.numbered("domain", list(catalog.outline.domains))
+        if len(np.unique(domains[vouching])) > 1 and len(splits.classes) <= _MOST_CLASSES_FOR_CHECKS:
+            sample = outputs(np.random.default_rng(0).permutation(vouching)[:_ROWS_FOR_CHECKS])
+            arrays = torch.from_numpy(sample.features), torch.from_numpy(sample.labels)
+            reference.checks = [*checks_by_regression(*arrays, domains[sample.rows], subjects[sample.rows])]
+    return reference
+
+
+def check_fold(splits: Splits, reference: Reference, temperature: float, held_out: Outputs) -> Record:
+    """How far off `monitor` would be on the source that a fold of `fit` holds out."""
+    sizes = len(held_out.rows), max(map(len, splits.train.values()))
+    arrays = held_out.features, held_out.logits / temperature, held_out.sampled_labels
+    found = None if _is_slight(min(sizes), max(sizes)) else check(reference, *map(torch.from_numpy, arrays))
+    return {"monitor_check": found._asdict()} if found else {}
+
+
+def _is_slight(size: Any, largest: int) -> Any:
+    """A few labelled images of a new site teach the model, but show nothing of how it does there."""
+    return size < min(_SLIGHT, _SLIGHT_SHARE * largest)
+
+
+def _vouching_rows(plan: Plan, catalog: Catalog, splits: Splits) -> Rows:
+    """The sources' rows, without those of slight domains. Pooled domains are all small, and all count."""
+    rows, domains = splits.source_rows, catalog.table["domain"].iloc[splits.source_rows]
+    sizes = domains.map(domains.value_counts()).to_numpy()
+    return rows if plan.pools else rows[~_is_slight(sizes, sizes.max())]
 
 
 def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
-    """For a finished model of images or features that has none, as in format 1."""
+    """For a finished model of images or features that has none: of format 1, or whose own was deleted."""
     if not folder.is_dir() or (folder / REFERENCE).exists() or catalog.form.kind == "tensors":
         return
     log.info("Adding %s to the model, for novelty and monitoring.", REFERENCE)
@@ -73,5 +120,7 @@ def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
         )
 
     with without_tf32():
-        validation = outputs(np.random.default_rng(0).permutation(union(splits.validation))[:FINAL_SAMPLE])
-        add_reference(make_reference(plan, splits, labels, outputs, validation, model.temperature), folder)
+        rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
+        add_reference(
+            make_reference(plan, catalog, splits, outputs, model.temperature, outputs(rows)), folder
+        )

@@ -22,7 +22,7 @@ def refit_head(trainer: Trainer, network: Network) -> dict[str, Outputs]:
         trainer.evaluator.outputs(network, rows, sample=len(rows))
         for rows in (random.permutation(union(splits.train))[:_TRAINING_SAMPLE], union(splits.validation))
     )
-    clusters = trainer.catalog.table["cluster"].to_numpy()[validation.rows]
+    clusters = trainer.clusters[validation.rows]
     _, firsts, copies = np.unique(clusters, return_index=True, return_inverse=True)
     if len(firsts) < _FOLDS:
         raise UsageError(f"{method.name} needs {_FOLDS} validation images or more. Add images.")

@@ -18,18 +18,14 @@ from nudg.planning.plan import Plan
 from nudg.runs.callback import Callback, tell
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
-from nudg.runs.file_names import METRICS, MODEL
+from nudg.runs.file_names import METRICS, MODEL, SEEN
 from nudg.runs.run_folder import claim, is_finished, reconcile, write_lines
+from nudg.runs.seen import write_seen
 from nudg.runs.tensorboard_log import tensorboard_log
 from nudg.training.finish import finish
 from nudg.training.losses import DivergedError
 from nudg.training.referencing import add_missing_reference
 from nudg.training.trainer import Trainer
-
-_PROGRESS = (
-    "step {step}: loss {loss:.4f}, penalty {penalty:.4f}, validation {validation_accuracy:.1%}, "
-    "feature norm {feature_norm:.3g}, stable rank {stable_rank:.2f}"
-)
 
 
 def run_training(
@@ -53,6 +49,8 @@ def run_training(
         for folder in runs.keys() - pending.keys():
             Checkpoint(folder).remove()
             add_missing_reference(plans[folder], catalog, folder / MODEL)
+            if (folder / MODEL).is_dir() and not (folder / SEEN).exists():
+                write_seen(folder / MODEL, catalog, splits or plans[folder].split(catalog), plans[folder])
         if not pending:
             return None
 
@@ -77,7 +75,7 @@ def run_training(
         warnings: list[str] = []
 
         def on_evaluation(record: Record) -> None:
-            log.info("%s", _PROGRESS.format_map(record))
+            log.info("%s", _progress(record))
             histories = [trainer.selectors[kind].records for kind in averagings]
             for folder, records in zip(pending, histories, strict=True):
                 write_lines(folder / METRICS, records)
@@ -101,6 +99,12 @@ def run_training(
                 stops[0], "Stopped just as the run finished. Repeat the command to see its result."
             )
         return resumed_from
+
+
+def _progress(record: Record) -> str:
+    validation = "" if record["validation_accuracy"] is None else "validation {validation_accuracy:.1%}, "
+    line = "step {step}: loss {loss:.4f}, penalty {penalty:.4f}, " + validation
+    return (line + "feature norm {feature_norm:.3g}, stable rank {stable_rank:.2f}").format_map(record)
 
 
 def _resume(trainer: Trainer, checkpoint: Checkpoint) -> int:

@@ -44,6 +44,7 @@ class Trainer:
 
     Attributes:
         step: The next step, which is also the number of updates made.
+        clusters: For each row, a number that it shares with the copies and the subject that it is split with.
     """
 
     def __init__(
@@ -51,12 +52,16 @@ class Trainer:
     ) -> None:
         settings = self.settings = plan.settings.model_copy(update={"precision": compute.precision})
         self.catalog, self.splits, self.compute = catalog, splits, compute
+        self.clusters = (
+            (catalog if settings.safeguards else catalog.as_released()).table["cluster"].to_numpy()
+        )
         if plan.pools:
             log.info("The %d sources train in %d pools, or validate whole.", len(plan.sources), plan.pools)
         self.backbone = cache(plan.load_backbone)
         self.inputs = open_inputs(plan, catalog, splits, compute, self.backbone)
         self.evaluator = Evaluator(plan, catalog, splits, self.inputs)
-        self._sampler = Sampler(list(splits.train.values()), self.evaluator.labels, settings)
+        weights = rare.weights**rare.drawn if (rare := self.evaluator.rare) and rare.drawn else None
+        self._sampler = Sampler(list(splits.train.values()), self.evaluator.labels, settings, weights)
 
         # Helper networks are drawn last, so that the methods of a trial start from the same weights.
         compute.seed(settings.weight_seed("featurizer"))
@@ -68,7 +73,7 @@ class Trainer:
         if settings.head_start != "random":
             # On one thread, the head is the same on any share of the cores.
             with compute.session(threads=1 if plan.tuning.is_light else None):
-                self.head_start.start(placed(self.network, compute.device))
+                self.head_start.start(placed(self.network, compute.device), self.clusters)
         penalty = NuclearNormPenalty(settings.nu, settings.nu_delay)
         optimizer, rates = partial(make_optimizer, settings), (settings.lr, settings.weight_decay)
         context = Context(plan.facts, len(catalog.groups), *rates, penalty, optimizer)
@@ -146,7 +151,7 @@ class Trainer:
         record = {"step": self.step, "loss": loss, "penalty": penalty}
         record["step_time"] = (time.monotonic() - since) / count
         record |= self.evaluator.validate(self.network, self.step)
-        if not math.isfinite(record["validation_loss"]):
+        if not math.isfinite(record["validation_loss"] or 0):
             raise self._losses.diverged("validation loss is", self.step)
         return record
 

@@ -14,6 +14,7 @@ _SHORTCUT = 0.5
 # With more domains than this, a fault that many share is one note.
 _FEW_DOMAINS = 8
 _MANY_CLASSES = 20
+_UNSCORED = "The nudg protocol never scores one side of this while it trains on the other."
 
 
 def check(table: pd.DataFrame, listed: pd.DataFrame, units: Rows, noun: str) -> Iterator[Problem]:
@@ -28,9 +29,9 @@ def check(table: pd.DataFrame, listed: pd.DataFrame, units: Rows, noun: str) -> 
     elif classes.iloc[0] >= _IMBALANCE * classes.iloc[-1]:
         message = (
             f"Class '{classes.index[0]}' has {classes.iloc[0]} {noun}s and '{classes.index[-1]}' only "
-            f"{classes.iloc[-1]}. Add --set class_balanced=true to sample classes equally."
+            f"{classes.iloc[-1]}. The nudg protocol trains so that rare classes are found."
         )
-        yield Problem("imbalance", "", message)
+        yield Problem("imbalance", "", message, "note")
     if len(classes) >= max(_MANY_CLASSES, len(table) * 2 / 3):
         message = (
             f"There are {len(classes):,} classes for {len(table):,} {noun}s. Check that the labels are "
@@ -101,13 +102,13 @@ def _small_domains(table: pd.DataFrame, units: Rows, noun: str) -> Iterator[Prob
         outcome = (
             "Training pools the domains, and validates on whole ones."
             if are_pooled
-            else "They can be targets. To train on them, add to them, or pool the domains with --set pools=2."
+            else "Under the nudg protocol all of each trains, and any other domain validates."
         )
         message = (
             f"Domains that are too small to validate on, with no class of two {what}: {len(small):,} of "
             f"{len(largest_class):,} ({some_of(small, 3)}). {outcome}"
         )
-        yield Problem("small-domain", "", message, "note" if are_pooled else "warning")
+        yield Problem("small-domain", "", message, "note")
 
 
 def _divided_subjects(table: pd.DataFrame) -> Iterator[Problem]:
@@ -116,8 +117,8 @@ def _divided_subjects(table: pd.DataFrame) -> Iterator[Problem]:
         counts = named.groupby("subject")[column].nunique()
         if divided := list(counts.index[counts > 1]):
             message = (
-                f"{len(divided):,} subjects are in more than one {column}: {some_of(divided)}. That leak "
-                f"flatters held-out accuracy. Keep each in one {column}, or rename namesakes."
+                f"{len(divided):,} subjects are in more than one {column}: {some_of(divided)}. "
+                f"{_UNSCORED} Rename any that only share a name."
             )
             yield Problem("subject-leak", "", message)
 
@@ -138,8 +139,8 @@ def _domain_shortcut(table: pd.DataFrame) -> Iterator[Problem]:
 def _copies(table: pd.DataFrame, noun: str) -> Iterator[Problem]:
     faults = [
         ("label", "conflict", "in another class", "Keep the one with the right label."),
-        ("domain", "leak", "in another domain", "It flatters held-out accuracy; keep one."),
-        ("split", "leak", "in another split", "It flatters held-out accuracy; keep one."),
+        ("domain", "leak", "in another domain", _UNSCORED),
+        ("split", "leak", "in another split", _UNSCORED),
     ]
     first_of_cluster: dict[int, dict[str, str]] = {}
     columns = ["cluster", "path", "digest", "label", "domain", "split"]

@@ -15,7 +15,7 @@ from nudg.settings import RunSettings
 class AllWeights(Tuning):
     name = "all"
     description = "all weights tuned"
-    defaults: ClassVar = {"backbone": "resnet50.a1_in1k", "steps": 2001, "eval_every": 100}
+    defaults: ClassVar = {"backbone": "resnet50.a1_in1k", "steps": 2001, "eval_every": 100, "augment": "auto"}
     trains_backbone = True
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:

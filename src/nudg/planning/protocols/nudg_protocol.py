@@ -24,7 +24,7 @@ class Nudg(Protocol):
 
     def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
         from_scratch = FROM_SCRATCH.get(benchmark) if tuning.trains_backbone else None
-        return {"select_after_nu": True, **(from_scratch or tuning.defaults)}
+        return {"select_after_nu": True, "favour_rare": True, **(from_scratch or tuning.defaults)}
 
     def ranges(self, benchmark: str, method: MethodName, defaults: Values) -> dict[str, Search]:
         return {

@@ -76,17 +76,12 @@ class Rule:
         between = stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
         return math.sqrt(variance) / sum(weights.values()) + between
 
-    def unflattered(self, recipes: Sequence[Scores], merits: Sequence[Scores] = ()) -> dict[str, float]:
-        """Each domain's accuracy under the recipe that the other folds' scores choose.
+    def nested_choices(self, recipes: Sequence[Scores]) -> dict[Fold, int]:
+        """For each fold, the recipe that the other folds' scores choose. An estimate is made of these.
 
         The winner's own scores are too high, since luck on them helped it to win (Varma and Simon, 2006).
-        The choice goes by `merits`, such as the worst groups' accuracies, if there are any.
         """
-        return {
-            name: value
-            for fold in self.folds
-            for name, value in sorted(recipes[self.choose(merits or recipes, fold)][fold].items())
-        }
+        return {fold: self.choose(recipes, fold) for fold in self.folds}
 
     def _by_domain(self, scores: Scores, hidden: Fold) -> dict[str, float]:
         """A fit of format 1 also has runs that trained on neither fold. A small domain may have no score."""

@@ -1,10 +1,12 @@
 """Score a fit's recipes on held-out sources, choose one, and say what to expect of it."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean, harmonic_mean
 from typing import Any
 
 from nudg.base.errors import RunError
 from nudg.data.splits import JOINED_TARGETS
+from nudg.runs.class_figures import class_figures, joined_tally
 from nudg.studies.fit.choice import Fold, Rule, Scores
 from nudg.studies.fit.estimate import estimate, estimate_from_many
 from nudg.studies.fit.folds import Folds
@@ -22,14 +24,16 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         recipes = recipes[:1]
     required, optional = recipes[: schedule.required], recipes[schedule.required :]
     # With nothing to hold out, the baselines are still scored, on the validation images.
-    found = rehearsals.results(
-        [(recipe, [*usable, *pairs]) for recipe in required]
-        + [(baseline, usable or [frozenset()]) for baseline in schedule.baselines]
+    default, *others = rehearsals.results(
+        [(recipes[0], [*usable, *pairs])] + [(each, usable or [frozenset()]) for each in schedule.baselines],
+        are_essential=True,
     )
-    tried = list(zip(required, found, strict=False))
-    baselines = {
-        each.method: own for each, own in zip(schedule.baselines, found[len(required) :], strict=True) if own
-    }
+    baselines = {each.method: own for each, own in zip(schedule.baselines, others, strict=True) if own}
+    # If the default diverged, the fit has nothing without the user's other weights.
+    asked = rehearsals.results(
+        [(each, [*usable, *pairs]) for each in required[1:]], are_essential=not default
+    )
+    tried = list(zip(required, [default, *asked], strict=True))
     findings: dict[str, Any] = {
         "estimate": None,
         "recipes": [],
@@ -38,16 +42,20 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
     }
     if not usable:
         scores = {name: own[frozenset()]["validation_accuracy"] for name, own in baselines.items()}
+        scores = {name: score for name, score in scores.items() if score is not None}
         return recipes[0], findings | {"recipe": recipes[0].style, "baselines": scores}
 
-    if found[0]:
-        optional, findings["dropped"] = _screen(
-            optional, found[0], Judge(folds, usable, found[0]), rehearsals
-        )
-    tried += zip(optional, rehearsals.results([(recipe, usable) for recipe in optional]), strict=True)
+    if default:
+        optional, findings["dropped"] = _screen(optional, default, Judge(folds, usable, default), rehearsals)
+    in_full = rehearsals.results([(recipe, usable) for recipe in optional], are_essential=not default)
+    tried += zip(optional, in_full, strict=True)
     findings["notes"] += [
-        f"A recipe diverged, and was left out: {recipe}." for recipe, own in tried if not own
+        f"A recipe diverged, and was left out: {recipe}."
+        for recipe, own in tried
+        if not own and recipe not in rehearsals.late
     ]
+    if rehearsals.late:
+        findings["notes"].append(f"--time-limit ran out before: {'; '.join(map(str, rehearsals.late))}.")
     finished = [(recipe, own) for recipe, own in tried if own]
     if not finished:
         raise RunError(f"Every recipe failed on held-out sources. One was {rehearsals.divergence}")
@@ -58,14 +66,23 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         for name, target in first[fold]["targets"].items()
         if (unseen := target["unseen_classes"])
     ]
+    for key, effect in (
+        ("left_out", "leaves out"),
+        ("leaks", "keeps the protocol's split, and is flattered by"),
+    ):
+        counts = (first[fold].get(key, {}).get(name, 0) for fold in usable for name in first[fold]["targets"])
+        if count := sum(counts):
+            findings["notes"].append(
+                f"The estimate {effect} {count:,} examples whose copy or subject trained."
+            )
     judge = Judge(folds, usable, first, allows_for_noise=not is_format_1)
-    best, verdict = judge.choose(finished)
+    best, verdict = judge.choose(finished, is_cut_short=bool(rehearsals.late))
     scores = {name: judge.rule.mean(_scores(own, "accuracy")) for name, own in baselines.items()}
     return best, findings | verdict | {"baselines": scores}
 
 
 class Judge:
-    """Compares recipes by their accuracy, or on data with groups by their worst group's.
+    """Compares recipes by what their runs select by: accuracy, balanced accuracy, or the worst group's.
 
     Args:
         sample: Any recipe's results, which tell how large each domain is.
@@ -74,24 +91,34 @@ class Judge:
     def __init__(
         self, folds: Folds, usable: Sequence[Fold], sample: Results, allows_for_noise: bool = True
     ) -> None:
-        self._by_group = folds.default.settings.select_by == "worst-group"
+        self._metric = "accuracy"
         self._images = judged = {
             name: scores["images"] for fold in usable for name, scores in _domains(sample[fold]).items()
         }
-        if self._by_group:  # A worst group's accuracy may rest on as few images as the smallest group has.
-            groups = folds.catalog.counts("domain", "group")
+        if folds.default.settings.select_by == "worst-group":
+            # A worst group's accuracy may rest on as few images as the smallest group has.
+            self._metric, groups = "worst_group", folds.catalog.counts("domain", "group")
             judged = {
                 name: min([count, *(size for group, size in groups.get(name, {}).items() if group)])
                 for name, count in self._images.items()
+            }
+        elif any(sample[fold].get("rare_classes") for fold in usable):
+            self._metric = "balanced_accuracy"
+            judged = {
+                name: max(1, round(self._images[name] * _evenness(sample[fold])))
+                for fold in usable
+                for name in _domains(sample[fold])
             }
         # Among small domains, each image counts the same. Otherwise each domain does.
         weights = self._images if folds.default.pools else None
         self.rule = Rule(usable, weights, judged if allows_for_noise else None)
 
     def merits(self, results: Results) -> Scores:
-        return _scores(results, "worst_group" if self._by_group else "accuracy")
+        return _scores(results, self._metric)
 
-    def choose(self, finished: Sequence[tuple[Recipe, Results]]) -> tuple[Recipe, dict[str, Any]]:
+    def choose(
+        self, finished: Sequence[tuple[Recipe, Results]], is_cut_short: bool = False
+    ) -> tuple[Recipe, dict[str, Any]]:
         rule, accuracies = self.rule, [_scores(own, "accuracy") for _, own in finished]
         merits = [self.merits(own) for _, own in finished]
         best, results = finished[rule.choose(merits)]
@@ -99,21 +126,36 @@ class Judge:
             _row(recipe)
             | {
                 "accuracy": rule.mean(accuracy),
-                **({"worst_group": rule.mean(merit)} if self._by_group else {}),
+                self._metric: rule.mean(merit),
                 "chosen": recipe is best,
             }
             for (recipe, _), accuracy, merit in zip(finished, accuracies, merits, strict=True)
         ]
-        by_domain = rule.unflattered(accuracies, merits)
+        choices = rule.nested_choices(merits)
+        if (
+            is_cut_short
+        ):  # The rivals were screened on that fold, and those that lost there never ran in full.
+            hardest = rule.hardest(merits[0])
+            choices[hardest] = min(0, choices[hardest], key=lambda each: rule.on(hardest, merits[each]))
+        by_domain = {
+            name: value for fold, at in choices.items() for name, value in accuracies[at][fold].items()
+        }
+        targets = [each for fold, at in choices.items() for each in finished[at][1][fold]["targets"].values()]
+        expected = (estimate_from_many if rule.weights else estimate)(
+            dict(sorted(by_domain.items())), self._images
+        )
+        if all("classes" in each for each in targets):  # Results before format 3 have no tally.
+            tallies = [each["classes"] for each in targets]
+            expected |= class_figures([joined_tally(tallies)] if rule.weights else tallies)
         return best, {
-            "estimate": (estimate_from_many if rule.weights else estimate)(by_domain, self._images),
+            "estimate": expected,
             "recipe": best.style,
             "recipes": table,
-            "monitor_errors": [
-                target["accuracy"] - target["estimate_without_labels"]
+            "monitor_checks": [
+                target["monitor_check"]
                 for result in results.values()
                 for target in result["targets"].values()
-                if "estimate_without_labels" in target
+                if "monitor_check" in target
             ],
         }
 
@@ -128,7 +170,7 @@ def _screen(
     for recipe, own in zip(recipes, rehearsals.results([(each, [hardest]) for each in recipes]), strict=True):
         if own and rule.has_a_chance(judge.merits(own), usual):
             hopeful.append(recipe)
-        else:
+        elif recipe not in rehearsals.late:
             gain = rule.on(hardest, judge.merits(own)) - rule.on(hardest, usual) if own else None
             dropped.append(_row(recipe) | {"held_out": sorted(hardest), "gain": gain})
     in_full = [
@@ -136,6 +178,14 @@ def _screen(
     ]
     # A rival that gives the estimate for that fold must not have been picked there, or it would flatter it.
     return (recipes, []) if rule.choose([usual, *in_full], hardest) else (hopeful, dropped)
+
+
+def _evenness(result: Mapping[str, Any]) -> float:
+    """A balanced accuracy is as noisy as a plain one on this share of the held-out examples."""
+    sizes = [
+        count for _, count in joined_tally([each["classes"] for each in result["targets"].values()]).values()
+    ]
+    return harmonic_mean(sizes) / fmean(sizes)
 
 
 def _row(recipe: Recipe) -> dict[str, Any]:
@@ -151,8 +201,8 @@ def _scores(results: Results, metric: str) -> Scores:
 
 
 def _domains(result: Mapping[str, Any]) -> dict[str, Any]:
-    """The scores of each held-out domain. Pooled ones share the worst group of them all."""
+    """The scores of each held-out domain. Pooled ones share the worst group and the balance of them all."""
     if "domains" not in (joined := result["targets"].get(JOINED_TARGETS, {})):
         return result["targets"]
-    shared = {"worst_group": joined["worst_group"]} if "worst_group" in joined else {}
+    shared = {key: joined[key] for key in ("worst_group", "balanced_accuracy") if key in joined}
     return {name: scores | shared for name, scores in joined["domains"].items()}

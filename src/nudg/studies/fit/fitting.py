@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -48,8 +49,9 @@ class Fitting:
         with sole_writer(out / FOLDS):
             schedule = self._claim(out, launcher)
             with closing(Crew()) as crew:
+                deadline = self._began + 60 * (schedule.time_limit or math.inf)
                 rehearsals = Rehearsals(
-                    self._folds, out.absolute() / FOLDS, dataclasses.replace(launcher, crew=crew)
+                    self._folds, out.absolute() / FOLDS, dataclasses.replace(launcher, crew=crew), deadline
                 )
                 recipe, findings = cross_validate(self._folds, schedule, rehearsals)
             final = dataclasses.replace(self._folds.plan(recipe), findings=findings)

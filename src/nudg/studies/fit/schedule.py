@@ -32,7 +32,7 @@ class Schedule:
 
     Attributes:
         recipes: The default first.
-        required: So many of them run on every fold, however they do.
+        required: So many of them run on every fold, however they do, as long as the time lasts.
         time_limit: In minutes, with 0 for none. A fit of format 1 has None.
         notes: What it gave up to keep to the limit.
     """

@@ -1,36 +1,50 @@
-"""Classes with a few images or only a description, which training pushes down until they are never chosen."""
+"""Raise the classes that training pushes down until they are never chosen: rare, scarce or only described."""
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from nudg.data.spelling import some_of
 from nudg.data.splits import union
 from nudg.evaluation.evaluator import FINAL_SAMPLE
+from nudg.evaluation.rare_classes import are_scarce
 from nudg.models.networks import Network
 from nudg.training.trainer import Trainer
 
-# A scarce class has at most so many images, and at most this share of the median class's.
-_MOST_IMAGES, _LARGEST_SHARE = 5, 0.1
 # The shares of the other classes' validation images that one scarce class may claim, and that all may.
 _CLAIM, _ALL_CLAIMS = 0.01, 0.03
+_MOST_FOR_OFFSETS = 10_000
+
+
+@torch.no_grad()
+def raise_rare_classes(trainer: Trainer, network: Network) -> bool:
+    """Move their offsets into the head. Says if there are any."""
+    evaluator = trainer.evaluator
+    if not (rare := evaluator.rare):
+        return False
+    offsets, rows = rare.offsets, union(trainer.splits.validation)
+    if len(rows):
+        rows = np.random.default_rng(0).permutation(rows)[:_MOST_FOR_OFFSETS]
+        outputs = evaluator.outputs(network, rows, len(rows))
+        offsets = rare.fitted_offsets(outputs.logits, outputs.labels)
+    network.head.bias += network.head.bias.new_tensor(offsets)
+    return True
 
 
 @torch.no_grad()
 def raise_scarce_classes(trainer: Trainer, network: Network) -> bool:
     """Give each the standing that its words have, or else that of a usual class. Says if any was raised."""
-    counts, names, head = _counts(trainer), trainer.head_start.names, network.head
-    usual = np.median(counts[counts > 0])
-    is_scarce = counts <= min(_MOST_IMAGES, _LARGEST_SHARE * usual)
+    evaluator, names, head = trainer.evaluator.for_final_models(), trainer.head_start.names, network.head
+    counts = evaluator.counts
+    usual, is_scarce = np.median(counts[counts > 0]), are_scarce(counts)
     rows = union(trainer.splits.validation)
-    rows = rows[~np.isin(trainer.evaluator.labels[rows], np.flatnonzero(is_scarce))]
+    rows = rows[~np.isin(evaluator.labels[rows], np.flatnonzero(is_scarce))]
     if (
         trainer.settings.head_start != "fitted"
         or trainer.method.fixed_settings
         or not (is_scarce.any() and len(rows))
     ):
         return False
-    outputs, others = trainer.evaluator.outputs(network, rows, FINAL_SAMPLE), torch.from_numpy(~is_scarce)
+    outputs, others = evaluator.outputs(network, rows, FINAL_SAMPLE), torch.from_numpy(~is_scarce)
     features, logits = torch.from_numpy(outputs.features), torch.from_numpy(outputs.logits)
     weight, bias, top = head.weight.cpu().clone(), head.bias.cpu().clone(), logits[:, others].amax(1)
     claim = min(_CLAIM, _ALL_CLAIMS / float(is_scarce.sum()))
@@ -52,10 +66,6 @@ def raise_scarce_classes(trainer: Trainer, network: Network) -> bool:
 
 def described_only(trainer: Trainer) -> list[str]:
     """A warning, since a misspelt name in `--describe` becomes such a class."""
-    added = [name for name, count in zip(trainer.splits.classes, _counts(trainer), strict=True) if not count]
-    return [f"These classes have a description, but no training image: {some_of(added)}."] * bool(added)
-
-
-def _counts(trainer: Trainer) -> NDArray[np.intp]:
-    splits = trainer.splits
-    return np.bincount(trainer.evaluator.labels[splits.source_rows], minlength=len(splits.classes))
+    counts = zip(trainer.splits.classes, trainer.evaluator.counts, strict=True)
+    added = [name for name, count in counts if not count]
+    return [f"These classes have a description, but no training image: {some_of(added)}."] if added else []

@@ -1,0 +1,75 @@
+"""What stands beside every accuracy, since a model that misses a rare class can still score well."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from nudg.base.sampling_error import accuracy_variance
+
+# For each class of some scored examples, how many were labelled correctly and how many there are.
+Tally = Mapping[str, Sequence[int]]
+
+_WEAKEST = 3
+# A lead over guessing within so many standard errors may be luck.
+_CLEAR_LEAD = 1.645
+
+
+def class_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """The figures of some domains together. Each weighs the same, as it does in their mean accuracy.
+
+    >>> class_figures([{"good": (98, 98), "defect": (0, 2)}])["balanced_accuracy"]
+    0.5
+    """
+    right: dict[str, float] = defaultdict(float)
+    shares: dict[str, float] = defaultdict(float)
+    sizes = [sum(count for _, count in tally.values()) for tally in tallies]
+    for tally, size in zip(tallies, sizes, strict=True):
+        for name, (hits, count) in tally.items():
+            right[name] += hits / size / len(tallies)
+            shares[name] += count / size / len(tallies)
+    recalls = {name: right[name] / shares[name] for name in sorted(shares)}
+    majority = max(recalls, key=shares.__getitem__)
+    weakest = sorted(recalls, key=recalls.__getitem__)[:_WEAKEST]
+    accuracy = min(1.0, sum(right.values()))
+    luck = _CLEAR_LEAD * math.sqrt(accuracy_variance(accuracy, sum(sizes)))
+    return {
+        "images": sum(sizes),
+        "balanced_accuracy": fmean(recalls.values()),
+        "majority_class": majority,
+        "majority_accuracy": shares[majority],
+        # With one class there is nothing to beat.
+        "beats_majority": accuracy - luck > shares[majority] if len(recalls) > 1 else None,
+        "weakest_classes": {name: recalls[name] for name in weakest if recalls[name] < 1},
+    }
+
+
+def joined_tally(tallies: Sequence[Tally]) -> Tally:
+    """One in which each example weighs the same."""
+    joined: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for tally in tallies:
+        for name, (hits, count) in tally.items():
+            joined[name][0] += hits
+            joined[name][1] += count
+    return joined
+
+
+def class_facts(figures: Mapping[str, Any], escape: Callable[[str], str] = str) -> Iterator[tuple[str, str]]:
+    """Rows for a table, to go under the accuracy. Results before format 3 have none."""
+    if "majority_class" not in figures:
+        return
+    yield "balanced accuracy", f"{figures['balanced_accuracy']:.1%}"
+    yield f"always answering '{escape(figures['majority_class'])}'", f"{figures['majority_accuracy']:.1%}"
+    for name, recall in figures["weakest_classes"].items():
+        yield f"recall of '{escape(name)}'", f"{recall:.1%}"
+
+
+def majority_warnings(where: str, figures: Mapping[str, Any] | None) -> list[str]:
+    if not figures or figures.get("beats_majority") is not False:
+        return []
+    return [
+        f"On {where}, the model is no better than always answering '{figures['majority_class']}', which "
+        f"scores {figures['majority_accuracy']:.1%}, as far as the accuracy on {figures['images']:,} "
+        f"examples can tell. Its balanced accuracy is {figures['balanced_accuracy']:.1%}."
+    ]
