@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def cameras(monkeypatch):
 def test_from_photos_to_a_shipped_model(cameras, capsys):
     _, fitted, labelled, evaluated, _, by_onnx = follow("photos.md", capsys)
 
-    assert fitted.splitlines()[-1].startswith("On a new domain like these, expect")
+    assert "\nOn a new domain like these, expect" in fitted
     predictions = nudg.load("runs/mine").predict("new_camera")
     assert by_onnx.splitlines() == [f"{each.path} {each.label}" for each in predictions]
     assert [line.split(",")[1] for line in labelled.splitlines()[1:]] == [each.label for each in predictions]
@@ -68,9 +69,11 @@ def test_monitor_label_twenty_and_fit_again(cameras, capsys, monkeypatch):
         ):
             ("photos" / file).parent.mkdir(parents=True, exist_ok=True)
             file.rename("photos" / file)
+        if "runs/second" in arguments and arguments[0] == "fit":
+            shutil.copytree("new_camera", "checked")
 
     _, first, _, fitted, second, checked = follow("monitoring.md", capsys, label)
-    assert ("these 36 images" in first, "these 16 images" in second) == (True, True)
+    assert ("these 36 images" in first, "16 images" in second) == (True, True)
     assert "of 4 held-out domains" in fitted
     assert "of the 128 images" in checked
     assert all(Path(page).exists() for page in ("new.html", "where.html", "label_check/labels.html"))

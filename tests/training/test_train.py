@@ -161,7 +161,10 @@ def test_mistakes_get_their_cause_and_fix(photos, arguments, cause):
     assert cause in refusal("train", photos, *flags(), *arguments)
 
 
-def test_nu_that_never_acts_is_said(photos):
+def test_a_short_run_shortens_the_wait_for_nu_unless_that_was_given(photos):
+    settings = {name: value for name, value in TINY.items() if name != "nu_delay"}
+    nudg.train(photos, method="erm-nu", out="short", **settings)
+    assert [line["penalty"] > 0 for line in read_lines("short/metrics.jsonl")] == [False] * 2 + [True] * 4
     assert "NU never acts" in cli("train", photos, *flags(steps=3)).stderr
 
 

@@ -36,6 +36,9 @@ class Nudg(Protocol):
     def adjusted(self, values: Values, expected: Values, chosen: Mapping[str, Any], schedule: str) -> Values:
         """A run of any length keeps its number of evaluations, and a method's wait its share of the run."""
         scaled = {"eval_every": max(1, round(values["eval_every"] * values["steps"] / expected["steps"]))}
+        for wait in ("nu_delay", "sma_start"):  # Or a short run would be named for what never began.
+            if values[wait] >= values["steps"] - 1:
+                scaled[wait] = max(1, min(values[wait], values["steps"] // 4))
         if schedule:
             scaled[schedule] = values[schedule] * values["steps"] // PAPER_STEPS
         return {name: value for name, value in scaled.items() if name not in chosen}
