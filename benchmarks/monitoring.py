@@ -17,7 +17,9 @@ from nudg.data.loading import DataSpec, inspect_data
 
 ANIMALS = ("dog", "elephant", "giraffe", "horse")
 PARTS = ("estimates", "labels", "heat")
-FRESH_SHARE, FLIPPED_SHARE = 0.1, 0.05
+FLIPPED_SHARE = 0.05
+# Given, these keep `fit` from trying other recipes.
+DEFAULT_RECIPE = {"nu": 0.01, "lr": 6e-4, "steps": 401}
 # The images for the heat maps' model, and the maps.
 TRAINED, EXPLAINED = 300, 48
 
@@ -33,6 +35,8 @@ class DataSet:
 
     @cached_property
     def arrays(self):
+        if not self.catalog.form.is_images:
+            return dict(np.load(self.location))
         file = self.folder / "all.npz"
         measure([*NUDG, "embed", self.location, "--backbone", self.backbone, "--out", file, "--json"])
         return dict(np.load(file))
@@ -49,53 +53,33 @@ class DataSet:
 
 
 def estimates(data, strangers):
-    """A tenth of the sources' images are kept from the fit, to stand for fresh ones."""
-    random, clusters = np.random.default_rng(0), data.catalog.table["cluster"].to_numpy()
+    """Each domain in turn is the new site. Then twenty of its images are labelled, and the rest monitored."""
     for target in sorted(set(data.domains)):
         new = data.domains == target
-        fresh = ~new & (random.random(clusters.max() + 1) < FRESH_SHARE)[clusters]
-        fitted = nudg.fit(data.saved(~fresh), target=target, out=data.folder / target)
-        model, truth = nudg.load(fitted.model), fitted.target_accuracy[target]
-        verdict = model.monitor(data.features[new], to_label=0)
-
-        def shifted(rows, model=model):
-            batches = (
-                random.choice(np.flatnonzero(rows), min(size, rows.sum()), False) for size in (20, 100) * 20
-            )
-            return np.mean([model.monitor(data.features[each], to_label=0).shifted for each in batches])
-
-        with torch.no_grad():
-            known, shares = (model(torch.from_numpy(data.features[rows])).softmax(1) for rows in (fresh, new))
-        validation, confidences = fitted.validation_accuracy, shares.amax(1)
-        guesses = {
-            "monitor": verdict.estimate["mean"],
-            "fit": fitted.estimate["mean"] if fitted.estimate else np.nan,
-            "validation": validation,
-            "confidence": confidences.mean().item(),
-            "threshold": (confidences > known.amax(1).quantile(1 - validation)).float().mean().item(),
-            "nuclear norm": min(1, validation + _dispersity(shares) - _dispersity(known)),
-        }
-        low, high = verdict.estimate["low"], verdict.estimate["high"]
+        options = {"out": data.folder / target, "workers": 0, **DEFAULT_RECIPE}
+        model = nudg.load(nudg.fit(data.saved(~new), **options).model)
+        verdict = model.monitor(data.features[new])
+        picked = np.isin(np.arange(len(new)), np.flatnonzero(new)[verdict.to_label])
+        again = nudg.load(nudg.train(data.saved(~new | picked), out=data.folder / f"{target}-again").model)
         yield {
             "data": data.name,
             "target": target,
-            "truth": truth,
-            "expected": guesses["monitor"],
-            **{f"{name} error": abs(guess - truth) for name, guess in guesses.items()},
-            "range holds": float(low <= truth <= high),
-            "range width": high - low,
-            "target shifted": shifted(new),
-            "sources shifted": shifted(fresh),
-            "one source shifted": max(
-                shifted(fresh & (data.domains == each)) for each in set(data.domains[fresh])
-            ),
+            **_judged(model, data, new),
+            **{f"{key} after twenty": value for key, value in _judged(again, data, new & ~picked).items()},
             "animals AUROC": np.nan if strangers is None else _auroc(model, data.features[new], strangers),
         }
 
 
-def _dispersity(shares):
-    """Deng et al., ICML 2023."""
-    return nudg.nuclear_norm(shares).item() / (len(shares) * min(shares.shape)) ** 0.5
+def _judged(model, data, rows):
+    truth = np.mean([each.label for each in model.predict(data.features[rows])] == data.labels[rows])
+    verdict = model.monitor(data.features[rows], to_label=0)
+    estimate = verdict.estimate or dict.fromkeys(("mean", "low", "high"), np.nan)
+    return {
+        "truth": truth,
+        "shifted": float(verdict.shifted),
+        "too high by": estimate["mean"] - truth,
+        "range holds": float(estimate["low"] <= truth <= estimate["high"]) if verdict.estimate else np.nan,
+    }
 
 
 def _auroc(model, known, strangers):
@@ -149,7 +133,9 @@ def heat(data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pacs")
-    parser.add_argument("others", nargs="*", help="Further data with domains, and without animals.")
+    parser.add_argument(
+        "others", nargs="*", help="Further data with domains. Any may be a file from `embed`."
+    )
     parser.add_argument("--backbone", default="hf:google/siglip-base-patch16-224")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
@@ -158,7 +144,9 @@ def main():
         pacs, *others = (DataSet(each, options.backbone, scratch) for each in (options.pacs, *options.others))
         animals = np.isin(pacs.labels, ANIMALS)
         parts = {
-            "estimates": lambda data: estimates(data, None if data is pacs else pacs.features[animals]),
+            "estimates": lambda data: estimates(
+                data, pacs.features[animals] if "clothing" in data.name else None
+            ),
             "labels": labels,
             "heat": heat,
         }

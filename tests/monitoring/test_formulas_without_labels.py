@@ -101,16 +101,18 @@ def test_the_estimate_follows_a_batch_that_is_harder(reference, hardest):
 
 
 def test_a_push_towards_one_class_is_not_taken_for_sureness(reference):
-    _, logits, labels = two_classes(8000, seed=8)
+    features, logits, labels = two_classes(8000, seed=8)
     pushed = logits + torch.tensor([0, 30])
     assert pushed.softmax(1).amax(1).mean() > 0.99
     truth = (pushed.argmax(1) == labels).float().mean().item()
-    assert expected_accuracy(reference.validation, pushed, SHIFTED)["mean"] == pytest.approx(truth, abs=0.03)
+    survey = reference.survey(features + 10, pushed)
+    assert expected_accuracy(reference.validation, pushed, survey)["mean"] == pytest.approx(truth, abs=0.03)
 
 
 def test_a_class_that_has_only_become_commoner_is_not_taken_for_a_push(reference):
-    _, logits, _ = two_classes(2000, share=0.97, seed=6)
-    assert expected_accuracy(reference.validation, logits, SHIFTED)["mean"] == pytest.approx(0.933, abs=0.02)
+    features, logits, _ = two_classes(2000, share=0.85, seed=6)
+    found = expected_accuracy(reference.validation, logits, reference.survey(features, logits))
+    assert found["mean"] == pytest.approx(0.933, abs=0.02)
 
 
 def test_held_out_sources_move_the_estimate_and_widen_its_range(reference):

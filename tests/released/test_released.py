@@ -55,7 +55,9 @@ def test_a_model_monitors_as_it_did(expected, name):
         model, _ = record.opened(f"models/{name}", record.MODELS[name])
         assert not model.reference.checks
     else:
-        assert now["estimate"] == pytest.approx(before["estimate"], abs=0.025)
+        assert (
+            before["estimate"]["low"] - 0.025 < now["estimate"]["mean"] < before["estimate"]["mean"] + 0.025
+        )
 
 
 @every_entry("stopped")

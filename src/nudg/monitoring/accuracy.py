@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-import torch
 from torch import Tensor
 
 from nudg.base.sampling_error import accuracy_variance
 from nudg.monitoring.reference import Check, Survey
 from nudg.monitoring.shift import ONE_SIDED_5_PERCENT
-from nudg.monitoring.validation import Validation, margins
+from nudg.monitoring.validation import Validation
 
 # The estimate's own error, as a share of the mistakes that it expects. It grows with the shift, and with any
 # change in how common the classes are. Under a shift it is not nothing even if no mistake is expected.
@@ -23,20 +22,15 @@ def expected_accuracy(
     validation: Validation, logits: Tensor, survey: Survey, checks: Sequence[Check] = ()
 ) -> dict[str, float]:
     """The `mean`, and a range from `low` to `high`. Checks can lower it, and never raise it."""
-    shift = survey.shift
-    answers = logits.argmax(1)
-    as_given = _from_confidence(validation, logits, answers)
+    shift, confidences = survey.shift, logits.softmax(1).amax(1)
+    # The mean confidence, or the share of confidences over the threshold if that is less.
+    as_given = min(confidences.mean().item(), (confidences > validation.threshold).float().mean().item())
     # A new domain can push every input towards one class, and the model then grows surer as it goes wrong.
-    # Taking the push away shows which answers rest on it. But the classes may only have become more or
-    # less common, so this counts as far as it also makes the margins more like validation's.
-    centred = validation.centred(logits)
-    at_stake = shift.extent * max(0.0, as_given - _from_confidence(validation, centred, answers))
-    before, after = (_squared_gap(margins(each), validation.margins) for each in (logits, centred))
-    belief = before / (before + after) if before else 0.0
-
+    # The classes may only have become more or less common, so the range keeps the answers at stake.
+    at_stake = as_given * survey.swayed if shift.is_found else 0.0
     errors = [_relevance(check, survey) * check.error for check in checks]
     bias = min(0.0, fmean(errors)) if errors else 0.0
-    mean = min(1.0, max(0.0, as_given - belief * at_stake + bias))
+    mean = max(0.0, as_given - at_stake + bias)
     new_mix = (logits.softmax(1).mean(0) - validation.class_shares).abs().sum().item() / 2
     doubt = max(
         (1 - mean) * (_DOUBT + _DOUBT_FOR_A_CHANGE * max(shift.extent, new_mix)),
@@ -46,23 +40,10 @@ def expected_accuracy(
     luck = accuracy_variance(mean, len(logits))
     luck += accuracy_variance(validation.accuracy.item(), int(validation.count))
     reach = ONE_SIDED_5_PERCENT * math.sqrt(doubt**2 + luck)
-    low = min(mean - reach, as_given + bias - math.sqrt(belief) * at_stake)
-    return {"mean": mean, "low": max(0.0, low), "high": min(1.0, mean + reach)}
+    return {"mean": mean, "low": max(0.0, mean - reach), "high": min(1.0, mean + max(reach, at_stake))}
 
 
 def _relevance(check: Check, survey: Survey) -> float:
     """A new patient can cost accuracy and not look remote, so even familiar inputs may share an error."""
     times = check.remoteness / max(1.0, survey.remoteness)
     return min(1.0, max(0.0, (_FAR_MORE_REMOTE - times) / (_FAR_MORE_REMOTE - _AS_REMOTE)))
-
-
-def _from_confidence(validation: Validation, logits: Tensor, answers: Tensor) -> float:
-    """The mean of two estimates: the mean confidence, and the share of confidences over a threshold."""
-    confidences = logits.softmax(1).gather(1, answers[:, None])
-    return (confidences.mean() + (confidences > validation.threshold).float().mean()).item() / 2
-
-
-def _squared_gap(first: Tensor, second: Tensor) -> float:
-    """The square of the earth mover's distance between two samples."""
-    levels = torch.linspace(0.01, 0.99, 50)
-    return (first.quantile(levels) - second.quantile(levels)).abs().mean().item() ** 2

@@ -104,12 +104,13 @@ class Reference(nn.Module):
         distances, outlyingness, groups = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
         counts, fullest = groups.bincount(minlength=len(known.support)).sort(descending=True)
         bulk = fullest[counts.cumsum(0) - counts < _BULK * len(groups)]
+        centred = logits - logits.mean(0) + known.mean_logits
         return Survey(
             distances,
             Shift.between(known.outlyingness, outlyingness, int(known.count)),
             remoteness=_ratio(distances, self.distances.cpu(), _REMOTE),
             sureness=_ratio(margins(logits), known.margins, 0.5),
-            swayed=(known.centred(logits).argmax(1) != logits.argmax(1)).float().mean().item(),
+            swayed=(centred.argmax(1) != logits.argmax(1)).float().mean().item(),
             support=int(known.support[bulk].sum()),
         )
 

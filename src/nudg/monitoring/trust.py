@@ -16,8 +16,9 @@ _FAILED = -0.15
 _SLACK, _MILD_EXTENT, _MILD_REMOTENESS = 1.2, 0.35, 1.75
 # Margins may fall to this share without a check.
 _MILD_SURENESS = 0.45
-# No more of the inputs may be both novel and swayed. On photos of a new style it is under 0.02.
-_MOST_SWAYED = 0.08
+# The share of the answers that may be swayed, under the least shift and under one of every input. On photos
+# of a new style it is under 0.03.
+_MOST_SWAYED, _MOST_SWAYED_IF_ALL_NOVEL = 0.25, 0.08
 # Inputs that seem familiar must lie among `FEW` validation examples, or among this share of them.
 _LEAST_SUPPORT = 0.2
 # Answers have collapsed if one class has this share, and the others this share of what validation gave them.
@@ -66,7 +67,7 @@ def _beyond_checks(survey: Survey, checks: Sequence[Check], held: Sequence[Check
     is_mild = survey.shift.extent <= _MILD_EXTENT and survey.remoteness <= _MILD_REMOTENESS
     if not any(is_mild or survey.remoteness <= _SLACK * check.remoteness for check in held):
         return "These lie further from the training data than any held-out source on which the estimate held."
-    if survey.shift.extent * survey.swayed > _MOST_SWAYED:
+    if survey.swayed > _MOST_SWAYED or survey.shift.extent * survey.swayed > _MOST_SWAYED_IF_ALL_NOVEL:
         return (
             f"These have shifted, and {survey.swayed:.0%} of the answers rest on a lean that they all share. "
             "That may come from the new domain, or from classes that are now more common."

@@ -48,10 +48,6 @@ class Validation:
             answer_shares=answers.bincount(minlength=logits.shape[1]) / len(logits),
         )
 
-    def centred(self, logits: Tensor) -> Tensor:
-        """Without any push that a new domain gives all its inputs towards some classes."""
-        return logits - logits.mean(0) + self.mean_logits
-
 
 def confidence_threshold(confidences: Tensor, right: Tensor) -> Tensor:
     """Without a mistake to go by, an answer counts if it is likelier than not."""
