@@ -45,7 +45,7 @@ class RunSettings(Settings):
         "replacement", "Independent draws, or shuffled passes"
     )
     class_balanced: bool = setting(False, "Draw the classes of each domain equally often")
-    favour_rare: bool = setting(False, "Train and choose as if rare classes were as common as a typical one")
+    favour_rare: bool = setting(False, "Train and choose as if rare classes were as common as the others")
 
     steps: int = setting(5001, "Updates, numbered from 0", ge=1, le=10**9)
     optimizer: Literal["adam", "sgd"] = setting("adam", "Adam, or SGD with momentum 0.9")

@@ -1,6 +1,6 @@
 """Classes that are so rare that the most accurate model would never name them.
 
-Their logits are raised, as if they were as common as a typical class (Menon et al., ICLR 2021). Weighting
+Their logits are raised, as if they were as common as the others (Menon et al., ICLR 2021). Weighting
 their examples does not do that: a head on wide features fits a few examples exactly, whatever their weight.
 """
 
@@ -15,8 +15,8 @@ from scipy.special import log_softmax
 from nudg.data.listing import Rows
 from nudg.settings import RunSettings
 
-# A class is rare if the class of the median example is so many times its size.
-_RARE = 5
+# A class is rare if the mean class is so many times its size. Of two, that is one example in six.
+_RARE = 3
 # A scarce class has at most so many examples, and at most this share of the median class's.
 _MOST_SCARCE, _LARGEST_SCARCE_SHARE = 5, 0.1
 # How far validation may be expected to move the offsets' strength and the logarithm of the temperature.
@@ -29,14 +29,14 @@ def are_scarce(counts: Rows) -> NDArray[np.bool_]:
 
 
 def rarity(counts: Rows) -> NDArray[np.float64]:
-    """For each rare class, how many times smaller it is than the median example's class; for the others, 1.
+    """For each rare class, how many times larger the other classes are on average; for those, 1.
 
     >>> rarity(np.array([100, 60, 4, 0])).tolist()
-    [1.0, 1.0, 25.0, 1.0]
+    [1.0, 1.0, 20.0, 1.0]
     """
-    sizes = np.sort(counts)
-    typical = sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]
-    return np.where((counts > 0) & (_RARE * counts <= typical), typical / np.maximum(counts, 1), 1.0)
+    present = counts[counts > 0]
+    others = (present.sum() - counts) / max(1, len(present) - 1)
+    return np.where((counts > 0) & (_RARE * counts <= present.mean()), others / np.maximum(counts, 1), 1.0)
 
 
 @dataclass(frozen=True)
