@@ -11,7 +11,7 @@ from nudg.base.device import choose_compute
 from nudg.base.machine import keep_freed_memory
 from nudg.data.loading import DataSpec, inspect_data
 from nudg.planning.planner import plan_run
-from nudg.training.trainer import Trainer
+from nudg.training.setup import Setup
 
 LATE_STEP = 2000  # Past every delay and schedule.
 
@@ -23,7 +23,8 @@ class Stepper:
         settings |= {"protocol": "swad"}
         plan = plan_run(spec, catalog.outline, method, settings, targets=catalog.outline.domains[:1])
         compute = choose_compute(plan.settings.device, plan.settings.precision)
-        self.trainer = Trainer(plan, catalog, plan.split(catalog), compute)
+        setup = Setup(plan, catalog, plan.split(catalog), compute)
+        self.trainer = setup.trainer(setup.new_network())
         # DANN's cheap discriminator steps are skipped, so that its figure is that of its full pass.
         self.batches = self.trainer.batches(range(LATE_STEP, 10**6, 2))
 

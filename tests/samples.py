@@ -22,6 +22,7 @@ from nudg.cli.app import app
 from nudg.data.loading import DataSpec, inspect_data
 from nudg.methods.registry import load_methods
 from nudg.planning.planner import plan_run
+from nudg.training.setup import Setup
 from nudg.training.trainer import Trainer
 
 PROJECT = Path(__file__).parents[1]
@@ -94,20 +95,17 @@ def catalog_of(data, **options):
     return inspect_data(DataSpec.of(data, **options))
 
 
-class SteppedTrainer(Trainer):
-    """One whose steps a test makes itself, in any order."""
-
-    def batch(self, step):
-        return next(self.batches(range(step, step + 1)))
-
-
 def assemble(data, method="erm", targets=(), sources=(), **settings):
+    """A trainer whose steps a test makes itself, in any order."""
     catalog = catalog_of(data)
     plan = plan_run(
         DataSpec.of(data), catalog.outline, method, TINY | settings, targets=targets, sources=sources
     )
     compute = choose_compute(plan.settings.device, plan.settings.precision)
-    return SteppedTrainer(plan, catalog, plan.split(catalog), compute)
+    setup = Setup(plan, catalog, plan.split(catalog), compute)
+    trainer = setup.trainer(setup.new_network())
+    trainer.batch = lambda step: next(trainer.batches(range(step, step + 1)))
+    return trainer
 
 
 def cli(*arguments, status=0):

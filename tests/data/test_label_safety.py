@@ -14,7 +14,7 @@ from nudg.data.images.views import CropView, PlainView
 from nudg.data.loading import DataSpec
 from nudg.inputs.alterations import choose_alterations
 from nudg.planning.planner import plan_run
-from nudg.training.trainer import Trainer
+from nudg.training.setup import Setup
 
 SIDE = 48
 UNSET = {name: value for name, value in TINY.items() if name != "augment"}
@@ -142,7 +142,7 @@ def test_without_crops_a_long_image_is_trained_on_whole_and_the_target_has_no_sa
     catalog = catalog_of("data")
     plan = plan_of(catalog, ["yard"])
     splits = plan.split(catalog)
-    inputs = Trainer(plan, catalog, splits, Compute(torch.device("cpu"))).inputs
+    inputs = Setup(plan, catalog, splits, Compute(torch.device("cpu"))).inputs
     assert judged == [32]
     inputs.include(rows := splits.train["lab"])
     (plain,), (altered,) = inputs.batches([rows]), inputs.batches([rows], [np.random.default_rng(0)])

@@ -15,6 +15,7 @@ from nudg.models.featurizers import TunedBackbone
 from nudg.models.heat_maps import _as_maps, _token_evidence, heat_maps
 from nudg.models.image_classifier import ImageClassifier
 from nudg.models.networks import Network
+from nudg.models.tuning.all_weights import AllWeights
 
 
 def marked(seed, channel, corner):
@@ -71,7 +72,8 @@ def test_under_a_linear_head_it_is_the_class_activation_map():
     body = nn.Sequential(nn.Conv2d(3, 5, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     backbone = Backbone(Blueprint("plain", "nudg", mean=(0, 0, 0), std=(1, 1, 1)), body, [])
     backbone.width = 5
-    model, images = ImageClassifier(Network(TunedBackbone(backbone), 2, 1), "ab", 8), torch.rand(3, 3, 8, 8)
+    model = ImageClassifier(Network(TunedBackbone(backbone), 2, 1), "ab", 8, tuning=AllWeights())
+    images = torch.rand(3, 3, 8, 8)
     sign = 2 * model(images).argmax(1) - 1
     maps = torch.einsum("n,c,nchw->nhw", sign, model.network.head.weight.diff(dim=0)[0], body[0](images))
     maps = (maps - maps.mean((1, 2), keepdim=True)).relu()

@@ -14,10 +14,10 @@ from torch.nn.functional import cross_entropy, normalize
 import nudg
 from nudg.data.loading import DataSpec
 from nudg.data.outline import Outline
+from nudg.heads.logistic import Regression
 from nudg.inputs.class_vectors import prompts
 from nudg.planning.descriptions import read_descriptions
 from nudg.planning.planner import plan_run
-from nudg.training.logistic import Regression
 
 BRIEF = {"image_size": 16, "steps": 9, "nu_delay": 1, "device": "cpu", "precision": "float32"}
 

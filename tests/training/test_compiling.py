@@ -50,7 +50,7 @@ def test_auto_gives_the_plain_result_whether_or_not_compiling_fails(
 ):
     nudg.train(photos, out="plain", compile="off", **SHORT)
     asked = compiler(failing)
-    monkeypatch.setattr("nudg.training.trainer.should_compile", lambda *arguments: True)  # As on CUDA.
+    monkeypatch.setattr("nudg.training.setup.should_compile", lambda *arguments: True)  # As on CUDA.
     nudg.train(photos, out="auto", **SHORT)
     assert asked == (["forward"] if failing == "forward" else ["forward", "backward"])
     assert sum("torch.compile failed" in message for message in caplog.messages) == bool(failing)

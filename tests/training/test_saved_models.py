@@ -25,7 +25,6 @@ from nudg.models.backbones import backbone as backbone_module
 from nudg.models.backbones.lookup import fetch_backbone
 from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.saving import save_model
-from nudg.models.tuning.tuning import find_tuning
 
 STORED = PROJECT / "tests/released/transformers"
 
@@ -147,13 +146,7 @@ def test_a_checkpoint_whose_parameters_come_in_another_order_is_refused():
 def test_a_model_keeps_its_levels_for_deep_images(trained):
     model, grey = nudg.load(trained), np.arange(256, dtype=np.uint8).reshape(16, 16)
     model.levels = {"16-bit": [0, 2550]}
-    save_model(
-        model,
-        find_tuning("all" if model.frozen is None else "adapter"),
-        Path("deep"),
-        "",
-        np.empty(0, np.uint64),
-    )
+    save_model(model, Path("deep"), "")
     deep, plain = nudg.load("deep").predict([Image.fromarray(grey * np.uint16(10)), Image.fromarray(grey)])
     assert deep.confidence == pytest.approx(plain.confidence, abs=1e-6)
 

@@ -24,7 +24,7 @@ from samples import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nudg
-from nudg.evaluation.calibration import fit_temperature
+from nudg.heads.calibration import fit_temperature
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from samples import CLASSES, TINY, cli, draw_photos, picture, refusal, save
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import nudg
-from nudg.evaluation.rare_classes import RareClasses
+from nudg.heads.rare_classes import RareClasses
 from nudg.runs.class_figures import class_figures
 
 

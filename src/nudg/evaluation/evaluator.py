@@ -18,7 +18,7 @@ from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits, union
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
-from nudg.evaluation.rare_classes import RareClasses
+from nudg.heads.rare_classes import RareClasses
 from nudg.inputs.inputs import Inputs
 from nudg.models.classifier import inference_batch
 from nudg.models.networks import Network

@@ -25,7 +25,7 @@ class Sampler:
         settings: RunSettings,
         class_weights: NDArray[np.float64] | None = None,
     ) -> None:
-        self._domains, self._settings = domains, settings
+        self.domains, self._settings = domains, settings
         self._shuffled = lru_cache(2 * len(domains))(self._shuffle)
         self._cumulative = []
         if settings.class_balanced:
@@ -37,8 +37,8 @@ class Sampler:
         size = self._settings.batch_size
         if self._settings.sampling == "passes":
             places = np.arange(step * size, (step + 1) * size)
-            return np.concatenate([self._in_passes(domain, places) for domain in range(len(self._domains))])
-        luck = stream(self._settings.seed, step, "batches").random((len(self._domains), size))
+            return np.concatenate([self._in_passes(domain, places) for domain in range(len(self.domains))])
+        luck = stream(self._settings.seed, step, "batches").random((len(self.domains), size))
         if self._cumulative:
             picks = [
                 np.searchsorted(own, draws * own[-1])
@@ -46,17 +46,17 @@ class Sampler:
             ]
         else:
             picks = [
-                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self._domains, luck, strict=True)
+                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self.domains, luck, strict=True)
             ]
-        return np.concatenate([rows[chosen] for rows, chosen in zip(self._domains, picks, strict=True)])
+        return np.concatenate([rows[chosen] for rows, chosen in zip(self.domains, picks, strict=True)])
 
     def _in_passes(self, domain: int, places: Rows) -> Rows:
-        passes, offsets = np.divmod(places, len(self._domains[domain]))
+        passes, offsets = np.divmod(places, len(self.domains[domain]))
         return np.concatenate(
             [self._shuffled(domain, int(lap))[offsets[passes == lap]] for lap in np.unique(passes)]
         )
 
     def _shuffle(self, domain: int, lap: int) -> Rows:
         return stream(self._settings.seed, lap, f"pass over domain {domain}").permutation(
-            self._domains[domain]
+            self.domains[domain]
         )

@@ -18,6 +18,7 @@ from nudg.models.backbones.backbone import Backbone, example_inputs
 from nudg.models.classifier import Classifier, Found, StrPath, inputs_of
 from nudg.models.networks import Network
 from nudg.models.scaling import Scaling
+from nudg.models.tuning.tuning import Tuning
 
 
 class ArrayClassifier(Classifier):
@@ -29,11 +30,12 @@ class ArrayClassifier(Classifier):
         classes: Sequence[str],
         form: Form,
         *,
+        tuning: Tuning,
         scaling: Scaling | None = None,
         frozen: Backbone | None = None,
         temperature: float = 1.0,
     ) -> None:
-        super().__init__(network, classes, frozen, temperature)
+        super().__init__(network, classes, tuning, frozen, temperature)
         self.form = form
         self.scaling = scaling or nn.Identity()
 

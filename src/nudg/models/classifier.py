@@ -21,6 +21,7 @@ from nudg.base.progress import log, task
 from nudg.data.form import Form
 from nudg.models.backbones.backbone import Backbone, Blueprint
 from nudg.models.networks import Network
+from nudg.models.tuning.tuning import Tuning
 from nudg.monitoring.reference import Reference
 from nudg.monitoring.verdict import Verdict, judge
 
@@ -89,11 +90,17 @@ class Classifier(nn.Module, ABC):
     reference: Reference | None
 
     def __init__(
-        self, network: Network, classes: Sequence[str], frozen: Backbone | None, temperature: float
+        self,
+        network: Network,
+        classes: Sequence[str],
+        tuning: Tuning,
+        frozen: Backbone | None,
+        temperature: float,
     ) -> None:
         super().__init__()
         self.classes = list(classes)
         self.temperature = temperature
+        self.tuning = tuning
         self.frozen = frozen
         self.network = network
         self.reference = None

@@ -13,21 +13,20 @@ from torch.nn.functional import normalize
 from nudg.averaging.weights import batch_norms
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
+from nudg.heads.zero_shot import FEATURE_NORM
 from nudg.models.backbones.backbone import Backbone
 
 Compiling = bool | Literal["or fail"]
 
-ROW_LENGTH = 10.0
 
-
-def at_row_length(features: Tensor) -> Tensor:
+def l2_normalise(features: Tensor) -> Tensor:
     """A new domain often changes the length of a backbone's features more than their direction."""
-    return ROW_LENGTH * normalize(features, dim=1)
+    return FEATURE_NORM * normalize(features, dim=1)
 
 
-class RowLength(nn.Module):
+class L2Normalise(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
-        return at_row_length(features)
+        return l2_normalise(features)
 
 
 def encode(backbone: Callable[[Tensor], Tensor], images: Tensor, autocasts: bool) -> Tensor:

@@ -20,7 +20,7 @@ from nudg.base.progress import log
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import blocks_of
 from nudg.models.classifier import Classifier
-from nudg.models.featurizers import RowLength
+from nudg.models.featurizers import L2Normalise
 
 # A class token and registers come before a transformer's patches.
 _MOST_EXTRA_TOKENS = 9
@@ -97,7 +97,7 @@ def _tapped_pass(model: Classifier, images: Tensor) -> tuple[dict[str, Tensor], 
             for layer in _layers(backbone):
                 hooks.enter_context(layer.register_forward_hook(partial(keep, found)))
         for layer in model.modules():
-            if isinstance(layer, RowLength | nn.LayerNorm | nn.GroupNorm):
+            if isinstance(layer, L2Normalise | nn.LayerNorm | nn.GroupNorm):
                 hooks.enter_context(layer.register_forward_hook(_with_fixed_divisor, prepend=True))
         outputs = model.outputs(images)
     read = []
@@ -118,7 +118,7 @@ def _with_fixed_divisor(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) 
     Otherwise, whatever makes up most of its input would seem to have no effect (Ali et al., ICML 2022).
     """
     given, bias = inputs[0], getattr(layer, "bias", None)
-    if isinstance(layer, RowLength):
+    if isinstance(layer, L2Normalise):
         divisor = given.norm(dim=1, keepdim=True) + 1e-12
     elif isinstance(layer, nn.GroupNorm):
         variances = given.unflatten(1, (layer.num_groups, -1)).flatten(2).var(2, correction=0)

@@ -25,6 +25,7 @@ from nudg.models.backbones.backbone import Backbone, Normalise, example_inputs, 
 from nudg.models.classifier import Classifier, Found, Prediction, StrPath, inputs_of
 from nudg.models.heat_maps import heat_maps
 from nudg.models.networks import Network
+from nudg.models.tuning.tuning import Tuning
 
 # A backward pass holds every activation. A network that predicts from its batch needs some company.
 _EXPLAINED_AT_ONCE, _EXPLAINED_TOGETHER = 4, 16
@@ -59,12 +60,13 @@ class ImageClassifier(Classifier):
         classes: Sequence[str],
         image_size: int,
         *,
+        tuning: Tuning,
         frozen: Backbone | None = None,
         center_crop: float = 1.0,
         temperature: float = 1.0,
         levels: Levels = None,
     ) -> None:
-        super().__init__(network, classes, frozen, temperature)
+        super().__init__(network, classes, tuning, frozen, temperature)
         self.image_size = image_size
         self.center_crop = center_crop
         self.levels = levels

@@ -55,7 +55,7 @@ class _Network(_Part, extra="allow"):
 
     kind: str
     tune: str | None = None
-    adapter_width: _Count | None
+    adapter_width: _Count | None = None
     batch_size: _Count
 
 

@@ -45,6 +45,15 @@ class Network(nn.Module):
     def classify(self, features: Tensor) -> Tensor:
         return self.head(features)
 
+    def set_head(self, weight: Tensor, bias: Tensor) -> None:
+        """For any number of classes. Inputs of the head beyond the weight's columns count for nothing."""
+        like, spare = self.head.weight, self.head.in_features - weight.shape[1]
+        if spare < 0:
+            raise ValueError(f"The head reads {self.head.in_features} features, not {weight.shape[1]}.")
+        self.head.weight = nn.Parameter(nn.functional.pad(weight, (0, spare)).to(like, copy=True))
+        self.head.bias = nn.Parameter(bias.to(like, copy=True))
+        self.head.out_features = len(weight)
+
     def forward(self, inputs: Tensor) -> Tensor:
         return self.classify(self.features(inputs))
 

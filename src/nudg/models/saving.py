@@ -29,13 +29,14 @@ from nudg.models.image_classifier import ImageClassifier
 from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config
 from nudg.models.networks import NETWORKS
 from nudg.models.scaling import Scaling
-from nudg.models.tuning.tuning import Tuning, find_tuning
+from nudg.models.tuning.tuning import find_tuning
 from nudg.monitoring.reference import Reference
 
 WEIGHTS, CONFIG, CARD, REFERENCE = "model.safetensors", "config.json", "README.md", "reference.safetensors"
 
 
-def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str) -> None:
+def save_model(model: Classifier, folder: Path, card: str) -> None:
+    """One that was just trained, or one that was loaded, whatever has been done to it since."""
     tensors = {  # Copies, since safetensors refuses weights that share their memory.
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in _lasting_state(model).items()
@@ -52,9 +53,8 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str) -> No
         "network": {
             "kind": model.network.kind,
             "batch_size": model.network.batch_size,
-            "tune": tuning.name,
-            "adapter_width": None,
-            **tuning.shape(model.network.featurizer),
+            "tune": model.tuning.name,
+            **model.tuning.shape(model.network.featurizer),
         },
         "temperature": model.temperature,
         "sha256": {name: sha256(folder / name) for name in (WEIGHTS, REFERENCE)},
@@ -206,12 +206,13 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
         form, image_size = Form(inputs.kind, tuple(inputs.shape), inputs.dtype), 0
     blueprint = Blueprint(**dict(config.backbone))
     tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
-    plain = plain_transformer(blueprint) if config.network.adapter_width else None
+    # The plain form gives features alone, without the stages and blocks that other tunings reach into.
+    plain = plain_transformer(blueprint) if tuning.takes_any_features else None
     backbone = plain or rebuild_backbone(blueprint, form, image_size, own)
     featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
     network, frozen = tuning.for_users(network, backbone)
-    rest: dict[str, Any] = {"frozen": frozen, "temperature": config.temperature}
+    rest: dict[str, Any] = {"tuning": tuning, "frozen": frozen, "temperature": config.temperature}
     if isinstance(inputs, ImagePreprocessing):
         return ImageClassifier(network, config.classes, **dict(inputs), **rest)
     scaling = Scaling(*form.shape) if inputs.is_scaled else None

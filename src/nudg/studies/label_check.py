@@ -15,13 +15,13 @@ from nudg.base.errors import UsageError
 from nudg.base.progress import task
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Listing, Rows
+from nudg.heads.logistic import PENALTIES, PRIORS, Regression
+from nudg.heads.zero_shot import zero_shot_weights
 from nudg.inputs.class_vectors import class_vectors
-from nudg.models.featurizers import at_row_length
+from nudg.models.featurizers import l2_normalise
 from nudg.models.scaling import Scaling
 from nudg.settings import RunSettings
 from nudg.studies.embedding import backbone_reader
-from nudg.training.head_start import NAME_SCALE
-from nudg.training.logistic import PENALTIES, PRIORS, Regression
 
 _FOLDS, _MOST_ROWS, _ROWS_AT_ONCE = 5, 20_000, 2048
 # The regression has `_MOST_ROWS` examples in all, and holds a logit of each for each class.
@@ -63,7 +63,7 @@ def find_suspects(catalog: Catalog, settings: RunSettings) -> list[Suspect]:
     order = shuffled[np.argsort(turns, kind="stable")]
     typical = order[~pd.Index(catalog.table["cluster"].to_numpy()[order]).duplicated()][:_MOST_ROWS]
     read = backbone_reader(catalog, settings) if catalog.form.is_images else catalog.features
-    scale: Callable[[Tensor], Tensor] = at_row_length
+    scale: Callable[[Tensor], Tensor] = l2_normalise
     if not (catalog.form.is_images or catalog.form.is_embedding):
         scale = Scaling(*catalog.form.shape)
         scale.learn_from(torch.from_numpy(read(shuffled[:_MOST_ROWS])))
@@ -73,11 +73,7 @@ def find_suspects(catalog: Catalog, settings: RunSettings) -> list[Suspect]:
 
     vectors = class_vectors(catalog, settings, catalog.classes)
     width = features(order[:1]).shape[1]
-    names = (
-        torch.zeros(len(catalog.classes), width)
-        if vectors is None
-        else NAME_SCALE * torch.from_numpy(vectors)
-    )
+    names = torch.zeros(len(catalog.classes), width) if vectors is None else zero_shot_weights(vectors)
     found, kept = [], []
     with task("Checking labels", folds.max() + 1) as advance:
         for fold in np.unique(folds):

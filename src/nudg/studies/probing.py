@@ -21,6 +21,7 @@ from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside, usab
 from nudg.data.sources import torch_datasets
 from nudg.data.splits import Splits, stratified_holdout
 from nudg.evaluation.outputs import Outputs
+from nudg.models.backbones.backbone import placed
 from nudg.models.backbones.own import is_file_name
 from nudg.models.saving import find_model, load
 from nudg.planning.plan import Plan
@@ -32,7 +33,7 @@ from nudg.runs.result import Result
 from nudg.runs.run_folder import require_own, slug
 from nudg.settings import EARLIER_VALUES
 from nudg.training.run import run_training
-from nudg.training.trainer import Trainer
+from nudg.training.setup import Setup
 
 _SCORED_SHARE = 0.5
 _STRENGTHS = (0.001, 0.01, 0.1, 1.0)
@@ -133,8 +134,9 @@ def probe(
 
     compute = choose_compute(device, plan.settings.precision)
     with compute.session():
-        trainer = Trainer(plan, catalog, splits, compute)
-        evaluator, network = trainer.evaluator, plan.tuning.for_inputs(network, trainer.network)
+        setup = Setup(plan, catalog, splits, compute)
+        evaluator, network = setup.evaluator, plan.tuning.for_inputs(network, setup.new_network())
+        placed(network, compute.device)
         train, validation, scored = (
             evaluator.outputs(network, rows, len(rows)) for rows in dataclasses.astuple(parts)
         )

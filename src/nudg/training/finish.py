@@ -11,11 +11,12 @@ import torch
 
 from nudg.base.files import write_document
 from nudg.base.seeds import digest
+from nudg.data.spelling import some_of
 from nudg.data.splits import count_leaks, union
-from nudg.evaluation.calibration import fit_temperature
 from nudg.evaluation.collapse import collapse_warning
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.outputs import Outputs
+from nudg.heads.calibration import fit_temperature
 from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
@@ -31,20 +32,20 @@ from nudg.runs.remarks import data_notes, figure_warnings
 from nudg.runs.run_folder import write_lines
 from nudg.runs.seen import write_seen
 from nudg.training.model_selection import BestCheckpoint, Selector, ValleyAverage
-from nudg.training.raising import described_only, raise_rare_classes, raise_scarce_classes
 from nudg.training.referencing import check_fold, make_reference
-from nudg.training.refit import refit_head
+from nudg.training.refit import raise_rare_classes, raise_scarce_classes, refit_head
+from nudg.training.setup import Setup
 from nudg.training.trainer import Trainer
 
 
-def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None:
+def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model: bool) -> None:
     """The model is chosen before any target is looked at. `result.json` is written last."""
-    settings, splits, catalog = plan.settings, trainer.splits, trainer.catalog
+    settings, splits, catalog = plan.settings, setup.splits, setup.catalog
     selector, evaluator = trainer.selectors[plan.method.averaging], trainer.evaluator.for_final_models()
     network, last = selector.chosen(), selector.records[-1]
-    refitted = refit_head(trainer, network) if trainer.method.refits_head else None
+    refitted = refit_head(setup, trainer.method, network) if trainer.method.refits_head else None
     is_altered = refitted or any(
-        [raise_rare_classes(trainer, network), raise_scarce_classes(trainer, network)]
+        [raise_rare_classes(setup, network), raise_scarce_classes(setup, trainer.method, network)]
     )
     # An average or an altered model is none of the checkpoints, and has yet to be validated.
     checkpoints = selector if isinstance(selector, BestCheckpoint) and not is_altered else None
@@ -89,7 +90,7 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
         "chosen_step": selector.best_record["step"] if isinstance(selector, BestCheckpoint) else None,
         "averaged_steps": selector.window if isinstance(selector, ValleyAverage) else None,
         "collapsed": collapse is not None,
-        **trainer.head_start.choices,
+        **setup.head_choices,
         "rare_classes": [splits.classes[index] for index in rare],
         "input_notes": trainer.inputs.notes,
         "left_out": splits.left_out,
@@ -113,15 +114,13 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
         *figure_warnings(result, catalog.form.noun),
         *filter(None, [collapse]),
         *_selection_warnings(selector, result),
-        *described_only(trainer),
+        *_described_only(setup),
         *trainer.inputs.notes,
     ]
     if keep_model:
-        model = _classifier(plan, trainer, network, temperature)
+        model = _classifier(plan, setup, network, temperature)
         model.reference = reference
-        save_model(
-            model, plan.tuning, folder / MODEL, model_card(model, plan, result, len(splits.source_rows))
-        )
+        save_model(model, folder / MODEL, model_card(model, plan, result, len(splits.source_rows)))
         write_seen(folder / MODEL, catalog, splits, plan)
     write_lines(folder / METRICS, selector.records)
     if plan.protocol.logs_like_domainbed:
@@ -129,10 +128,10 @@ def finish(plan: Plan, trainer: Trainer, folder: Path, keep_model: bool) -> None
     write_document(folder / RESULT, result)
 
 
-def _classifier(plan: Plan, trainer: Trainer, network: Network, temperature: float) -> Classifier:
-    settings, inputs, classes = plan.settings, trainer.inputs, trainer.splits.classes
-    network, frozen = plan.tuning.for_users(network, trainer.backbone())
-    rest: dict[str, Any] = {"frozen": frozen, "temperature": temperature}
+def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) -> Classifier:
+    settings, inputs, classes = plan.settings, setup.inputs, setup.splits.classes
+    network, frozen = plan.tuning.for_users(network, setup.backbone())
+    rest: dict[str, Any] = {"tuning": plan.tuning, "frozen": frozen, "temperature": temperature}
     if not plan.outline.form.is_images:
         return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
     rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}
@@ -162,3 +161,10 @@ def _selection_warnings(selector: Selector, result: Record) -> Iterator[str]:
     last = (result["averaged_steps"] or [result["chosen_step"]])[-1]
     if last < (first := selector.settings.first_nu_step or 0):
         yield f"NU began at step {first}, and had no effect: the weights that were kept end at step {last}."
+
+
+def _described_only(setup: Setup) -> Iterator[str]:
+    """A warning, since a misspelt name in `--describe` becomes such a class."""
+    counts = zip(setup.splits.classes, setup.evaluator.counts, strict=True)
+    if added := [name for name, count in counts if not count]:
+        yield f"These classes have a description, but no training image: {some_of(added)}."

@@ -19,11 +19,11 @@ from nudg.data.splits import Splits, union
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.model_feed import model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs
+from nudg.heads.checking import check, checks_by_regression
 from nudg.models.saving import REFERENCE, add_reference, load
 from nudg.monitoring.reference import Check, Reference, rows_to_summarise
 from nudg.planning.plan import Plan
 from nudg.runs.documents import Record
-from nudg.training.checking import check, checks_by_regression
 
 _FEWEST_ROWS = 256
 # A domain is slight if it has fewer examples than this, and than this share of the largest domain's.

@@ -25,6 +25,7 @@ from nudg.runs.tensorboard_log import tensorboard_log
 from nudg.training.finish import finish
 from nudg.training.losses import DivergedError
 from nudg.training.referencing import add_missing_reference
+from nudg.training.setup import Setup
 from nudg.training.trainer import Trainer
 
 
@@ -62,8 +63,9 @@ def run_training(
         stack.enter_context(torch.enable_grad())
         stack.enter_context(_explained_errors(plan, checkpoint))
         averagings = [each.method.averaging for each in pending.values()]
-        trainer = Trainer(plan, catalog, splits or plan.split(catalog), compute, averagings)
-        stack.callback(trainer.inputs.close)
+        setup = Setup(plan, catalog, splits or plan.split(catalog), compute)
+        stack.callback(setup.inputs.close)
+        trainer = setup.trainer(setup.new_network(), averagings)
         if plan.tuning.is_light:  # On one thread, its result is the same on any share of the cores.
             stack.enter_context(compute.session(threads=1))
         resumed_from = _resume(trainer, checkpoint)
@@ -91,7 +93,7 @@ def run_training(
         with deferred_stops() as stops:
             trainer.train(checkpoint, stops, on_evaluation)
             for folder, each in pending.items():
-                finish(each, trainer, folder, keep_model)
+                finish(each, setup, trainer, folder, keep_model)
         for folder in pending:
             Checkpoint(folder).remove()
         if stops:  # It came too late for this run, but whatever would follow must not start.

@@ -1,87 +1,58 @@
-"""The one trainer. It never asks which method it runs, nor what its inputs are."""
+"""The one trainer. It never asks which method it runs, nor where its network and inputs came from."""
 
 import dataclasses
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from nudg.base.device import Compute
 from nudg.base.errors import Interrupted, UsageError
-from nudg.base.progress import log, task
+from nudg.base.progress import task
 from nudg.base.seeds import seed_hash, stream
-from nudg.data.catalog import Catalog
-from nudg.data.splits import Splits, union
 from nudg.evaluation.evaluator import Evaluator
-from nudg.inputs.opening import open_inputs
+from nudg.inputs.inputs import Inputs
 from nudg.inputs.sampling import Sampler
-from nudg.methods.method import Batch, Context, Method
-from nudg.methods.optimizers import make_optimizer
+from nudg.methods.method import Batch, Method
 from nudg.methods.warm_start import WarmStart
 from nudg.models.backbones.backbone import placed
-from nudg.nuclear import NuclearNormPenalty
-from nudg.planning.compiling import should_compile
-from nudg.planning.plan import Plan
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
-from nudg.training.head_start import HeadStart
+from nudg.settings import RunSettings
 from nudg.training.losses import LossLog
 from nudg.training.model_selection import make_selector
 
-_SAMPLE = 8192
 # A method may spend some steps in a row on a helper network alone.
 _PATIENCE = 20
 
 
 class Trainer:
-    """Trains one network. A selector watches for each kind of averaging, and gives a model of it.
+    """Trains a method's network. A selector watches for each kind of averaging, and gives a model of it.
 
     Attributes:
         step: The next step, which is also the number of updates made.
-        clusters: For each row, a number that it shares with the copies and the subject that it is split with.
     """
 
     def __init__(
-        self, plan: Plan, catalog: Catalog, splits: Splits, compute: Compute, averagings: Iterable[str] = ()
+        self,
+        method: Method,
+        inputs: Inputs,
+        sampler: Sampler,
+        evaluator: Evaluator,
+        settings: RunSettings,
+        compute: Compute,
+        averagings: Iterable[str] = (),
     ) -> None:
-        settings = self.settings = plan.settings.model_copy(update={"precision": compute.precision})
-        self.catalog, self.splits, self.compute = catalog, splits, compute
-        self.clusters = (
-            (catalog if settings.safeguards else catalog.as_released()).table["cluster"].to_numpy()
-        )
-        if plan.pools:
-            log.info("The %d sources train in %d pools, or validate whole.", len(plan.sources), plan.pools)
-        self.backbone = cache(plan.load_backbone)
-        self.inputs = open_inputs(plan, catalog, splits, compute, self.backbone)
-        self.evaluator = Evaluator(plan, catalog, splits, self.inputs)
-        weights = rare.weights**rare.drawn if (rare := self.evaluator.rare) and rare.drawn else None
-        self._sampler = Sampler(list(splits.train.values()), self.evaluator.labels, settings, weights)
-
-        # Helper networks are drawn last, so that the methods of a trial start from the same weights.
-        compute.seed(settings.weight_seed("featurizer"))
-        featurizer = plan.tuning.featurizer(settings, self.backbone, self._sample)
-        featurizer.compiles = should_compile(settings, plan.method_type, len(splits.train), compute.device)
-        compute.seed(settings.weight_seed("head"))
-        self.network = plan.method_type.network_type(featurizer, len(splits.classes), settings.batch_size)
-        self.head_start = HeadStart(settings, catalog, splits, self.evaluator)
-        if settings.head_start != "random":
-            # On one thread, the head is the same on any share of the cores.
-            with compute.session(threads=1 if plan.tuning.is_light else None):
-                self.head_start.start(placed(self.network, compute.device), self.clusters)
-        penalty = NuclearNormPenalty(settings.nu, settings.nu_delay)
-        optimizer, rates = partial(make_optimizer, settings), (settings.lr, settings.weight_decay)
-        context = Context(plan.facts, len(catalog.groups), *rates, penalty, optimizer)
-        self.method = plan.method_type(self.network, plan.method_type.Settings.checked(plan.own), context)
-        placed(self.method, compute.device).train()
-        probing = dataclasses.replace(context, make_optimizer=partial(optimizer, lr=settings.warm_start_lr))
+        self.method, self.network = placed(method, compute.device).train(), method.network
+        self.inputs, self._sampler, self.evaluator = inputs, sampler, evaluator
+        self.settings, self.compute = settings, compute
+        optimizer = partial(method.context.make_optimizer, lr=settings.warm_start_lr)
+        probing = dataclasses.replace(method.context, make_optimizer=optimizer)
         self.warm_start = WarmStart(self.network, None, probing)
-
         self.selectors = {
             kind: make_selector(kind, self.network, self.evaluator, settings, self.batches)
             for kind in averagings
@@ -118,7 +89,7 @@ class Trainer:
 
     def batches(self, steps: range) -> Iterator[Batch]:
         """A step's batch follows from the seed and the step alone."""
-        seed, send, domains = self.settings.seed, self.compute.send, len(self.splits.train)
+        seed, send, domains = self.settings.seed, self.compute.send, len(self._sampler.domains)
         drawn, ahead = itertools.tee(map(self._sampler, steps))
         fed = self.inputs.batches(ahead, (stream(seed, step, "augmentation") for step in steps))
         for step, rows, inputs in zip(steps, drawn, fed, strict=True):
@@ -154,11 +125,6 @@ class Trainer:
         if not math.isfinite(record["validation_loss"] or 0):
             raise self._losses.diverged("validation loss is", self.step)
         return record
-
-    def _sample(self) -> Tensor:
-        rows = np.random.default_rng(0).permutation(union(self.splits.train))[:_SAMPLE]
-        self.inputs.include(rows)
-        return next(self.inputs.batches([rows]))
 
     def state_dict(self) -> dict[str, Any]:
         self._losses.read()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.repository import SIGLIP
-from nudg.models.featurizers import Featurizer, RowLength, at_row_length
+from nudg.models.featurizers import Featurizer, L2Normalise, l2_normalise
 from nudg.models.tuning.tuning import Tuning
 from nudg.settings import RunSettings
 
@@ -57,11 +57,11 @@ class ResidualAdapter(Featurizer):
         self.branch, self.width = branch, branch.hidden.in_features
         self.correction = nn.Linear(branch.width, self.width, bias=False)
         nn.init.zeros_(self.correction.weight)
-        self.row_length = RowLength()
+        self.normalise = L2Normalise()
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        rows = self.row_length(features)
+        rows = self.normalise(features)
         return self.dropout(rows + _CORRECTION_SCALE * self.correction(self.branch(rows)))
 
 
@@ -89,7 +89,7 @@ class AdapterTuning(Tuning):
         adapter = Adapter(
             features.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout * is_plain
         )
-        adapter.standardise_like(features if is_plain else at_row_length(features))
+        adapter.standardise_like(features if is_plain else l2_normalise(features))
         return adapter if is_plain else ResidualAdapter(adapter, settings.dropout)
 
     def shape(self, featurizer: Featurizer) -> dict[str, Any]:

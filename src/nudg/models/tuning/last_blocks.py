@@ -10,7 +10,7 @@ from nudg.averaging.weights import assign
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import Front
 from nudg.models.backbones.repository import DINOV2
-from nudg.models.featurizers import Featurizer, RowLength, TunedBackbone, at_row_length, encode
+from nudg.models.featurizers import Featurizer, L2Normalise, TunedBackbone, encode, l2_normalise
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import Tuning
 from nudg.settings import RunSettings
@@ -35,7 +35,7 @@ class Back(Featurizer):
 
     def forward(self, activations: Tensor) -> Tensor:
         features = encode(lambda rows: self._front().back(rows, self.by_name()), activations, self.autocasts)
-        return self.dropout(at_row_length(features))
+        return self.dropout(l2_normalise(features))
 
 
 class Whole(TunedBackbone):
@@ -43,10 +43,10 @@ class Whole(TunedBackbone):
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__(backbone)
-        self.row_length = RowLength()
+        self.normalise = L2Normalise()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.row_length(super().forward(images))
+        return self.normalise(super().forward(images))
 
 
 class LastBlocks(Tuning):

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from torch import Tensor
 
 from nudg.data.listing import Rows
 from nudg.settings import RunSettings
@@ -19,6 +21,8 @@ from nudg.settings import RunSettings
 _RARE = 5
 # A scarce class has at most so many examples, and at most this share of the median class's.
 _MOST_SCARCE, _LARGEST_SCARCE_SHARE = 5, 0.1
+# The shares of the other classes' validation images that one scarce class may claim, and that all may.
+_CLAIM, _ALL_CLAIMS = 0.01, 0.03
 # How far validation may be expected to move the offsets' strength and the logarithm of the temperature.
 _STRENGTH_SPREAD, _TEMPERATURE_SPREAD = 0.5, 1.0
 
@@ -26,6 +30,37 @@ _STRENGTH_SPREAD, _TEMPERATURE_SPREAD = 0.5, 1.0
 def are_scarce(counts: Rows) -> NDArray[np.bool_]:
     """These have too few examples to learn from, and a fitted head goes by their names."""
     return counts <= min(_MOST_SCARCE, _LARGEST_SCARCE_SHARE * np.median(counts[counts > 0]))
+
+
+def raised_scarce(
+    weight: Tensor,
+    bias: Tensor,
+    features: Tensor,
+    logits: Tensor,
+    counts: Rows,
+    names: Tensor | None,
+    prior: float,
+) -> tuple[Tensor, Tensor]:
+    """A head in which each scarce class has the standing of its words, or else that of a usual class.
+
+    `features` and `logits` are of the other classes' validation examples.
+    """
+    usual, is_scarce = np.median(counts[counts > 0]), are_scarce(counts)
+    others = torch.from_numpy(~is_scarce)
+    weight, bias, top = weight.clone(), bias.clone(), logits[:, others].amax(1)
+    claim = min(_CLAIM, _ALL_CLAIMS / float(is_scarce.sum()))
+    for index in np.flatnonzero(is_scarce):
+        if names is not None and (prior or not counts[index]):
+            lean, width = names[index] - names[others].mean(0), names.shape[1]
+            weight[index], bias[index] = weight[others].mean(0), bias[others].mean()
+            weight[index, :width] += lean
+            leads = logits[:, others].mean(1) + features[:, :width] @ lean - top
+            by_name = features[:, :width] @ names.T
+            wanted = (by_name[:, index] - by_name[:, others].amax(1) - leads).mean().item()
+        else:  # As if it were as common as the others (Menon et al., ICLR 2021).
+            leads, wanted = logits[:, index] - top, float(np.log(usual / counts[index]))
+        bias[index] += min(wanted, -leads.quantile(1 - claim, interpolation="higher").item() - 1e-3)
+    return weight, bias
 
 
 def rarity(counts: Rows) -> NDArray[np.float64]:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from nudg.data.listing import Rows
-from nudg.evaluation.calibration import fit_temperature
+from nudg.heads.calibration import fit_temperature
+from nudg.heads.logistic import PENALTIES, Regression
 from nudg.monitoring.accuracy import expected_accuracy
 from nudg.monitoring.reference import Check, Reference
 from nudg.monitoring.trust import FEW
-from nudg.training.logistic import PENALTIES, Regression
 
 _MOST_FOLDS, _VALIDATING_ONE_IN = 8, 5
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from nudg.data.listing import Rows
-from nudg.evaluation.calibration import fit_temperature
+from nudg.heads.calibration import fit_temperature
 
 # The usual value comes first.
 PRIORS, PENALTIES = (0.5, 0.0, 1.0), (3.0, 0.3, 30.0)
