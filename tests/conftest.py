@@ -4,6 +4,10 @@ import pytest
 from samples import PROJECT, draw_photos
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: is left out of `make test-quick`")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

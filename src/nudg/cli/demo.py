@@ -1,7 +1,7 @@
 """`nudg demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -9,10 +9,22 @@ from nudg.base.errors import RunError
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Device, Json
 
-_INTRODUCTION = """\
+if TYPE_CHECKING:
+    from nudg.analysis.statistics import Cell, Difference
+
+# In the twenty trials of docs/results/nu-against-l2-digits.csv this weight gains 3.4 points, with a
+# deviation of 1.2. Four trials detect such a gain about 19 times in 20, whatever their seeds.
+_NU, _TRIALS = 0.1, 4
+_INTRODUCTION = f"""\
 Real handwritten digits, on backgrounds whose colour gives the digit away 70 to 90% of the time.
 In the held-out domain, 'unrelated', the colour says nothing, so a model that leans on it suffers.
+The demo trains one model, and then compares training with and without NU (--nu {_NU}) in {_TRIALS} trials.
 """
+_VERDICTS = {
+    "better": "So NU is better here, by more than chance explains.",
+    "worse": "So NU is worse here, by more than chance explains.",
+    "cannot tell": "Chance could explain that difference.",
+}
 
 
 def demo(
@@ -20,33 +32,41 @@ def demo(
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """The whole job on built-in digits, offline: a model, a comparison of four methods, and its report."""
+    """The whole job on built-in digits, offline: a model, a test of whether NU helps, and its report."""
     from nudg.api.comparing import compare
     from nudg.api.training import train
     from nudg.cli.train import result_json, say_result
-    from nudg.report.answer import answer
-    from nudg.report.comparison_tables import dataset_tables
     from nudg.report.records import as_json
-    from nudg.report.tables import as_text
     from nudg.studies.compare.comparison import require_own_comparison
 
-    require_own_comparison(out / "compare")
+    require_own_comparison(out / "comparison")
     if not json:
         say(_INTRODUCTION)
-    result = train("digits", target="unrelated", out=out / "train", device=device)
+    shared: dict[str, Any] = {"target": "unrelated", "nu": _NU, "device": device}
+    result = train("digits", out=out / "training", **shared)
     if not json:
         say_result(result)
-    comparison = compare("digits", target="unrelated", out=out / "compare", device=device)
+    comparison = compare("digits", methods="swad,swad-nu", trials=_TRIALS, out=out / "comparison", **shared)
     if json:
         trained = {"train": result_json(result), "model": result.model}
         say_json({**as_json(comparison._summary), "report": comparison.report, **trained})
-    else:
-        for dataset in comparison._summary.datasets:
-            tables = dataset_tables(dataset, "source")
-            for name in filter(tables.__contains__, ("accuracy", "differences")):
-                say(f"\n{as_text(tables[name])}")
-        say(f"\n{answer(comparison._summary)}")
-        say(f"\nReport: {comparison.report}")
-        say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
     if comparison.failed:
         raise RunError(f"{len(comparison.failed)} of the demo's jobs failed.")
+    if not json:
+        (digits,) = comparison._summary.datasets
+        plain, with_nu = (cell for row in digits.rows if (cell := digits.average(row)))
+        ((_, gain),) = digits.differences()
+        say(_conclusion(plain, with_nu, gain))
+        say(f"\nReport: {comparison.report}")
+        say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
+
+
+def _conclusion(plain: "Cell", with_nu: "Cell", gain: "Difference") -> str:
+    wins = sum(ours > theirs for ours, theirs in zip(with_nu.values, plain.values, strict=True))
+    return f"""
+On the unseen domain, the models got {plain.mean:.1%} right without NU and {with_nu.mean:.1%} with it.
+NU won {wins} of {gain.trials} trials. It gained {100 * gain.mean:.1f} points (95% interval {gain.interval}).
+{_VERDICTS[gain.verdict]}
+
+A weak shortcut like this one is where NU helps most, and a plain L2 penalty on the features does as well.
+On photos, nudg's default gets its accuracy from a pretrained network, and NU adds next to nothing."""
