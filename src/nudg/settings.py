@@ -35,8 +35,8 @@ class RunSettings(Settings):
     augment: Literal["auto", "full", "crop", "none"] = setting(
         "full", "Crop, flip and colour; crop and flip; none; or with auto, those that keep the label"
     )
-    preprocessing: int = setting(2, "1 scales and normalises images as runs of format 1 did", ge=1, le=2)
-    safeguards: bool = setting(True, "False reads, splits and samples as runs of formats 1 and 2 did")
+    naive_preprocessing: bool = setting(False, "Fixed levels for deep images, and the stated normalisation")
+    safeguards: bool = setting(True, "False reads, splits and samples as a run that an earlier release began")
     holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
     images_per_class: float = setting(0, "The most that a source gives of each class; 0 is all", ge=0)
     batch_size: int = setting(32, "Images from each source domain in a step", ge=1, le=10**6)
@@ -56,7 +56,6 @@ class RunSettings(Settings):
 
     nu: float = setting(0.01, "Weight of the nuclear norm, in methods that end in -nu", ge=0)
     nu_delay: int = setting(100, "NU acts after this step", ge=0)
-    nu_form: Literal["paper"] = setting("paper", "The penalty: the paper's is weight · ‖Z‖_* / n")
 
     eval_every: int = setting(300, "Steps between evaluations", ge=1, le=10**18)
     select_by: Literal["accuracy", "worst-group"] = setting(
@@ -97,17 +96,5 @@ CIRCUMSTANCES = frozenset(
 )
 # These mean nothing for features or tensors.
 IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment"})
-# Settings that runs of an earlier format lack, with the values at which those behave as they did.
-EARLIER_VALUES = {
-    "init_seed": None,
-    "select_after_nu": False,
-    "preprocessing": 1,
-    "pools": 0,
-    "head_start": "random",
-    "head_l2": None,
-    "prior": None,
-    "describe": None,
-    "images_per_class": 0,
-    "safeguards": False,
-    "favour_rare": False,
-}
+# Only a run that an earlier release began has a use for these, and it brings them along.
+NOT_FOR_USERS = frozenset({"naive_preprocessing"})

@@ -9,7 +9,7 @@ from nudg.data.benchmarks.known import BENCHMARKS
 from nudg.data.loading import DataSpec, list_aloud
 from nudg.data.outline import Outline
 from nudg.planning.planner import plan_run
-from nudg.settings import RunSettings
+from nudg.settings import NOT_FOR_USERS, RunSettings
 
 PHOTOS = Outline("photos", None, ("a", "b", "c"), ("a", "b", "c"))
 PROTOCOLS = ("nudg", "domainbed", "swad")
@@ -31,7 +31,7 @@ def documented(given, data=""):
     for row in table("By data set"):
         if data in row["Data"].split(", ") and {"all", text["protocol"]} & {*row["Protocols"].split(", ")}:
             text |= dict(pair.split("=") for pair in row["Defaults"].split(", "))
-    assert text.keys() == RunSettings.fields().keys()
+    assert text.keys() == RunSettings.fields().keys() - NOT_FOR_USERS
     values = {name: None if value == "unset" else value for name, value in text.items()}
     return RunSettings.checked(values | {"seed": 0}).as_dict()
 

@@ -10,7 +10,7 @@ from samples import PROJECT
 import nudg
 from nudg.base import escaping
 from nudg.methods.registry import load_methods
-from nudg.settings import RunSettings
+from nudg.settings import NOT_FOR_USERS, RunSettings
 
 
 def test_help_imports_no_torch():
@@ -38,7 +38,7 @@ def test_docstring_examples(module):
 
 def test_the_manual_has_every_setting_and_method():
     settings, methods = ((PROJECT / "docs" / page).read_text() for page in ("settings.md", "methods.md"))
-    assert [name for name in RunSettings.fields() if f"`{name}`" not in settings] == []
+    assert [name for name in RunSettings.fields().keys() - NOT_FOR_USERS if f"`{name}`" not in settings] == []
     for name, method in load_methods().items():
         row = re.search(rf"^\| `{name}` .*", methods, re.MULTILINE)[0]
         assert [setting for setting in method.Settings.fields() if f"`{setting}`" not in row] == []

@@ -141,7 +141,7 @@ def test_a_released_run_keeps_its_clusters():
         save(image.resize((40, 40)), Path(f"data/{label}/{seed}_small.png"))
         save(ImageOps.mirror(image), Path(f"data/{label}/{seed}_mirrored.png"))
     catalog = catalog_of("data")
-    released = catalog.as_released()
+    released = catalog.without_safeguards
     assert (catalog.table["cluster"].nunique(), released.table["cluster"].nunique()) == (6, 12)
     assert released.fingerprint == catalog.fingerprint
 
@@ -164,7 +164,7 @@ def test_rounded_rows_in_a_file_are_copies_except_to_a_released_run():
     np.savez("x.npz", features=np.vstack([rows, rows.astype(np.float16)]), labels=np.arange(80) % 2)
     catalog = catalog_of("x.npz")
     assert pd.factorize(catalog.table["cluster"])[0].tolist() == [*range(40)] * 2
-    assert catalog.as_released().table["cluster"].nunique() == 80
+    assert catalog.without_safeguards.table["cluster"].nunique() == 80
 
 
 @pytest.mark.parametrize(
@@ -194,5 +194,5 @@ def test_no_rows_or_all_the_same(count, expected):
 )
 def test_real_data_gains_few_copies(real_data, name, released, most):
     catalog = catalog_of(real_data(name))
-    assert catalog.as_released().table["cluster"].duplicated().sum() == released
+    assert catalog.without_safeguards.table["cluster"].duplicated().sum() == released
     assert catalog.table["cluster"].duplicated().sum() <= most

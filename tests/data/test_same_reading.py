@@ -46,7 +46,7 @@ EXPECTED = {
 
 def digest(catalog):
     """Of the rows in their order, and of the splits under both kinds of protocol."""
-    catalog = catalog.as_released()
+    catalog = catalog.without_safeguards
     facts = [
         catalog.name,
         catalog.table[["path", "label", "domain", "split", "position"]].to_numpy().tolist(),

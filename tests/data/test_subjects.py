@@ -189,7 +189,7 @@ def test_subjects_that_cannot_be_opened_are_not_passed_over():
 def test_a_released_run_keeps_its_fingerprint_and_splits():
     before = catalog_of(views())
     now = catalog_of(views(patient_id=PATIENTS))
-    released = now.as_released()
+    released = now.without_safeguards
     assert (now.fingerprint, released.outline) == (before.fingerprint, before.outline)
     assert split(released).validation["all"].tolist() == split(before).validation["all"].tolist()
     assert split(now).validation["all"].tolist() != split(before).validation["all"].tolist()

@@ -176,7 +176,7 @@ def test_a_hub_repository_in_timms_format(publish):
     change_json("backbone/config.json", model_args={})
     expected = model.eval().forward_head(model.forward_features((UNIT - 0.1) / 0.9), pre_logits=True)
     torch.testing.assert_close(features(publish("lab/net")), expected)
-    earlier = fetch_backbone("hf:lab/net", 16, as_format_1=True).blueprint
+    earlier = fetch_backbone("hf:lab/net", 16, is_naive=True).blueprint
     assert (earlier.library, earlier.mean) == ("transformers", IMAGENET_MEAN)
     transformers.AutoModel.from_pretrained(repository.local_folder("hf:lab/net", True)).save_pretrained(
         "wrapped"
@@ -190,7 +190,7 @@ def test_a_run_of_format_1_gets_the_features_that_it_began_with():
         "backbone/preprocessor_config.json", do_normalize=False, image_mean=[1] * 3, image_std=[2] * 3
     )
     expected = transformers.AutoModel.from_pretrained(name)((UNIT - 1) / 2).pooler_output
-    torch.testing.assert_close(features(name, blocks=4, as_format_1=True), expected)
+    torch.testing.assert_close(features(name, blocks=4, is_naive=True), expected)
 
 
 def test_a_masked_autoencoder_sees_every_patch_in_order():

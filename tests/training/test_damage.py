@@ -39,7 +39,7 @@ def test_a_damaged_checkpoint_is_refused_by_name(stopped, name, damage):
     assert f"{name} is damaged" in refusal(*stopped)
 
 
-@pytest.mark.parametrize("key", ["step", "method", "outcomes", "format_version"])
+@pytest.mark.parametrize("key", ["step", "method", "selectors", "format_version"])
 def test_a_checkpoint_that_lacks_a_part(stopped, key):
     state = torch.load("run/checkpoint/state.pt")
     del state[key]

@@ -56,7 +56,12 @@ def test_trials_differ_on_data_with_its_own_splits(own_splits, protocol):
 def test_identical_trials_give_no_interval_or_verdict(own_splits, names_its_split):
     nudg.compare(own_splits, methods="erm,swad", trials=6, seed=0, out="out", **QUICK | {"lr": 3e-5})
     for file in [] if names_its_split else Path("out").glob("runs/*/result.json"):
-        file.write_text(json.dumps({key: value for key, value in read_json(file).items() if key != "split"}))
+        file.write_text(
+            json.dumps(
+                {key: value for key, value in read_json(file).items() if key != "split"}
+                | {"format_version": 1}
+            )
+        )
     found = cli_json("report", "out")
     assert [(each["low"], each["verdict"]) for each in found["differences"]] == [(None, "cannot tell")]
     assert {row["stderr"] for row in found["rows"]} == {None}

@@ -13,15 +13,15 @@ from nudg.planning.protocols.protocol import find_protocol
 RowKey = tuple[str, float]
 
 _FOR_A_TABLE = ("backbone", "pretrained", "tune", "image_size", "holdout_fraction", "images_per_class")
-# A mix of devices or precisions stays in the table, with a caution.
-_FREE = {"seed", "init_seed", "track_targets", "device", "precision"}
+# A mix of releases stays in the table. So does one of devices or precisions, with a caution.
+_FREE = {"seed", "init_seed", "track_targets", "device", "precision", "safeguards", "naive_preprocessing"}
 
 
 def table_facts(settings: Mapping[str, Any], *, for_baseline: bool = False) -> dict[str, Any]:
     """What every run of a table must share, beside its data."""
     splits = "nudg's" if find_protocol(settings["protocol"]).is_stratified else "DomainBed's"
     facts = {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
-    facts["images_per_class"] = facts["images_per_class"] or 0.0  # Format 1 lacks it.
+    facts["images_per_class"] = facts["images_per_class"] or 0.0  # DomainBed's runs lack it.
     # A baseline freezes the others' backbone, or reads a file's features without one.
     own = ("tune", *["backbone"] * (facts["backbone"] == "none")) if for_baseline else ()
     return {name: value for name, value in facts.items() if name not in own}
@@ -70,7 +70,7 @@ def comparable_rows(
         runs, lambda run: run.method in BASELINES, lambda run: shared(run) | table_facts(run.settings)
     )
     runs = keep(runs, lambda run: None, shared)
-    # Runs of format 1, and DomainBed's, name no weights.
+    # Some runs, such as DomainBed's, name no weights.
     runs = keep(
         runs,
         lambda run: (bool(run.weights), run.settings.get("backbone") == "none"),
@@ -100,9 +100,7 @@ def _luck(run: Run) -> list[Any]:
     """What sets a run apart from the same one in another trial."""
     if not run.result:
         return [run.trial]
-    # Results of format 1 do not name their split. The rank, to its last digit, is as telling.
-    split = run.result.get("split", run.result["stable_rank"])
-    return [split, {**run.settings, "device": None, "precision": None}]
+    return [run.result["split"], {**run.settings, "device": None, "precision": None}]
 
 
 def _keep_commonest(

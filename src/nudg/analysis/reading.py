@@ -165,10 +165,10 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
         candidates=candidates,
         given=frozenset(about["given"]),
         result=result,
-        weights=about.get("weights", ""),
-        folds=tuple(data.get("folds", ())),
-        kind=data.get("kind", "images"),
-        alters_data=bool(data.get("exclude_label") or data["columns"].get("subject")),
+        weights=about["weights"],
+        folds=tuple(data["folds"]),
+        kind=data["kind"],
+        alters_data=bool(data["exclude_label"] or data["columns"].get("subject")),
     )
 
 

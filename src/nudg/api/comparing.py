@@ -14,6 +14,7 @@ from nudg.base.files import sole_writer
 from nudg.data.catalog import build_catalog
 from nudg.data.loading import DataSpec, list_aloud, outline_data, refuse_output_inside, usable
 from nudg.data.outline import Outline
+from nudg.data.stored_listing import stored_catalog
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher
 from nudg.methods.method import Method
@@ -133,11 +134,15 @@ class Request:
 
     def run(self) -> Comparison:
         require_own_comparison(self.out)
-        listed = [list_aloud(spec) for spec in self.specs]
+        known = [stored_catalog(spec, self.out) for spec in self.specs]
+        listed = [
+            (catalog.listing, catalog.benchmark) if catalog else list_aloud(spec)
+            for spec, catalog in zip(self.specs, known, strict=True)
+        ]
         for spec, (listing, _) in zip(self.specs, listed, strict=True):
             refuse_output_inside(spec, self.out, listing)
         self.jobs([Outline.of(*each) for each in listed])
-        catalogs = [usable(build_catalog(*each)) for each in listed]
+        catalogs = [usable(old or build_catalog(*each)) for old, each in zip(known, listed, strict=True)]
         data = list(zip(self.specs, catalogs, strict=True))
         for spec, catalog in data:
             check_reading(self.design.reference(spec, catalog.outline), catalog, self.out)

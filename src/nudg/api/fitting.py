@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from nudg.analysis.reading import FIT
-from nudg.api.training import DEFAULT_METHOD, Data, choose_folder, plan_and_open
+from nudg.api.training import DEFAULT_METHOD, Data, plan_and_open
 from nudg.base.errors import UsageError
 from nudg.launch.launcher import Launcher
 from nudg.methods.method import Method
+from nudg.methods.names import MethodName
 from nudg.planning.planner import checked_choices
 from nudg.planning.plugins import Plugins
 from nudg.planning.request import Names, StrPath, as_count, as_list, gather
@@ -53,13 +54,10 @@ def fit(
     workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
     launcher, plugins = Launcher(workers=workers, callback=checked_callback(callback)), Plugins.take(asked)
     name, weights = str(asked.pop("method", DEFAULT_METHOD)), as_list(asked.pop("nu", None))
-    out = asked.pop("out", None)
     for weight in weights:
         checked_choices(name, {"nu": weight}, plugins)
-    default, catalog = plan_and_open(data, name, asked, plugins)
-    folder = choose_folder(
-        out, default, catalog, "fit", default.method, weights, *[minutes] * (minutes is not None)
-    )
+    naming = ["fit", MethodName.parse(name), weights, *([] if minutes is None else [minutes])]
+    default, catalog, folder = plan_and_open(data, name, asked, plugins, naming)
     require_own_fit(folder, folder / FOLDS / FIT)
     check_reading(default, catalog, folder)
     fitting = Fitting(Folds(default, asked, catalog), weights, minutes, began)

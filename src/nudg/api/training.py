@@ -1,6 +1,8 @@
 """`nudg.train`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ from nudg.data.catalog import Catalog, build_catalog
 from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
 from nudg.data.outline import Outline
 from nudg.data.spelling import some_of
+from nudg.data.stored_listing import stored_listings
 from nudg.methods.method import Method
+from nudg.methods.names import MethodName
 from nudg.planning.plan import Plan
 from nudg.planning.planner import checked_choices, plan_run
 from nudg.planning.plugins import Plugins
@@ -73,9 +77,7 @@ def train(
     asked = gather(config, {**which, "plugin": plugin, "data_dir": data_dir, "columns": columns, **settings})
     plugins, callback = Plugins.take(asked), checked_callback(callback)
     name, draw = str(asked.pop("method", DEFAULT_METHOD)), as_count("draw", asked.pop("draw", 0), 0)
-    out = asked.pop("out", None)
-    plan, catalog = plan_and_open(data, name, asked, plugins, draw)
-    folder = choose_folder(out, plan, catalog, str(plan.method))
+    plan, catalog, folder = plan_and_open(data, name, asked, plugins, [MethodName.parse(name)], draw)
     require_own(folder)
     check_reading(plan, catalog, folder)
     log.info("Training %s on %s, in %s.", plan.method, some_of(plan.sources, 8), folder)
@@ -86,9 +88,14 @@ def train(
 
 
 def plan_and_open(
-    data: Data, method: str, asked: dict[str, Any], plugins: Plugins, draw: int = 0
-) -> tuple[Plan, Catalog]:
-    """Every mistake that can be is refused before an image is opened. Only settings are left in `asked`."""
+    data: Data, method: str, asked: dict[str, Any], plugins: Plugins, naming: Sequence[object], draw: int = 0
+) -> tuple[Plan, Catalog, Path]:
+    """Every mistake that can be is refused before an image is opened. Only settings are left in `asked`.
+
+    Args:
+        naming: A word for the default folder's name, then whatever else sets that folder apart.
+    """
+    out = Path(given).expanduser() if (given := asked.pop("out", None)) else None
     asked.pop("data", None)
     options = DataSpec.take_options(asked)
     which: dict[str, Any] = {
@@ -100,23 +107,31 @@ def plan_and_open(
     chosen = checked_choices(method, asked, plugins)
     device_kind(chosen.get("device", "auto"))
     spec = DataSpec.of(data, **options, loader_workers=chosen.get("loader_workers"))
-    listed = list_aloud(spec)
-    plan = plan_run(spec, Outline.of(*listed), method, asked, draw=draw, **which)
+    plan_on = partial(plan_run, spec, method=method, given=asked, draw=draw, **which)
+
+    def folder_for(plan: Plan, fingerprint: str) -> Path:
+        return out or _default_folder(plan, fingerprint, *naming)
+
+    known = None
+    for stored in stored_listings(spec, [out] if out else Path("runs").glob("*")):
+        with suppress(UsageError):  # Another run's reading need not have this one's domains.
+            plan = plan_on(Outline.of(stored.listing, stored.benchmark))
+            if not known and folder_for(plan, stored.fingerprint) in stored.folders:
+                known = stored.catalog()
+    listed = (known.listing, known.benchmark) if known else list_aloud(spec)
+    plan = plan_on(Outline.of(*listed))
     plan.check()
-    catalog = usable(build_catalog(*listed))
+    catalog = usable(known or build_catalog(*listed))
     if catalog.outline != plan.outline:  # Unreadable images can cost it a domain, or its groups.
-        plan = plan_run(spec, catalog.outline, method, asked, draw=draw, **which)
+        plan = plan_on(catalog.outline)
         plan.check()
-    return plan, catalog
+    folder = folder_for(plan, catalog.fingerprint)
+    refuse_output_inside(spec, folder, catalog.listing)
+    return plan, catalog, folder
 
 
-def choose_folder(
-    out: StrPath | None, plan: Plan, catalog: Catalog, name: str, *distinguishing: object
-) -> Path:
+def _default_folder(plan: Plan, fingerprint: str, name: object, *distinguishing: object) -> Path:
     chosen = {key: value for key, value in plan.identity.items() if key in {*plan.given, "plugin_code"}}
-    which = catalog.fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, chosen
+    which = fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, chosen
     network = [plan.weights] if plan.own_backbone else []
-    default = default_folder(f"{slug(plan.outline.name)}-{name}", *which, *network, *distinguishing)
-    folder = Path(out).expanduser() if out else default
-    refuse_output_inside(plan.data, folder, catalog.listing)
-    return folder
+    return default_folder(f"{slug(plan.outline.name)}-{name}", *which, *network, *distinguishing)

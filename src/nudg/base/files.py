@@ -14,11 +14,11 @@ import platformdirs
 
 from nudg.base.errors import DamagedError, UsageError
 from nudg.base.progress import log
+from nudg.base.upgrade import stamped, upgraded
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-FORMAT_VERSION = 3
 LOCK_FILE = ".lock"
 # The strictest first, since nearly any bytes pass for Windows-1252.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
@@ -63,19 +63,16 @@ def write_text(path: Path, text: str) -> None:
 
 def write_document(path: Path, content: Mapping[str, Any]) -> None:
     """Store a JSON object, stamped with the format's version."""
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+    write_text(path, json.dumps(stamped(content), indent=2) + "\n")
 
 
 def read_document(path: Path, shape: "type[BaseModel] | None" = None) -> dict[str, Any]:
-    """Read what `write_document` stored, and check that it holds what `shape` describes."""
+    """Read what `write_document` stored, in today's form, and check that it holds what `shape` describes."""
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise DamagedError(f"{path} is damaged: {error}.") from error
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise DamagedError(f"{path} is damaged, or was not written by nudg.")
-    if content["format_version"] > FORMAT_VERSION:
-        raise UsageError(f"{path} was written by a newer nudg. Upgrade nudg to open it.")
+    content = upgraded(content, path)
     if shape:
         try:
             shape.model_validate(content)
@@ -83,7 +80,6 @@ def read_document(path: Path, shape: "type[BaseModel] | None" = None) -> dict[st
             fault = error.errors()[0]  # type: ignore[attr-defined]
             place = ".".join(map(str, fault["loc"])) or "as a whole"
             raise DamagedError(f"{path} is damaged ({place}: {fault['msg'].lower()}).") from None
-    del content["format_version"]
     return content
 
 

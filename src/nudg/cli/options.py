@@ -45,9 +45,7 @@ def _training(text: str, *names: str, **more: Any) -> Any:
 @dataclass
 class DataFlags:
     data_dir: Annotated[Path | None, _data("Where named benchmarks are, as in DomainBed.")] = None
-    path_column: Annotated[
-        str | None, _data("The column of paths or images.", "--path-column", "--image-column")
-    ] = None
+    path_column: Annotated[str | None, _data("The column of paths or images.")] = None
     label_column: Annotated[str | None, _data("The column of classes.")] = None
     domain_column: Annotated[str | None, _data("The column of domains.")] = None
     group_column: Annotated[str | None, _data("The column of groups, or several joined by commas.")] = None

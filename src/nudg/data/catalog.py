@@ -94,12 +94,9 @@ class Catalog:
             summary.update("\0".join(column).encode(errors="surrogatepass"))
         return summary.hexdigest()[:16]
 
-    def as_released(self) -> "Catalog":
-        """The same rows, with the fewer copies and subjects that runs of formats 1 and 2 were split by."""
-        return self._released
-
     @cached_property
-    def _released(self) -> "Catalog":
+    def without_safeguards(self) -> "Catalog":
+        """The same rows, with only the plain copies and the subjects that the user named."""
         if self.form.is_images:
             copies = cluster_plain_copies(self.digests, self.all_thumbnails)
         else:

@@ -58,6 +58,7 @@ class Listing:
         is_our_table: Whether `inspect --labels` wrote it, so that each label is known to be one class.
         spare_columns: The cells of those that are named like a subject's, for each row as it was read.
         subject_columns: Those of them that the subjects were taken from.
+        root: What the paths start from, if the images are files.
     """
 
     name: str
@@ -79,6 +80,7 @@ class Listing:
     is_our_table: bool = False
     spare_columns: dict[str, list[str]] = field(default_factory=dict)
     subject_columns: Sequence[str] = ()
+    root: Path | None = None
 
     def __post_init__(self) -> None:
         refuse_too_many(len(self.table))
@@ -159,4 +161,6 @@ def file_listing(
         status = os.stat(path)  # noqa: PTH116 - pathlib would triple the time of a second start.
         return f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    return Listing(name, table, lambda row: Path(folder, paths[row]), stamp, problems, reading=reading)
+    return Listing(
+        name, table, lambda row: Path(folder, paths[row]), stamp, problems, reading=reading, root=Path(folder)
+    )

@@ -18,7 +18,7 @@ from nudg.planning.plan import Plan
 
 
 def levels_for(plan: Plan, catalog: Catalog, splits: Splits) -> Levels:
-    if not catalog.form.is_images or plan.settings.preprocessing == 1:
+    if not catalog.form.is_images or plan.settings.naive_preprocessing:
         return None
     sources = catalog.table.iloc[splits.source_rows]
     if not plan.settings.safeguards:

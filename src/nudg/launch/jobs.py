@@ -12,6 +12,7 @@ from nudg.base.errors import RunError, UsageError, first_line
 from nudg.data.catalog import Catalog
 from nudg.data.loading import inspect_data
 from nudg.data.spelling import some_of
+from nudg.data.stored_listing import home_of_listing, stored_catalog
 from nudg.planning.plan import Plan
 from nudg.runs.file_names import FAILURE
 from nudg.runs.run_folder import is_finished
@@ -78,7 +79,8 @@ class Job:
     def _catalog(self) -> Catalog:
         key = f"{self.plan.data} {self.fingerprint}"
         if key not in _catalogs:
-            catalog = inspect_data(self.plan.data)
+            home = home_of_listing(next(iter(self.runs)), self.fingerprint)
+            catalog = stored_catalog(self.plan.data, home) or inspect_data(self.plan.data)
             if catalog.fingerprint != self.fingerprint:
                 raise RunError(
                     f"The data in {self.plan.data.location} has changed since the comparison began."

@@ -58,7 +58,7 @@ def wait_for_earlier_arrays(folder: Path) -> None:
     """A command that was stopped leaves its jobs in the queue, and they must not be submitted twice."""
     if (folder / "arrays.json").exists() and shutil.which("squeue"):
         earlier = read_document(folder / "arrays.json")
-        for count, _ in enumerate(_polls(earlier["arrays"], earlier.get("clusters"))):
+        for count, _ in enumerate(_polls(earlier["arrays"], earlier["clusters"])):
             if count == 0:
                 log.info("Waiting for the Slurm jobs of the earlier command.")
 
@@ -133,7 +133,7 @@ def _polls(arrays: Sequence[str], clusters: str | None) -> Iterator[None]:
     where = [f"--clusters={clusters}"] if clusters else []
     command = ["squeue", "--all", *where, "--noheader", f"--user={os.getuid()}", "--format=%F"]
     unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-    if clusters is not None:  # Format 1 did not store them.
+    if clusters is not None:  # If they are not known, the variable may still name them.
         unfiltered.pop("SLURM_CLUSTERS", None)
     with deferred_stops() as stops:
         while not stops:

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from nudg.base import schema
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
-from nudg.methods.optimizers import load_optimizer, optimizer_state, strided_like
+from nudg.methods.optimizers import load_optimizer, strided_like
 from nudg.models.networks import Network
 from nudg.nuclear import NuclearNormPenalty
 
@@ -194,7 +194,7 @@ class Method(nn.Module):
         ]
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {name: optimizer_state(optimizer) for name, optimizer in self.optimizers.items()}
+        return {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         for name, optimizer in self.optimizers.items():

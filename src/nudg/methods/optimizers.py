@@ -9,9 +9,6 @@ from torch.optim import Optimizer
 
 from nudg.settings import RunSettings
 
-# Marks a state whose moments have their parameters' shapes, as those of format 1 need not.
-UNTURNED = "unturned"
-
 
 def make_optimizer(settings: RunSettings, parameters: Iterable[Tensor], **overrides: Any) -> Optimizer:
     """An override of None keeps the run's value."""
@@ -24,18 +21,14 @@ def make_optimizer(settings: RunSettings, parameters: Iterable[Tensor], **overri
     return torch.optim.SGD(trainable, momentum=momentum, **options)
 
 
-def optimizer_state(optimizer: Optimizer) -> dict[str, Any]:
-    return {**optimizer.state_dict(), UNTURNED: True}
-
-
 def load_optimizer(optimizer: Optimizer, state: dict[str, Any]) -> None:
-    """Format 1 stored the moments of channels-last weights with their axes in the order of their memory."""
+    """A state with `axes_in_memory_order` holds the moments of channels-last weights as n×h×w×c."""
     optimizer.load_state_dict(state)
     for parameter, moments in optimizer.state.items():
         for name, moment in moments.items():
             if isinstance(moment, Tensor) and moment.ndim == 4:
                 was_last = not parameter.contiguous(memory_format=torch.channels_last).is_contiguous()
-                is_turned = was_last and UNTURNED not in state
+                is_turned = was_last and state.get("axes_in_memory_order")
                 moments[name] = strided_like(parameter, moment.permute(0, 3, 1, 2) if is_turned else moment)
 
 

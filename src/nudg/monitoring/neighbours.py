@@ -1,4 +1,4 @@
-"""What a model of format 2 has in place of centroids: single training examples (Sun et al., ICML 2022)."""
+"""What an older model has in place of centroids: single training examples (Sun et al., ICML 2022)."""
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +21,7 @@ class Neighbours(nn.Module):
         super().__init__()
         for name, tensor in (("centre", centre), ("directions", directions), ("spacings", spacings)):
             self.register_buffer(name, tensor.float(), persistent=False)
+        self.register_buffer("neighbours", torch.tensor(count), persistent=False)
         self.count = count
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

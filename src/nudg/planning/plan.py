@@ -132,7 +132,7 @@ class Plan:
     def split(self, catalog: Catalog) -> Splits:
         is_guarded = self.settings.safeguards
         splits = split_catalog(
-            catalog if is_guarded else catalog.as_released(),
+            catalog if is_guarded else catalog.without_safeguards,
             self.targets,
             self.sources,
             trial=self.trial,

@@ -20,7 +20,7 @@ from nudg.planning.plan import Plan
 from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
 from nudg.planning.protocols.protocol import Values, find_protocol
-from nudg.settings import CIRCUMSTANCES, RunSettings
+from nudg.settings import CIRCUMSTANCES, NOT_FOR_USERS, RunSettings
 
 
 def plan_run(
@@ -105,7 +105,7 @@ def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO
     if clash := own & {*general, "method", "targets", "sources", "trial", "draw"}:
         raise UsageError(f"The method {name.base} cannot have a setting '{min(clash)}': every run has one.")
     for key in given.keys() - general - own:
-        raise unknown("setting", key, [*general, *own])
+        raise unknown("setting", key, [*sorted(general - NOT_FOR_USERS), *own])
     chosen: Values = {}
     for kind, keys in ((RunSettings, given.keys() & general), (method_type.Settings, given.keys() & own)):
         typed = kind.checked({key: given[key] for key in keys}).as_dict()

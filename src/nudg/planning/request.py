@@ -11,6 +11,7 @@ from typing import Any
 from nudg.base.errors import UsageError
 from nudg.base.files import read_user_text
 from nudg.planning.descriptions import read_descriptions
+from nudg.settings import NOT_FOR_USERS
 
 StrPath = str | PathLike[str]
 Names = str | Iterable[str] | None
@@ -22,6 +23,8 @@ def gather(config: StrPath | None, arguments: Mapping[str, Any]) -> dict[str, An
     """The file's values, then every argument that is not None."""
     asked = read_config(config) if config else {}
     asked |= {setting_name(name): value for name, value in arguments.items() if value is not None}
+    for name in NOT_FOR_USERS & asked.keys():
+        raise UsageError(f"{name} is not a setting to give. Leave it out: a stored run keeps its own.")
     if "describe" in asked:  # A run stores the words, so that it notices when the file changes.
         asked["describe"] = read_descriptions(asked["describe"])
     return asked

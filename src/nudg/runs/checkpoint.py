@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from nudg.base.errors import DamagedError, RunError, UsageError, first_line
-from nudg.base.files import FORMAT_VERSION, atomic_write, remove_partial_files
+from nudg.base.errors import DamagedError, RunError, first_line
+from nudg.base.files import atomic_write, remove_partial_files
+from nudg.base.upgrade import stamped, upgraded
 from nudg.runs.file_names import CHECKPOINT
 
 _REFERENCE = "lasting part"
@@ -48,7 +49,7 @@ class Checkpoint:
             names.add(value.name)
             return (_REFERENCE, value.name)
 
-        _write(self._main, {"format_version": FORMAT_VERSION, **_mapped(set_aside, state)})
+        _write(self._main, stamped(_mapped(set_aside, state)))
         self._keep_only(names)
 
     def damaged(self) -> DamagedError:
@@ -61,11 +62,12 @@ class Checkpoint:
             self._on_disk.add(value[1])
             return _read(self.folder / f"{value[1]}.pt")
 
-        state = _read(self._main)
-        if not isinstance(state, dict) or not {"format_version", "outcomes"} <= state.keys():
+        try:
+            state = upgraded(_read(self._main), self._main)
+        except DamagedError:
+            raise self.damaged() from None
+        if "selectors" not in state:
             raise self.damaged()
-        if state.pop("format_version") > FORMAT_VERSION:
-            raise UsageError(f"{self._main} was written by a newer nudg. Upgrade nudg to resume it.")
         return _mapped(bring_in, state)
 
     def remove(self) -> None:

@@ -56,7 +56,7 @@ def joined_tally(tallies: Sequence[Tally]) -> Tally:
 
 
 def class_facts(figures: Mapping[str, Any], escape: Callable[[str], str] = str) -> Iterator[tuple[str, str]]:
-    """Rows for a table, to go under the accuracy. Results before format 3 have none."""
+    """Rows for a table, to go under the accuracy. There are none without a tally."""
     if "majority_class" not in figures:
         return
     yield "balanced accuracy", f"{figures['balanced_accuracy']:.1%}"

@@ -1,6 +1,6 @@
 """What the JSON documents of a run, a comparison and a fit must hold. They may hold more."""
 
-from typing import Any, Self
+from typing import Any
 
 import pydantic
 from pydantic import BaseModel, FiniteFloat
@@ -18,6 +18,9 @@ class _Data(BaseModel):
     fingerprint: str
     images: int
     domains: list[str]
+    folds: list[str]
+    kind: str
+    exclude_label: list[str]
 
 
 class _Identity(BaseModel):
@@ -40,23 +43,12 @@ class _Request(BaseModel):
 
 class SettingsDocument(_Request):
     plugins: list[str]
+    weights: str
 
 
 class ComparisonDocument(BaseModel):
     methods: list[str]
     data: dict[str, _Request]
-
-
-class _Grown(BaseModel):
-    """Only a document of format 1 may lack the keys that have a default."""
-
-    format_version: int = 1
-
-    @pydantic.model_validator(mode="after")
-    def _has_every_key(self) -> Self:
-        if self.format_version > 1 and (lacking := type(self).model_fields.keys() - self.model_fields_set):
-            raise ValueError(f"it lacks {min(lacking)}")
-        return self
 
 
 class _Recipe(BaseModel, extra="forbid"):
@@ -65,13 +57,14 @@ class _Recipe(BaseModel, extra="forbid"):
     settings: dict[str, Any]
 
 
-class FitDocument(_Request, _Grown):
+class FitDocument(_Request):
     weights: list[float]
     recipes: list[_Recipe] = pydantic.Field(min_length=1)
-    required: int = pydantic.Field(1, ge=1)
-    baselines: list[_Recipe] = []
-    time_limit: FiniteFloat = 0
-    notes: list[str] = []
+    required: int = pydantic.Field(ge=1)
+    baselines: list[_Recipe]
+    time_limit: FiniteFloat
+    notes: list[str]
+    holds_out_pairs: bool
 
 
 class _Scores(BaseModel):
@@ -102,12 +95,16 @@ class ResultDocument(BaseModel):
     averaged_steps: tuple[int, int] | None
     warnings: list[str]
     departures: list[str]
+    notes: list[str]
+    input_notes: list[str]
+    rare_classes: list[str]
+    split: str
     targets: dict[str, _Target]
     candidates: list[_Candidate] = pydantic.Field(min_length=1)
 
 
-class FitResultDocument(ResultDocument, _Grown):
-    baselines: dict[str, FiniteFloat] = {}
+class FitResultDocument(ResultDocument):
+    baselines: dict[str, FiniteFloat]
     estimate: dict[str, Any] | None
     recipes: list[dict[str, Any]]
-    notes: list[str]
+    dropped: list[dict[str, Any]]

@@ -16,11 +16,11 @@ from nudg.base.ownership import require_own_folder
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
+from nudg.data.stored_listing import home_of_listing, store_listing
 from nudg.models.saving import CONFIG, WEIGHTS
 from nudg.planning.plan import Plan
 from nudg.runs.documents import FitDocument, Record, ResultDocument, SettingsDocument
 from nudg.runs.file_names import CHECKPOINT, METRICS, MODEL, RESULT, SETTINGS
-from nudg.settings import EARLIER_VALUES
 
 _OWN_NETWORK = ", or its code has. If they are drawn at random, give backbone= the function that makes it"
 
@@ -79,7 +79,7 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
     inherited = stored_defaults(folder, stored, plan)
     refuse_other_data(folder, stored["data"], catalog)
     plan = plan.with_values(inherited) if inherited else plan
-    if "weights" in stored and stored["weights"] != plan.weights:  # Runs of format 1 name none.
+    if stored["weights"] and stored["weights"] != plan.weights:
         raise UsageError(
             f"{folder} holds a run from other weights: those of {plan.settings.backbone} have changed since "
             f"it began{_OWN_NETWORK if plan.own_backbone else ''}. Choose another --out."
@@ -89,7 +89,7 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
 
 def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     """The stored values of defaults that have changed between releases. Any other difference is refused."""
-    before, now = EARLIER_VALUES | stored["settings"], plan.identity
+    before, now = stored["settings"], plan.identity
     changed = [name for name in now if name in before and before[name] != now[name]]
     defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
     if now["precision"] == "auto":  # A run stores what that came to, and keeps to it.
@@ -146,6 +146,8 @@ def claim(plan: Plan, catalog: Catalog, folder: Path, compute: Compute | None = 
         content["settings"] |= {"device": compute.device.type, "precision": compute.precision}
     if compute or not has_progress(folder):
         write_document(folder / SETTINGS, content)
+        if home_of_listing(folder, catalog.fingerprint) == folder:
+            store_listing(folder, plan.data, catalog)
 
 
 def set_aside_damaged_result(folder: Path) -> None:

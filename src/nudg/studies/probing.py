@@ -20,6 +20,7 @@ from nudg.data.listing import Rows
 from nudg.data.loading import DataSpec, inspect_data, refuse_output_inside, usable
 from nudg.data.sources import torch_datasets
 from nudg.data.splits import Splits, stratified_holdout
+from nudg.data.stored_listing import home_of_listing, stored_catalog
 from nudg.evaluation.outputs import Outputs
 from nudg.models.backbones.backbone import placed
 from nudg.models.backbones.own import is_file_name
@@ -31,7 +32,6 @@ from nudg.runs.documents import SettingsDocument
 from nudg.runs.file_names import SETTINGS
 from nudg.runs.result import Result
 from nudg.runs.run_folder import require_own, slug
-from nudg.settings import EARLIER_VALUES
 from nudg.training.run import run_training
 from nudg.training.setup import Setup
 
@@ -159,7 +159,7 @@ def _reopen(folder: Path, data: str | None, device: str, backbone: str | None) -
     if not (folder / SETTINGS).exists():
         raise UsageError("A probe needs the whole run folder, with its settings.json, not the model alone.")
     stored = read_document(folder / SETTINGS, SettingsDocument)
-    about, settings = stored["data"], EARLIER_VALUES | stored["settings"]
+    about, settings = stored["data"], stored["settings"]
     if about["location"] == torch_datasets.NAME:
         raise UsageError("This run's data was given in Python as Datasets, which a probe cannot open again.")
     if backbone:
@@ -172,7 +172,9 @@ def _reopen(folder: Path, data: str | None, device: str, backbone: str | None) -
         spec = DataSpec.of(data or about["location"], **DataSpec.take_options(dict(about)))
     except UsageError as error:
         raise UsageError(f"{error} If the run's data has moved, give its new place as --data.") from error
-    catalog = usable(inspect_data(spec))
+    catalog = usable(
+        stored_catalog(spec, home_of_listing(folder, about["fingerprint"])) or inspect_data(spec)
+    )
     if catalog.fingerprint != about["fingerprint"]:
         raise UsageError(f"{spec.location} is not the data that this run had. Give that data as --data.")
     method, settings["device"] = settings.pop("method"), device

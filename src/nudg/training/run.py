@@ -113,7 +113,7 @@ def _resume(trainer: Trainer, checkpoint: Checkpoint) -> int:
     if not checkpoint.exists():
         return 0
     state = checkpoint.load()
-    if not trainer.selectors.keys() <= state["outcomes"].keys():
+    if not trainer.selectors.keys() <= state["selectors"].keys():
         checkpoint.remove()  # A method has joined the comparison, and needs to watch from the start.
         return 0
     try:

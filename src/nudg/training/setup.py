@@ -40,7 +40,7 @@ class Setup:
         self.plan, self.catalog, self.splits, self.compute = plan, catalog, splits, compute
         settings = self.settings = plan.settings.model_copy(update={"precision": compute.precision})
         self.clusters = (
-            (catalog if settings.safeguards else catalog.as_released()).table["cluster"].to_numpy()
+            (catalog if settings.safeguards else catalog.without_safeguards).table["cluster"].to_numpy()
         )
         if plan.pools:
             log.info("The %d sources train in %d pools, or validate whole.", len(plan.sources), plan.pools)

@@ -135,7 +135,7 @@ class Trainer:
             "losses": self._losses.values,
             "method": self.method.state_dict(),
             "warm_start": self.warm_start.get_extra_state(),
-            "outcomes": {kind: selector.state_dict() for kind, selector in self.selectors.items()},
+            "selectors": {kind: selector.state_dict() for kind, selector in self.selectors.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -143,4 +143,4 @@ class Trainer:
         self.method.load_state_dict(state["method"])
         self.warm_start.set_extra_state(state["warm_start"])
         for kind, selector in self.selectors.items():
-            selector.load_state_dict(state["outcomes"][kind])
+            selector.load_state_dict(state["selectors"][kind])

@@ -99,7 +99,7 @@ def _mismatches(thumbnails: Pixels, left: Rows, right: Rows) -> tuple[Floats, ND
 
 
 def cluster_plain_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None) -> Rows:
-    """Those saved again at another size or quality or in grey. Runs of formats 1 and 2 split by these."""
+    """Those saved again at another size or quality or in grey. Runs without `safeguards` split by these."""
     _, first, exact = np.unique(digests, return_index=True, return_inverse=True)
     if thumbnails is None or len(first) < 2:
         return exact

@@ -86,7 +86,7 @@ def unfitted_depths(table: pd.DataFrame, levels: Levels) -> Iterator[Problem]:
             yield Problem("unknown-depth", "", f"Each {name} image is scaled by its own values.", "note")
         else:
             message = (
-                f"This model is of format 2, and scales {name} images from 0 to 65,535, as it always has. "
+                f"This model is from an earlier release, and scales {name} images from 0 to 65,535. "
                 "If they use fewer bits, train it again."
             )
             yield Problem("unknown-depth", "", message)

@@ -15,12 +15,12 @@ from PIL import Image
 
 from nudg.data.images.deep_colour import DeepColour
 
-# [black, white] by depth, as in {"16-bit": [0, 4095]}. None is how models of format 1 decode.
+# [black, white] by depth, as in {"16-bit": [0, 4095]}. None is `naive_preprocessing`.
 Levels = Mapping[str, Sequence[float]] | None
 
 COLOUR = "16-bit colour"
 DEPTHS = ("8-bit", "16-bit", "32-bit", "float", COLOUR)
-# Levels also have this key, unless they are of format 2. It says at what shares of white an image's brightest
+# Levels also have this key, unless `safeguards` is off. It says at what shares of white an image's brightest
 # value is expected. Only where that is `WELL_LIT` do a file's values tell how many bits it uses.
 PEAK = "peak"
 WELL_LIT, ANY_LIGHT = [0.25, 1.0], [0.0, 1.0]

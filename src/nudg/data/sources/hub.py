@@ -84,7 +84,7 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
             raise UsageError(f"The labels of {name} must be in one column. Name it with --label-column.")
         image_column = header[places.pop("path")[0]]
         if image_column not in image_columns:
-            raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --image-column.")
+            raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --path-column.")
         images.append(part.data.column(image_column))
         version = " ".join(_file_stamp(Path(file["filename"])) for file in part.cache_files)
         versions += [f"{version} {image_column}" if version else ""] * len(part)

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
+from nudg.base.upgrade import transformers_arguments
 from nudg.models.backbones import weight_names
 from nudg.models.backbones.backbone import Backbone, Blueprint, mismatched_weights
-from nudg.models.backbones.normalisation import find_normalisation, normalisation_in_format_1
+from nudg.models.backbones.normalisation import find_normalisation, naive_normalisation
 from nudg.models.backbones.repository import licence
 
 # The types whose first token sums up the image, with the name of their last normalising layer.
@@ -22,7 +23,6 @@ _WITH_CLASS_TOKEN = {
     **dict.fromkeys(("dinov2", "dinov2_with_registers", "vit", "deit", "vit_mae", "vit_msn"), "layernorm"),
     "dinov3_vit": "norm",
 }
-_WITH_CLASS_TOKEN_IN_FORMAT_1 = ("dinov2", "dinov2_with_registers", "vit", "deit")
 
 
 class TransformersBackbone(Backbone):
@@ -35,14 +35,14 @@ class TransformersBackbone(Backbone):
         depths = body.config.depths if kind == "resnet" else []
         stages = [f"encoder.stages.{index}" for index in range(len(depths))]
         super().__init__(blueprint, body, ["embedder", *stages] if stages else [])
-        self._has_class_token = arguments.get("class_token", kind in _WITH_CLASS_TOKEN_IN_FORMAT_1)
+        self._has_class_token = arguments["class_token"]
         self._blocks = arguments["blocks"] if self._has_class_token else 1
         self._first_patch = 1 + getattr(body.config, "num_register_tokens", kind == "deit")
-        self._is_bgr = arguments.get("bgr", False)
+        self._is_bgr = arguments["bgr"]
         self._takes_patches = "spatial_shapes" in parameters
         self._shuffles = kind == "vit_mae" and self._has_class_token
         self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in parameters else {}
-        if (self._has_class_token or not arguments.get("pooler", True)) and hasattr(body, "pooler"):
+        if (self._has_class_token or not arguments["pooler"]) and hasattr(body, "pooler"):
             body.pooler = None  # Many checkpoints leave it untrained.
         for name, parameter in body.named_parameters():
             parameter.requires_grad_(not name.endswith("mask_token"))
@@ -80,19 +80,19 @@ class TransformersBackbone(Backbone):
         return self.body(pixel_values=images, **options)
 
 
-def fetch(name: str, folder: Path, blocks: int, pretrained: bool, as_format_1: bool) -> Backbone:
+def fetch(name: str, folder: Path, blocks: int, pretrained: bool, is_naive: bool) -> Backbone:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if config.model_type == "vit_mae" and not as_format_1:
+    if config.model_type == "vit_mae" and not is_naive:
         config.mask_ratio = 0.0
     model, missing = _load(name, folder, config) if pretrained else (_untrained(config), [])
     arguments = {
         "config": model.config.to_dict() | {"_name_or_path": name.removeprefix("hf:")},
         "blocks": blocks,
     }
-    if as_format_1:
-        normalisation = normalisation_in_format_1(folder)
+    if is_naive:
+        normalisation, arguments = naive_normalisation(folder), transformers_arguments(arguments)
     else:
         normalisation = find_normalisation(name, folder, config.model_type, pretrained)
         arguments |= {

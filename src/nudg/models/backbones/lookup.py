@@ -74,22 +74,22 @@ def fetch_backbone(
     pretrained: bool = True,
     blocks: int = 1,
     seed: int = 0,
-    as_format_1: bool = False,
+    is_naive: bool = False,
     form: Form = IMAGES,
 ) -> Backbone:
     """Build a backbone from its canonical name, downloading its weights or else drawing them from `seed`.
 
-    A run of format 1 resumes with `as_format_1`, to keep the normalisation and features that it began with.
+    With `is_naive`, it has the normalisation and the features of a run with `naive_preprocessing`.
     """
     with _explained(name), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
         if name in small.NAMES:
             backbone = small.build(name)
-        elif folder and (not repository.is_timm_folder(folder) or (as_format_1 and name.startswith("hf:"))):
+        elif folder and (not repository.is_timm_folder(folder) or (is_naive and name.startswith("hf:"))):
             from nudg.models.backbones import from_transformers
 
-            backbone = from_transformers.fetch(name, folder, blocks, pretrained, as_format_1)
+            backbone = from_transformers.fetch(name, folder, blocks, pretrained, is_naive)
         else:
             from nudg.models.backbones import from_timm
 

@@ -59,7 +59,7 @@ def find_normalisation(name: str, folder: Path, model_type: str, pretrained: boo
     return usual
 
 
-def normalisation_in_format_1(folder: Path) -> Normalisation:
+def naive_normalisation(folder: Path) -> Normalisation:
     """The stated mean and standard deviation, whatever else the processor does, or else ImageNet's."""
     stated = (
         transformers.ImageProcessingMixin.get_image_processor_dict(folder)[0]

@@ -19,7 +19,7 @@ from nudg.models.backbones.repository import WEIGHTS
 
 TOWER = "vision_model."
 
-# Training checkpoints and models of format 1 hold the layers' own names, and a library cannot know those of
+# Training checkpoints and the oldest models hold the layers' own names, and a library cannot know those of
 # its successors. These bring the spellings from 5.0 to 5.27 together. Saved models need no new entries.
 _SYNONYMS = (
     (r"\bquery\b", "q_proj"),

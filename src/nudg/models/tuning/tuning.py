@@ -43,7 +43,7 @@ class Tuning(ABC):
         options = self.backbone_options(settings)
         if own:
             return fetch_own(own, form, settings.image_size, options.get("seed", 0))
-        options |= {"pretrained": settings.pretrained, "as_format_1": settings.preprocessing == 1}
+        options |= {"pretrained": settings.pretrained, "is_naive": settings.naive_preprocessing}
         return fetch_backbone(settings.backbone, settings.image_size, form=form, **options)
 
     def backbone_options(self, settings: RunSettings) -> dict[str, Any]:
@@ -64,7 +64,8 @@ class Tuning(ABC):
 
     def cache_key(self, settings: RunSettings) -> object:
         """Whatever changes the frozen part's output, beside the weights, the images and the precision."""
-        return self.name, self.backbone_options(settings), settings.pretrained, settings.preprocessing
+        rules = 1 if settings.naive_preprocessing else 2  # Raise the latter when the features change.
+        return self.name, self.backbone_options(settings), settings.pretrained, rules
 
     @abstractmethod
     def featurizer(

@@ -12,6 +12,7 @@ from nudg.base.files import read_document, write_document
 from nudg.base.ownership import require_own_folder, require_replaceable
 from nudg.data.catalog import Catalog
 from nudg.data.loading import DataSpec
+from nudg.data.stored_listing import store_listing
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.launch.slurm import require_slurm, wait_for_earlier_arrays
@@ -78,6 +79,8 @@ def run_comparison(
         prepare(catalog, [job.plan for job in jobs if not job.is_finished], is_local=launcher.kind == "local")
     methods = list(dict.fromkeys([*map(str, design.methods), *stored["methods"]]))
     write_document(out / COMPARISON, {"methods": methods, "data": stored["data"]})
+    for spec, catalog in data:
+        store_listing(out, spec, catalog)
     for catalog, jobs in work:
         for folder, plan in (run for job in jobs for run in job.runs.items()):
             run_folder.claim(plan, catalog, folder)

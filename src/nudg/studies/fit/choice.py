@@ -19,7 +19,7 @@ class Rule:
 
     Attributes:
         weights: How much each domain counts, if not equally.
-        images: Each domain's number. Without them, as in format 1, the smallest gain beats the default.
+        images: Each domain's number. Without them, the smallest gain beats the default.
     """
 
     folds: Sequence[Fold]
@@ -84,7 +84,7 @@ class Rule:
         return {fold: self.choose(recipes, fold) for fold in self.folds}
 
     def _by_domain(self, scores: Scores, hidden: Fold) -> dict[str, float]:
-        """A fit of format 1 also has runs that trained on neither fold. A small domain may have no score."""
+        """A run that trained on neither fold counts, if any did. A small domain may have no score."""
         return {
             name: value
             for fold in self.folds

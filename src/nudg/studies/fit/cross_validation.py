@@ -17,10 +17,10 @@ from nudg.studies.fit.schedule import Schedule
 
 def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> tuple[Recipe, dict[str, Any]]:
     """The chosen recipe, and the findings for its result."""
-    recipes, is_format_1 = schedule.recipes, schedule.time_limit is None
+    recipes, needs_pairs = schedule.recipes, schedule.holds_out_pairs
     usable, notes = folds.usable(recipes[0])
-    pairs = folds.pairs(recipes[0], usable) if is_format_1 and len(recipes) > 1 else []
-    if not usable or (is_format_1 and not pairs):
+    pairs = folds.pairs(recipes[0], usable) if needs_pairs and len(recipes) > 1 else []
+    if not usable or (needs_pairs and not pairs):
         recipes = recipes[:1]
     required, optional = recipes[: schedule.required], recipes[schedule.required :]
     # With nothing to hold out, the baselines are still scored, on the validation images.
@@ -75,7 +75,7 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
             findings["notes"].append(
                 f"The estimate {effect} {count:,} examples whose copy or subject trained."
             )
-    judge = Judge(folds, usable, first, allows_for_noise=not is_format_1)
+    judge = Judge(folds, usable, first, allows_for_noise=not needs_pairs)
     best, verdict = judge.choose(finished, is_cut_short=bool(rehearsals.late))
     scores = {name: judge.rule.mean(_scores(own, "accuracy")) for name, own in baselines.items()}
     return best, findings | verdict | {"baselines": scores}
@@ -102,7 +102,7 @@ class Judge:
                 name: min([count, *(size for group, size in groups.get(name, {}).items() if group)])
                 for name, count in self._images.items()
             }
-        elif any(sample[fold].get("rare_classes") for fold in usable):
+        elif any(sample[fold]["rare_classes"] for fold in usable):
             self._metric = "balanced_accuracy"
             judged = {
                 name: max(1, round(self._images[name] * _evenness(sample[fold])))
@@ -144,8 +144,7 @@ class Judge:
         expected = (estimate_from_many if rule.weights else estimate)(
             dict(sorted(by_domain.items())), self._images
         )
-        if all("classes" in each for each in targets):  # Results before format 3 have no tally.
-            tallies = [each["classes"] for each in targets]
+        if all(tallies := [each["classes"] for each in targets]):
             expected |= class_figures([joined_tally(tallies)] if rule.weights else tallies)
         return best, {
             "estimate": expected,

@@ -13,6 +13,7 @@ from nudg.base.errors import UsageError
 from nudg.base.files import read_document, require_unused, sole_writer, write_document
 from nudg.base.progress import log
 from nudg.data.spelling import some_of
+from nudg.data.stored_listing import store_listing
 from nudg.launch.launcher import Launcher
 from nudg.launch.local import Crew
 from nudg.runs import run_folder
@@ -48,6 +49,7 @@ class Fitting:
                 require_unused(out)
         with sole_writer(out / FOLDS):
             schedule = self._claim(out, launcher)
+            store_listing(out, self._folds.default.data, self._catalog)
             with closing(Crew()) as crew:
                 deadline = self._began + 60 * (schedule.time_limit or math.inf)
                 rehearsals = Rehearsals(
@@ -84,7 +86,7 @@ class Fitting:
             raise UsageError(
                 f"{out} holds other settings: nu was {before}, and is now {now}. Choose another --out."
             )
-        if self._minutes is not None and stored.get("time_limit", minutes) != minutes:
+        if self._minutes is not None and stored["time_limit"] != minutes:
             raise UsageError(
                 f"{out} holds a fit that was planned for --time-limit {stored['time_limit']:g}. Choose "
                 "another --out; the features that it computed are used again."

@@ -77,6 +77,6 @@ class Folds:
         return folds, notes
 
     def pairs(self, recipe: Recipe, folds: Sequence[Fold]) -> list[Fold]:
-        """A fit of format 1 holds these out too, and chooses only if it can hold out them all."""
+        """A schedule that `holds_out_pairs` chooses only if it can hold out them all."""
         pairs = [first | second for first, second in itertools.combinations(folds, 2)]
         return [] if len(folds) < 3 or any(self.obstacle(recipe, pair) for pair in pairs) else pairs

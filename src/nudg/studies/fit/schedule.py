@@ -33,28 +33,22 @@ class Schedule:
     Attributes:
         recipes: The default first.
         required: So many of them run on every fold, however they do, as long as the time lasts.
-        time_limit: In minutes, with 0 for none. A fit of format 1 has None.
+        time_limit: In minutes, with 0 for none.
         notes: What it gave up to keep to the limit.
+        holds_out_pairs: Whether pairs of folds are held out too, and the smallest gain beats the default.
     """
 
     recipes: list[Recipe]
     required: int
     baselines: list[Recipe]
-    time_limit: float | None
+    time_limit: float
     notes: list[str]
+    holds_out_pairs: bool = False
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Schedule":
-        recipes, baselines = (
-            [Recipe(**each) for each in stored.get(key, [])] for key in ("recipes", "baselines")
-        )
-        return cls(
-            recipes,
-            stored.get("required", len(recipes)),
-            baselines,
-            stored.get("time_limit"),
-            stored.get("notes", []),
-        )
+        recipes = {key: [Recipe(**each) for each in stored[key]] for key in ("recipes", "baselines")}
+        return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)} | recipes)
 
 
 class Scheduler:
