@@ -37,7 +37,7 @@ def embed(
     from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
     from nudg.data.sources.feature_file import write_feature_file
     from nudg.inputs.class_vectors import class_vectors
-    from nudg.models.saving import load
+    from nudg.models.saving import load_with_cache
     from nudg.studies import embedding
 
     spec, out = DataSpec.of(data, **data_flags.arguments()), out.expanduser()
@@ -49,7 +49,7 @@ def embed(
     if model and given:
         raise UsageError(f"A trained model has its own {min(given)}. Leave that out, or leave out --model.")
     if model:
-        source = load(model, device, backbone=backbone)
+        source = load_with_cache(model, device, backbone)
     else:
         chosen = embedding.backbone_settings(
             {"device": device, **given, **({"backbone": backbone} if backbone else {})}

@@ -33,12 +33,12 @@ def evaluate(
     from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
     from nudg.evaluation import saved_model
     from nudg.evaluation.model_feed import view_of
-    from nudg.models.saving import load
+    from nudg.models.saving import load_with_cache
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
     from nudg.report.tables import as_text
     from nudg.runs.seen import read_seen
 
-    classifier, spec = load(model, device, backbone=backbone), DataSpec.of(data, **data_flags.arguments())
+    classifier, spec = load_with_cache(model, device, backbone), DataSpec.of(data, **data_flags.arguments())
     out, (listing, benchmark) = page_file(out, "evaluation.html"), list_aloud(spec)
     if out:
         refuse_output_inside(spec, out, listing)

@@ -46,13 +46,13 @@ def monitor(
 ) -> None:
     """For unlabelled images: have they shifted, what accuracy to expect, and which to label first."""
     from nudg.evaluation.model_feed import view_of
-    from nudg.models.saving import load
+    from nudg.models.saving import load_with_cache
     from nudg.report.monitoring_page import findings, write_monitoring_page
 
     require_any(paths)
     least = None if fail_below is None else _as_accuracy(fail_below)
     out = page_file(out, "monitoring.html", [*paths, image_root] if image_root else paths)
-    classifier = load(model, device, backbone=backbone)
+    classifier = load_with_cache(model, device, backbone)
     verdict = classifier.monitor(paths, to_label=to_label, path_column=path_column, image_root=image_root)
     noun, title = (
         classifier.form.noun,

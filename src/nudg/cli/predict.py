@@ -29,10 +29,10 @@ def predict(
     json: Json = False,
 ) -> None:
     """Label images. Prints CSV: path,label,confidence,error."""
-    from nudg.models.saving import load
+    from nudg.models.saving import load_with_cache
 
     require_any(paths)
-    classifier = load(model, device, backbone=backbone)
+    classifier = load_with_cache(model, device, backbone)
     if novelty:
         classifier.required_reference()
     predictions = classifier.predict(

@@ -20,7 +20,7 @@ from nudg.data.splits import Splits, union
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
 from nudg.heads.rare_classes import RareClasses
 from nudg.inputs.inputs import Inputs
-from nudg.models.classifier import inference_batch
+from nudg.models.inference import inference_batch
 from nudg.models.networks import Network
 from nudg.nuclear import singular_values, stable_rank
 from nudg.planning.plan import Plan

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from nudg.base.errors import UsageError
+from nudg.base.progress import Advance
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import announce
-from nudg.data.images.views import PlainView, render
+from nudg.data.images.views import PlainView, render, row_keys
 from nudg.data.listing import Rows
 from nudg.models.backbones.backbone import unit_images
 from nudg.models.classifier import Classifier
@@ -18,9 +19,7 @@ from nudg.models.image_classifier import ImageClassifier
 
 def view_of(model: Classifier) -> PlainView | None:
     """How it sees an image, if it takes images."""
-    if not isinstance(model, ImageClassifier):
-        return None
-    return PlainView(model.image_size, model.center_crop, model.levels)
+    return model.view if isinstance(model, ImageClassifier) else None
 
 
 def check_feedable(model: Classifier, catalog: Catalog, rows: Rows) -> None:
@@ -31,11 +30,16 @@ def check_feedable(model: Classifier, catalog: Catalog, rows: Rows) -> None:
         announce(catalog.problems_under(view.levels, rows))
 
 
-def model_feed(model: Classifier, catalog: Catalog, batches: Iterable[Rows]) -> Iterator[Tensor]:
+def model_feed(
+    model: Classifier, catalog: Catalog, advance: Advance, batches: Iterable[Rows]
+) -> Iterator[Tensor]:
+    """What its network takes, which is the output of any frozen backbone."""
     view = view_of(model)
     for rows in batches:
         if view:
-            yield unit_images(torch.from_numpy(np.stack(list(render(catalog, rows, view)))).to(model.device))
+            pixels = torch.from_numpy(np.stack(list(render(catalog, rows, view)))).to(model.device)
+            yield model.network_inputs(unit_images(pixels), row_keys(catalog, rows, view.levels))
         else:
             features = torch.from_numpy(catalog.features(rows))
-            yield features.to(model.device, model.example(0).dtype)
+            yield model.network_inputs(features.to(model.device, model.example(0).dtype))
+        advance(len(rows))

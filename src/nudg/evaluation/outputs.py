@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from nudg.data.listing import Rows
+from nudg.models.inference import infer
 from nudg.models.networks import Network
 from nudg.runs.class_figures import Tally
 
@@ -93,7 +94,6 @@ def weighted_accuracy(by_group: Mapping[str, float], counts: Mapping[str, int]) 
     return sum(value * counts.get(group, 0) for group, value in by_group.items()) / total if total else None
 
 
-@torch.no_grad()
 def compute_outputs(
     network: Network,
     feed: Callable[[list[Rows]], Iterable[Tensor]],
@@ -114,9 +114,13 @@ def compute_outputs(
     truth = torch.from_numpy(labels[rows]).to(network.head.weight.device)
     verdicts, samples = [], []
     starts = range(0, len(rows), batch)
-    for start, inputs in zip(starts, feed([rows[start : start + batch] for start in starts]), strict=True):
+
+    def run(inputs: Tensor) -> tuple[Tensor, Tensor]:
         features = network.features(inputs)
-        logits = network.classify(features) / temperature + offsets
+        return features, network.classify(features) / temperature + offsets
+
+    found = infer(run, feed([rows[start : start + batch] for start in starts]))
+    for start, (features, logits) in zip(starts, found, strict=True):
         confidences, predictions = logits.softmax(1).max(1)
         each = cross_entropy(logits, truth[start : start + batch], reduction="none")
         verdicts.append((predictions, confidences, each))

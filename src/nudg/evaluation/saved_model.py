@@ -1,13 +1,10 @@
 """Score a saved model on any labelled data."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
 from nudg.data.catalog import Catalog
@@ -35,13 +32,8 @@ def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
             f"{', '.join(catalog.classes[:8])}. To label images without scoring them, use `nudg predict`."
         )
     domains = catalog.table["domain"].to_numpy()[rows]
-    with without_tf32(), task("Evaluating", len(rows)) as advance:
-
-        def feed(batches: list[Rows]) -> Iterator[Tensor]:
-            for inputs in model_feed(model, catalog, batches):
-                advance(len(inputs))
-                yield model.network_inputs(inputs)
-
+    with task("Evaluating", len(rows)) as advance:
+        feed = partial(model_feed, model, catalog, advance)
         score = partial(
             compute_outputs, model.network, feed, batch=model.batch_size, temperature=model.temperature
         )

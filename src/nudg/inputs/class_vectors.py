@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError
 from nudg.base.seeds import digest
+from nudg.data.cache.features import feature_store
 from nudg.data.catalog import Catalog
 from nudg.data.spelling import spelling_key
-from nudg.inputs.feature_inputs import feature_store
 from nudg.models.backbones import repository
 from nudg.models.backbones.lookup import embed_texts, reads_text, weights_version
 from nudg.settings import RunSettings

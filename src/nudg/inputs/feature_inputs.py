@@ -1,6 +1,5 @@
 """Features: those of a file, or a frozen backbone's, which are computed once and shared by every run."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
@@ -10,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nudg.base.device import Compute, without_tf32
-from nudg.base.progress import task
-from nudg.base.seeds import digest
+from nudg.base.device import Compute
+from nudg.data.cache.features import FeatureCache, Features, feature_key, feature_store
 from nudg.data.cache.store import Reader, RowStore
 from nudg.data.catalog import Catalog
+from nudg.data.images.decoding import Pixels
 from nudg.data.images.levels import Levels
 from nudg.data.images.views import PlainView, cached_rows, render, row_keys
 from nudg.data.listing import Rows
@@ -23,8 +22,8 @@ from nudg.inputs.inputs import Inputs, Streams
 from nudg.models.backbones.backbone import Normalise, placed, unit_images
 from nudg.models.backbones.lookup import weights_version
 from nudg.models.backbones.own import OwnNetwork
-from nudg.models.classifier import inference_batch
 from nudg.models.featurizers import TunedBackbone
+from nudg.models.inference import in_batches, infer, inference_batch
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import find_tuning
 from nudg.settings import RunSettings
@@ -68,13 +67,17 @@ def cached_features(
         )
         placed(encoder, compute.device).eval()
         size = inference_batch(Network, settings.image_size**2, compute.device)
-        decoded = render(catalog, missing, view)
-        with task("Computing features", len(missing)) as advance:
-            while batch := list(itertools.islice(decoded, size)):
-                with torch.inference_mode(), without_tf32():
-                    features = encoder(unit_images(compute.send(np.stack(batch))))
-                yield from features.cpu().numpy()
-                advance(len(batch))
+        known = FeatureCache(key, widths[0])
+
+        def features(batch: list[tuple[Pixels, int]]) -> Features:
+            pixels, keys = map(np.stack, zip(*batch, strict=True))
+            return known.get(
+                keys, lambda new: encoder(unit_images(compute.send(pixels[new]))).cpu().numpy(), keep=False
+            )
+
+        keyed = zip(render(catalog, missing, view), row_keys(catalog, missing, levels), strict=True)
+        for batch in infer(features, in_batches(keyed, size, "Computing features", len(missing))):
+            yield from batch
 
     read = cached_rows(feature_store(key, widths[0]), catalog, rows, levels, produce)
     # Mend any damage now: later it would load the backbone on a thread, beside the training steps.
@@ -94,11 +97,12 @@ def has_cached_features(
     return feature_store(key, widths[0]).has(keys) if known[0] else np.zeros(len(catalog), bool)
 
 
-def _key(settings: RunSettings, precision: str, own: OwnNetwork | None) -> int:
+def backbone_identity(settings: RunSettings, own: OwnNetwork | None = None) -> str:
+    """The backbone's part of the key of its features."""
     weights = own.version if own else weights_version(settings.backbone, pretrained=settings.pretrained)
+    return f"{weights!r}, {find_tuning(settings.tune).cache_key(settings)!r}"
+
+
+def _key(settings: RunSettings, precision: str, own: OwnNetwork | None) -> int:
     view = PlainView(settings.image_size, settings.center_crop)
-    return digest(repr((weights, find_tuning(settings.tune).cache_key(settings), view.name, precision)))
-
-
-def feature_store(key: int, width: int) -> RowStore:
-    return RowStore(f"features-{key:016x}", np.float32, (int(width),))
+    return feature_key(backbone_identity(settings, own), view.name, precision)

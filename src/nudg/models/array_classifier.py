@@ -77,5 +77,5 @@ class ArrayClassifier(Classifier):
             raise UsageError(f"{refusal} {source} has rows of {features.shape[1]}.")
         yield from zip(names, torch.from_numpy(features), strict=True)
 
-    def _stack(self, examples: list[Any]) -> Tensor:
-        return torch.stack(examples).to(self.device, getattr(torch, self.form.dtype))
+    def _stack(self, examples: list[Any]) -> tuple[Tensor, None]:
+        return torch.stack(examples).to(self.device, getattr(torch, self.form.dtype)), None

@@ -15,11 +15,13 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from nudg.averaging.weights import evaluating
-from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
-from nudg.base.progress import log, task
+from nudg.base.progress import log
+from nudg.data.cache.features import FeatureCache
+from nudg.data.cache.store import Keys
 from nudg.data.form import Form
 from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import Tuning
 from nudg.monitoring.reference import Reference
@@ -29,8 +31,6 @@ StrPath = str | os.PathLike[str]
 # Each input's name, if it has one, and the input or its file.
 Found = Sequence[tuple[str | None, Any]]
 
-# Networks that predict from the batch get this many images at once, in evaluation and prediction alike.
-CONTEXT_IMAGES = 64
 BATCH_CAVEAT = (
     f"This model predicts from batches of up to {CONTEXT_IMAGES} images, so a label depends on the images "
     "given with it. Give it images from one domain at a time, with their classes mixed."
@@ -63,14 +63,6 @@ class Prediction:
     novelty: float | None = None
 
 
-def inference_batch(network: type[Network], example_size: int, device: torch.device) -> int:
-    """A CPU is quickest when the activations fit its cache, and a GPU when it is full."""
-    if network.predicts_from_batch:
-        return CONTEXT_IMAGES
-    pixels = 800_000 if device.type == "cpu" else 6_500_000
-    return max(1, min(512, pixels // example_size))
-
-
 def inputs_of(given: Any) -> Iterator[Any]:
     """The items of any iterable or Dataset, without the labels that a Dataset pairs them with."""
     # A Dataset need not raise IndexError past its end.
@@ -84,10 +76,13 @@ class Classifier(nn.Module, ABC):
 
     Attributes:
         classes: The class names, in the order of the logits.
+        backbone_identity: What the feature cache knows `frozen` by. It holds only while that is unchanged.
     """
 
     form: Form
     reference: Reference | None
+    backbone_identity: str | None = None
+    feature_cache: FeatureCache | None = None
 
     def __init__(
         self,
@@ -138,16 +133,22 @@ class Classifier(nn.Module, ABC):
         return sources
 
     @abstractmethod
-    def _stack(self, examples: list[Any]) -> Tensor:
-        """Some of those that `_read` gave, as a batch on the model's device."""
+    def _stack(self, examples: list[Any]) -> tuple[Tensor, Keys | None]:
+        """Some of those that `_read` gave, as a batch on the model's device, and any keys in the cache."""
 
     def _looks(self, inputs: Tensor) -> dict[str, Tensor]:
         """The `thumbnail` by which copies are found, if its inputs have one."""
         return {}
 
-    def network_inputs(self, images: Tensor) -> Tensor:
-        prepared = self.preprocess(images)
-        return prepared if self.frozen is None else self.frozen(prepared)
+    def network_inputs(self, inputs: Tensor, keys: Keys | None = None) -> Tensor:
+        """With the images' `keys`, the frozen backbone runs only on those that `feature_cache` lacks."""
+        if keys is None or self.feature_cache is None:
+            prepared = self.preprocess(inputs)
+            return prepared if self.frozen is None else self.frozen(prepared)
+        rows = self.feature_cache.get(
+            keys, lambda new: self.network_inputs(inputs[new]).cpu().numpy(), keep=True
+        )
+        return torch.from_numpy(rows).to(self.device)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.network_inputs(images)) / self.temperature
@@ -155,9 +156,9 @@ class Classifier(nn.Module, ABC):
     def features(self, inputs: Tensor) -> Tensor:
         return self.network.features(self.network_inputs(inputs))
 
-    def outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+    def outputs(self, inputs: Tensor, keys: Keys | None = None) -> dict[str, Tensor]:
         """From one pass: `logits`, `features`, and `novelty` if it has a reference."""
-        features = self.features(inputs)
+        features = self.network.features(self.network_inputs(inputs, keys))
         outputs = {"logits": self.network.classify(features) / self.temperature, "features": features}
         return outputs if self.reference is None else outputs | {"novelty": self.reference(features)}
 
@@ -213,7 +214,7 @@ class Classifier(nn.Module, ABC):
         """
         rows: list[Tensor] = []
         found = self._find(images, path_column, image_root)
-        for path, row in self._each(lambda batch: {"features": self.features(batch)}, found, "Embedding"):
+        for path, row in self._each(lambda batch, _: {"features": self.features(batch)}, found, "Embedding"):
             if isinstance(row, str):
                 raise UsageError(f"Cannot embed {path or f'input {len(rows)}'}: {row}.")
             rows.append(row["features"])
@@ -245,7 +246,9 @@ class Classifier(nn.Module, ABC):
         )
         places = np.random.default_rng(0).permutation(len(found))[:most].tolist()
         sample = [found[place] for place in places]
-        read = self._each(lambda batch: self.outputs(batch) | self._looks(batch), sample, "Monitoring")
+        read = self._each(
+            lambda batch, keys: self.outputs(batch, keys) | self._looks(batch), sample, "Monitoring"
+        )
         inputs, rows, faults = [], [], []
         for place, (path, row) in zip(places, read, strict=True):
             if isinstance(row, str) or not row["logits"].isfinite().all():
@@ -274,20 +277,24 @@ class Classifier(nn.Module, ABC):
         return Prediction(path, *top[0], top=top, novelty=novelty)
 
     def _each(
-        self, function: Callable[[Tensor], dict[str, Tensor]], found: Found, doing: str, size: int = 0
+        self,
+        function: Callable[[Tensor, Keys | None], dict[str, Tensor]],
+        found: Found,
+        doing: str,
+        size: int = 0,
     ) -> Iterator[tuple[str | None, dict[str, Tensor] | str]]:
         """Each input's name, with its row of each of the function's outputs, or why it has none."""
         if self.network.predicts_from_batch:
             log.warning(BATCH_CAVEAT)
-        size = size or self.batch_size
+
+        def answers(batch: list[Any]) -> list[dict[str, Tensor] | str]:
+            readable = [each for each in batch if not isinstance(each, str)]
+            with evaluating(self):
+                outputs = function(*self._stack(readable)) if readable else {}
+            columns = (column.cpu() for column in outputs.values())
+            rows = (dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True))
+            return [each if isinstance(each, str) else next(rows) for each in batch]
+
         examples = self._read(source for _, source in found)
-        named = zip((name for name, _ in found), examples, strict=True)
-        with task(doing, len(found)) as advance:
-            while batch := list(itertools.islice(named, size)):
-                readable = [each for _, each in batch if not isinstance(each, str)]
-                with evaluating(self), torch.no_grad(), without_tf32():
-                    outputs = function(self._stack(readable)) if readable else {}
-                columns = (column.cpu() for column in outputs.values())
-                rows = (dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True))
-                yield from ((name, each if isinstance(each, str) else next(rows)) for name, each in batch)
-                advance(len(batch))
+        batches = infer(answers, in_batches(examples, size or self.batch_size, doing, len(found)))
+        return zip((name for name, _ in found), itertools.chain.from_iterable(batches), strict=True)

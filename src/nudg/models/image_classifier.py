@@ -15,10 +15,12 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from nudg.base.errors import UsageError
 from nudg.base.machine import map_ahead
+from nudg.data.cache.store import Keys
 from nudg.data.checks.facts import FACTS
 from nudg.data.form import IMAGES
-from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, plain_view
+from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError
 from nudg.data.images.levels import Levels
+from nudg.data.images.views import PlainView
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.unlabelled import find_images
 from nudg.models.backbones.backbone import Backbone, Normalise, example_inputs, unit_images
@@ -72,6 +74,10 @@ class ImageClassifier(Classifier):
         self.levels = levels
         self.normalise = Normalise(self.blueprint)
 
+    @property
+    def view(self) -> PlainView:
+        return PlainView(self.image_size, self.center_crop, self.levels)
+
     def example(self, count: int) -> Tensor:
         return example_inputs(IMAGES, self.image_size, count)
 
@@ -86,7 +92,7 @@ class ImageClassifier(Classifier):
     ) -> list[Explanation]:
         """A prediction with a heat map, for each of whatever `predict` takes."""
 
-        def outputs(batch: Tensor) -> dict[str, Tensor]:
+        def outputs(batch: Tensor, _: object) -> dict[str, Tensor]:
             pixels = (255 * batch).round().byte().permute(0, 2, 3, 1)
             return heat_maps(self, batch) | {"image": pixels}
 
@@ -110,11 +116,11 @@ class ImageClassifier(Classifier):
         return found
 
     def _read(self, sources: Iterator[Any]) -> Iterator[Any]:
-        return map_ahead(self._view, sources, ahead=self.batch_size)
+        return map_ahead(self._decode, sources, ahead=self.batch_size)
 
-    def _view(self, source: Encoded) -> Pixels | str:
+    def _decode(self, source: Encoded) -> tuple[Pixels, int] | str:
         try:
-            return plain_view(source, self.image_size, self.center_crop, self.levels)
+            return self.view.with_key(source) if self.feature_cache else (self.view(source), 0)
         except UnreadableImageError as error:
             return str(error)
 
@@ -122,5 +128,6 @@ class ImageClassifier(Classifier):
         small = adaptive_avg_pool2d(inputs.cpu(), FACTS["thumbnail"].shape[:2])
         return {"thumbnail": (255 * small).round().byte().permute(0, 2, 3, 1)}
 
-    def _stack(self, examples: list[Any]) -> Tensor:
-        return unit_images(torch.from_numpy(np.stack(examples)).to(self.device))
+    def _stack(self, examples: list[Any]) -> tuple[Tensor, Keys]:
+        pixels, keys = zip(*examples, strict=True)
+        return unit_images(torch.from_numpy(np.stack(pixels)).to(self.device)), np.array(keys, np.uint64)

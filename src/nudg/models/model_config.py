@@ -72,6 +72,7 @@ class ModelConfig(_Part):
     """
     Attributes:
         sha256: The checksum of each binary file, by name. Format 1 has none.
+        cached_as: The frozen backbone's name in the feature cache, under a digest of this very model.
         fingerprint: Of a user's own network. Formats 1 and 2 have none.
     """
 
@@ -82,6 +83,7 @@ class ModelConfig(_Part):
     temperature: _Positive
     sha256: dict[str, str] = {}
     fingerprint: list[Response] = []
+    cached_as: dict[str, str] = {}
 
 
 def read_config(path: Path) -> ModelConfig:

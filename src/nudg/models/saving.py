@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import json
 import os
 import textwrap
 from pathlib import Path
@@ -15,6 +16,8 @@ from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
 from nudg.base.progress import log
+from nudg.base.seeds import digest
+from nudg.data.cache.features import FeatureCache, feature_key
 from nudg.data.cache.store import Keys
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
@@ -46,7 +49,7 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
         file.write(safetensors.torch.save(tensors))
     _write_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
-    config = {
+    config: dict[str, Any] = {
         "backbone": dataclasses.asdict(model.blueprint),
         "classes": model.classes,
         "preprocessing": model.preprocessing(),
@@ -59,6 +62,8 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
         "temperature": model.temperature,
         "sha256": {name: sha256(folder / name) for name in (WEIGHTS, REFERENCE)},
     }
+    if model.backbone_identity:
+        config["cached_as"] = {_seal(config["backbone"], config["sha256"]): model.backbone_identity}
     if model.blueprint.library == LIBRARY:
         config["fingerprint"] = [response.model_dump() for response in fingerprint(model)]
     write_document(folder / CONFIG, config)
@@ -129,9 +134,27 @@ def load(
         ) from error
     if own:
         _require_same_network(own, model, config, folder)
+    elif model.frozen is not None and WEIGHTS in config.sha256:
+        seal = _seal(dict(config.backbone), config.sha256)
+        model.backbone_identity = config.cached_as.get(seal, seal)
     if (folder / REFERENCE).is_file():
         model.reference = _read_reference(folder / REFERENCE, config, model)
     return placed(model, compute.device).eval()
+
+
+def load_with_cache(path: Path, device: str, backbone: str | None) -> Classifier:
+    """For a command. `load` uses no cache, since a program may change the weights or the arithmetic."""
+    model = load(path, device, backbone=backbone)
+    if isinstance(model, ImageClassifier) and model.frozen is not None and model.backbone_identity:
+        key = feature_key(model.backbone_identity, model.view.name, "float32")
+        model.feature_cache = FeatureCache(key, model.frozen.width)
+    return model
+
+
+def _seal(backbone: dict[str, Any], checksums: dict[str, str]) -> str:
+    """A model that was edited, or that does not say what it is cached as, shares features with no other."""
+    described = json.dumps(json.loads(json.dumps(backbone)), sort_keys=True)
+    return f"{digest(described + checksums[WEIGHTS]):016x}"
 
 
 def listed_digests(folder: Path) -> Keys | None:

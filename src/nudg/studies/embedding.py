@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 
-from nudg.base.device import choose_compute, without_tf32
+from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import task
 from nudg.data.cache.store import Reader
@@ -22,6 +21,7 @@ from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import find_own
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.classifier import Classifier
+from nudg.models.inference import infer
 from nudg.models.tuning.adapter import AdapterTuning
 from nudg.planning.input_defaults import usual_backbone
 from nudg.settings import RunSettings
@@ -53,15 +53,12 @@ def backbone_reader(catalog: Catalog, settings: RunSettings) -> Reader:
     )
 
 
-@torch.no_grad()
 def model_features(catalog: Catalog, model: Classifier) -> NDArray[np.float32]:
-    rows, parts = np.arange(len(catalog)), []
+    rows = np.arange(len(catalog))
     check_feedable(model, catalog, rows)
-    with without_tf32(), task("Embedding", len(rows)) as advance:
-        for inputs in model_feed(model, catalog, np.split(rows, rows[model.batch_size :: model.batch_size])):
-            parts.append(model.features(inputs).cpu().numpy())
-            advance(len(inputs))
-    return np.concatenate(parts)
+    with task("Embedding", len(rows)) as advance:
+        fed = model_feed(model, catalog, advance, np.split(rows, rows[model.batch_size :: model.batch_size]))
+        return np.concatenate([part.cpu().numpy() for part in infer(model.network.features, fed)])
 
 
 def unlabelled_listing(path: Path, path_column: str | None, image_root: str | None) -> Listing:

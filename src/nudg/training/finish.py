@@ -17,6 +17,7 @@ from nudg.evaluation.collapse import collapse_warning
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.outputs import Outputs
 from nudg.heads.calibration import fit_temperature
+from nudg.inputs.feature_inputs import backbone_identity
 from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
@@ -135,7 +136,10 @@ def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) 
     if not plan.outline.form.is_images:
         return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
     rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}
-    return ImageClassifier(network, classes, settings.image_size, **rest)
+    model = ImageClassifier(network, classes, settings.image_size, **rest)
+    if frozen is not None and not plan.own_backbone:
+        model.backbone_identity = backbone_identity(settings)
+    return model
 
 
 def _candidates(

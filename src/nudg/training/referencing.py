@@ -1,16 +1,15 @@
 """Make a model's reference, from the data that it was trained on."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
@@ -111,16 +110,12 @@ def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
     splits = plan.split(catalog)
     labels, groups = catalog.numbered("label", model.classes), catalog.numbered("group", catalog.groups)
 
-    def feed(batches: list[Rows]) -> Iterator[Tensor]:
-        return map(model.network_inputs, model_feed(model, catalog, batches))
+    feed = partial(model_feed, model, catalog, lambda count: None)
 
     def outputs(rows: Rows) -> Outputs:
         return compute_outputs(
             model.network, feed, rows, labels, groups, batch=model.batch_size, sample=len(rows)
         )
 
-    with without_tf32():
-        rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
-        add_reference(
-            make_reference(plan, catalog, splits, outputs, model.temperature, outputs(rows)), folder
-        )
+    rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
+    add_reference(make_reference(plan, catalog, splits, outputs, model.temperature, outputs(rows)), folder)

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from nudg.base.progress import log
 from nudg.data.cache.location import CacheError, store_folder, writing_to_cache
-from nudg.data.cache.upkeep import hold, make_room, size_limit, touch
+from nudg.data.cache.upkeep import free_bytes, hold, make_room, size_limit, touch
 from nudg.data.listing import Rows
 
 Keys = NDArray[np.uint64]
@@ -96,6 +96,28 @@ class RowStore:
 
         return read
 
+    def snapshot(self) -> Callable[[Keys], tuple[NDArray[Any], NDArray[np.bool_]]]:
+        """For many small look-ups among what is stored now. Each gives the rows, and which of them exist."""
+        find = self._index()
+        return lambda keys: self._read(find(keys))
+
+    def add(self, keys: Keys, rows: NDArray[Any]) -> None:
+        """Without making room. It may raise a `CacheError`."""
+        self._require_room(rows.nbytes)
+        self._keep(keys, enumerate(rows))
+        touch(self._folder)
+
+    def free_rows(self, most: int) -> int:
+        """How many more fit in the cache as it is, up to `most` in all. A store that is full starts again."""
+        count, free = 0, free_bytes() // (self._row_bytes + _ENTRY.itemsize)
+        with suppress(OSError):
+            count = self._count()
+        capacity = min(most, count + free)
+        if count < capacity:
+            return capacity - count
+        self.forget()
+        return capacity
+
     def has(self, keys: Keys) -> NDArray[np.bool_]:
         return self._find(keys)["slot"] >= 0
 
@@ -108,17 +130,25 @@ class RowStore:
         return min(keys // _ENTRY.itemsize, rows // self._row_bytes)
 
     def _find(self, keys: Keys) -> NDArray[Any]:
-        """The `_PLACE` of each key. The slot of one that is not stored is -1."""
+        return self._index()(keys)
+
+    def _index(self) -> Callable[[Keys], NDArray[Any]]:
+        """Gives the `_PLACE` of each key. The slot of one that is not stored is -1."""
         try:
             entries = np.fromfile(self._folder / "keys", _ENTRY, self._count())
         except OSError:
             entries = np.empty(0, _ENTRY)
         latest = np.flatnonzero(~pd.Index(entries["key"].copy()).duplicated(keep="last"))
-        places = np.zeros(len(keys), _PLACE)
-        places["key"] = keys
-        places["slot"] = np.append(latest, -1)[pd.Index(entries["key"][latest]).get_indexer(keys)]
-        places["checksum"] = np.append(entries["checksum"], 0)[places["slot"]]
-        return places
+        index, slots = pd.Index(entries["key"][latest]), np.append(latest, -1)
+        checksums = np.append(entries["checksum"], 0)
+
+        def find(keys: Keys) -> NDArray[Any]:
+            places = np.zeros(len(keys), _PLACE)
+            places["key"], places["slot"] = keys, slots[index.get_indexer(keys)]
+            places["checksum"] = checksums[places["slot"]]
+            return places
+
+        return find
 
     def _read(self, places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The rows, and which are sound. Not mapped, so that memory does not grow with the data."""

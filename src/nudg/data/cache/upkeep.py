@@ -32,11 +32,13 @@ OLD = "other versions"
 KINDS = ("checks", "images", "features", "archives", "pages", OLD)
 # Begins the name of a page that nobody asked for, and so tells it from one that --out put in the same folder.
 BY_PRODUCT = "nudg-"
+# Begins the name of a store that is dropped before any other of this version.
+EXPENDABLE = "new-"
 
 _STORES = {
     "checks": re.compile("survey"),
     "images": re.compile(r"plain-\d+-[\d.]+|crops-\d+"),
-    "features": re.compile("feature-widths|features-[0-9a-f]{16}"),
+    "features": re.compile(f"feature-widths|({EXPENDABLE})?features-[0-9a-f]{{16}}"),
 }
 _STORE_FILE = re.compile(r"keys|rows|lock|\.?about\.json.*")
 _ARCHIVE = re.compile("[0-9a-f]{16}")
@@ -66,13 +68,20 @@ def size_limit() -> int:
 
 
 def entries() -> list[Entry]:
-    """In the order in which they are dropped: other versions' first, then the least recently used."""
+    """In the order in which they are dropped: other versions', the expendable, the least recently used."""
     found = []
     for path, kind in _recognised(cache_folder()):
         with suppress(OSError):  # Another process has just dropped it.
             size = _archive_size(path) if kind == "archives" else sum(file.st_size for file in _files(path))
             found.append(Entry(path, kind, size, path.stat().st_mtime))
-    return sorted(found, key=lambda entry: (entry.kind != OLD, entry.last_used))
+    return sorted(
+        found, key=lambda it: (it.kind != OLD, not it.path.name.startswith(EXPENDABLE), it.last_used)
+    )
+
+
+def free_bytes() -> int:
+    """Negative if the cache is over its limit."""
+    return size_limit() - sum(entry.size for entry in entries())
 
 
 def make_room(needed: int, *, or_nothing: bool = False) -> bool:

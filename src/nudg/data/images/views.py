@@ -17,7 +17,14 @@ from nudg.data.cache.store import Keys, Producer, Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.checks.facts import identify
 from nudg.data.checks.survey import changed, forget_surveys
-from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, decode, plain_view
+from nudg.data.images.decoding import (
+    Encoded,
+    Pixels,
+    UnreadableImageError,
+    decode,
+    plain_view,
+    plain_view_and_depth,
+)
 from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteError
 from nudg.data.listing import Rows
 
@@ -49,6 +56,12 @@ class PlainView:
 
     def __call__(self, source: Encoded) -> Pixels:
         return plain_view(source, self.side, self.center_crop, self.levels)
+
+    def with_key(self, source: Encoded) -> tuple[Pixels, int]:
+        """Also what `row_keys` gives, for an image that is in no catalog."""
+        content, identity = identify(source)
+        pixels, depth = plain_view_and_depth(content, self.side, self.center_crop, self.levels)
+        return pixels, identity ^ int(_salts(self.levels)[DEPTHS.index(depth)])
 
 
 @dataclass(frozen=True)
@@ -145,10 +158,14 @@ def cached_rows(
 
 def row_keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
     """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
+    return catalog.digests[rows] ^ _salts(levels)[catalog.table["depth"].to_numpy()[rows]]
+
+
+def _salts(levels: Levels) -> Keys:
     salts = np.zeros(len(DEPTHS), np.uint64)
     if levels is not None:
         peak = levels.get(PEAK, ())
         salts[1:] = [digest(repr([*map(float, [*levels.get(depth, ()), *peak])])) for depth in DEPTHS[1:]]
         if not peak:  # Such levels read colour by its top bytes, as if it were 8-bit.
             salts[DEPTHS.index(COLOUR)] = 0
-    return catalog.digests[rows] ^ salts[catalog.table["depth"].to_numpy()[rows]]
+    return salts
