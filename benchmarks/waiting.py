@@ -1,15 +1,10 @@
 """What users of the default recipe wait for, each against a baseline in the same run."""
 
 import argparse
-import io
-import os
 import shutil
-import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import torch
@@ -23,31 +18,16 @@ from nudg.base.machine import keep_freed_memory
 
 SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
 SIGLIP_OPERATIONS = 35.4e9
-FIRST_RELEASE = "2d4c758"
-ROWS = ("features", "fit", "last", "start", "scale")
+ROWS = ("features", "last", "scale")
 PHOTOS, PHONE = 160, (4032, 3024)
 
 
 class Benchmark:
     """A row yields lines: the work, the baseline's figure, ours, and the result."""
 
-    def __init__(self, pacs, others, scratch, release_cache):
-        self.pacs, self.others, self.scratch = pacs, others, Path(scratch)
+    def __init__(self, pacs, scratch):
+        self.pacs, self.scratch = pacs, Path(scratch)
         self.photos = sorted(pacs.glob("photo/*/*.jpg"))[::10][:PHOTOS]
-        self.release = {
-            "PYTHONPATH": os.pathsep.join(
-                [str(self.scratch / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
-            ),
-            "NUDG_CACHE": str(release_cache or self.scratch / "release cache"),
-        }
-        archive = subprocess.run(
-            ["git", "archive", FIRST_RELEASE, "src"],
-            cwd=Path(__file__).parents[1],
-            capture_output=True,
-            check=True,
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(self.scratch, filter="data")
 
     def features(self):
         """Whole commands, from a cold process and an empty cache."""
@@ -72,22 +52,6 @@ class Benchmark:
             )
             yield "  the plain loop without its start", f"{plain.output['seconds']:.1f} s", "", ""
 
-    def fit(self):
-        for data in (self.pacs, *self.others):
-            runs = []
-            for environment in (self.release, {}):
-                self._nudg(
-                    "train", data, "--backbone", DINOV2, "--steps", 2, **environment
-                )  # Fills the cache.
-                runs.append(self._nudg("fit", data, "--backbone", DINOV2, **environment))
-            yield _compared(f"fit on cached features of {Path(data).stem}", *(run.seconds for run in runs))
-            yield "  its estimate", *(f"{run.output['estimate']['mean']:.1%}" for run in runs), ""
-            yield (
-                "  its validation accuracy",
-                *(f"{run.output['validation_accuracy']:.1%}" for run in runs),
-                "",
-            )
-
     def last(self):
         settings = {"backbone": DINOV2, "batch_size": 16, "images_per_class": 5, "head_start": "random"}
         steps = [Stepper(self.pacs, "erm-nu", tune=tune, **settings) for tune in ("all", "last")]
@@ -99,16 +63,6 @@ class Benchmark:
                 step()
             shares.append(f"{counter.get_total_flops() / seconds / peak:.0%}")
         yield "  share of the matrix rate", *shares, ""
-
-    def start(self):
-        few = self._folder("first", self.photos[:: PHOTOS // 8], lambda file: f"{file.stat().st_size % 2}")
-        for backbone in (DINOV2, SIGLIP):
-            model = self._nudg("train", few, "--backbone", backbone, "--steps", 2, **self.release).output[
-                "model"
-            ]
-            command = [*NUDG, "predict", model, self.photos[0], "--json"]
-            pairs = [[measure(command, **each).seconds for each in (self.release, {})] for _ in range(3)]
-            yield _compared(f"predict of one image: {backbone}", *map(median, zip(*pairs, strict=True)))
 
     def scale(self):
         """From an empty cache. SigLIP would take hours, so one untrained block of its width stands in."""
@@ -158,13 +112,11 @@ def _compared(work, before, ours):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pacs", type=Path)
-    parser.add_argument("others", nargs="*", help="Further data to fit.")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--release-cache", help="A folder in which the first release keeps its features.")
     options = parser.parse_args()
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(options.pacs, options.others, scratch, options.release_cache)
+        benchmark = Benchmark(options.pacs, scratch)
         print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}\n")
         print("| Work | Baseline | nudg | Result |\n|---|---:|---:|---:|")
         for row in options.rows:

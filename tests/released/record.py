@@ -2,7 +2,8 @@
 
 With that release first on the path, run `python tests/released/record.py format-N`. It writes format-N.tar.xz
 and format-N.json beside this file, and neither is ever written again. Add to the tables below whatever the
-release can newly store, but change no entry, since the tests of earlier releases read them too.
+release can newly store, but change no entry, since the tests of earlier releases read them too. Add to
+documented.txt the recorded flags, settings and keys that its manual newly shows.
 """
 
 import inspect

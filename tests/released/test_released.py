@@ -16,10 +16,11 @@ from record import SHORT
 from samples import refusal
 
 import nudg
+from nudg.base.files import read_document
 
 RELEASES = {file.stem: json.loads(file.read_text()) for file in sorted(record.HERE.glob("format-*.json"))}
-# The manual never showed these, so no program that follows it reads them.
-UNDOCUMENTED = {"monitor_errors"}
+# The flags, settings and JSON keys that a released manual showed as code. The others are free to change.
+DOCUMENTED = set((record.HERE / "documented.txt").read_text().split())
 every_release = pytest.mark.parametrize("release", RELEASES)
 
 
@@ -66,6 +67,20 @@ def test_a_stopped_run_ends_as_it_would_have(expected, name):
     assert record.train(folder, **settings).resumed_from_step == 5
     np.testing.assert_allclose(record.curve(folder, **settings), before["curve"], rtol=2e-4)
     np.testing.assert_allclose(record.confidences(folder, settings), before["model"], atol=2e-3)
+
+
+@every_release
+def test_a_run_that_a_release_resumed_keeps_its_own_preprocessing(expected, release):
+    """27afccd stamped what it resumed with its own number, and left the content as it was."""
+    file = Path("stopped/adam/settings.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
+    settings = read_document(file)["settings"]
+    assert (settings["naive_preprocessing"], settings["safeguards"]) == (release == "format-1", False)
+
+
+@pytest.mark.parametrize("setting", ["nu_form=paper", "preprocessing=2", "naive_preprocessing=true"])
+def test_what_only_a_stored_run_needs_is_no_setting(photos, setting):
+    assert setting.partition("=")[0] in refusal("train", photos, "--set", setting)
 
 
 @every_release
@@ -139,14 +154,18 @@ def test_the_losses_are_the_releases(expected, name):
 def test_every_function_takes_the_arguments_that_it_took(expected):
     found = record.public_names()
     for name, parameters in expected["names"].items():
+        if name in ("model.predict", "model.monitor", "model.embed"):  # The manual's name, not the code's.
+            parameters = [each.replace("images", "inputs") for each in parameters]
         assert [each for each in found[name] if each in parameters] == parameters, name
         assert all("=" in each for each in found[name] if each not in parameters), name
 
 
 @every_release
 @pytest.mark.parametrize("part", ["flags", "methods", "keys"])
-def test_no_flag_setting_or_json_key_is_lost(expected, part):
+def test_no_documented_flag_setting_or_json_key_is_lost(expected, part):
     keys = partial(record.json_keys, only=expected["keys"])
     found = {"flags": record.flags, "methods": record.method_settings, "keys": keys}[part]()
-    lost = {name: set(names) - set(found[name]) - UNDOCUMENTED for name, names in expected[part].items()}
-    assert {name: names for name, names in lost.items() if names} == {}
+    held = [(name, each) for name, names in expected[part].items() for each in names]
+    held = [(name, each) for name, each in held if each.rpartition(".")[2] in DOCUMENTED]
+    assert held
+    assert [(name, each) for name, each in held if each not in found[name]] == []
