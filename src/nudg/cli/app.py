@@ -53,18 +53,23 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-# Each is the function of that name, in the file of that name.
-_COMMANDS = (
-    "demo inspect fit train compare report evaluate predict monitor explain export embed probe download "
-    "cache methods"
-)
-for _name in _COMMANDS.split():
-    app.command()(_guarded(with_flag_groups(getattr(importlib.import_module(f"nudg.cli.{_name}"), _name))))
+# By the user's job. Each is the function of that name, in the file of that name.
+_COMMANDS = {
+    "Build a model": "demo inspect fit train evaluate explain",
+    "Take it to a new site": "monitor",
+    "Ship it": "predict export",
+    "Do research": "compare report methods download embed probe",
+    "Housekeeping": "cache",
+}
+for _job, _names in _COMMANDS.items():
+    for _name in _names.split():
+        _command = getattr(importlib.import_module(f"nudg.cli.{_name}"), _name)
+        app.command(rich_help_panel=_job)(_guarded(with_flag_groups(_command)))
 
 _simulations = typer.Typer(no_args_is_help=True, help="Run one of the paper's two synthetic studies.")
 _simulations.command()(_guarded(simulate.plane))
 _simulations.command()(_guarded(simulate.theorem))
-app.add_typer(_simulations, name="simulate")
+app.add_typer(_simulations, name="simulate", rich_help_panel="Do research")
 
 
 def main() -> None:
