@@ -85,10 +85,10 @@ def test_long_and_awkward_names_compile_and_fit(options):
 @needs_latex
 def test_a_table_longer_than_a_page_goes_on_in_further_floats():
     rows = [[f"row{index}", *["86.0 ± 1.2"] * 12] for index in range(70)]
-    table = Table("Long", ["Method", *"abcdefghijkl"], rows, ["A note that is long. " * 9] * 25)
-    source = as_latex([("long", table)] * 8, "")
+    table = Table("Long", ["Method", *"abcdefghijkl"], rows, ["A note that is long. " * 9] * 5)
+    source = as_latex([("long", table)] * 9, "")
     assert len(compile_cleanly(source)) > 52
-    assert source.count("86.0") == 8 * 70 * 12
+    assert source.count("86.0") == 9 * 70 * 12
     assert max(map(len, re.findall(r"\\begin\{tabular\}\{(\w+)\}", source))) <= 9
 
 
@@ -96,5 +96,5 @@ def test_a_table_longer_than_a_page_goes_on_in_further_floats():
 def test_no_character_stops_pdflatex():
     starts = [*range(0, 0x250, 16), 0x2010, 0x2020]
     notes = ["".join(map(chr, range(start, start + 16))) for start in starts]
-    compile_cleanly(as_latex([("all", Table("T", ["a"], [["b"]], notes))], ""))
+    compile_cleanly(as_latex([("all", Table("T", ["a"], [["b"]], ["", note])) for note in notes], ""))
     assert escaping.latex("Zu\u0308rich") == "Zürich"

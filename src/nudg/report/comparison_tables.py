@@ -1,7 +1,7 @@
 """A summary as tables of text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from nudg.analysis.rules import RULES
@@ -55,20 +55,19 @@ def overall_table(summary: Summary) -> Table | None:
     if len(summary.datasets) < 2:
         return None
     averages = [{row.label: dataset.average(row) for row in dataset.rows} for dataset in summary.datasets]
-    rows = []
+    figures: dict[str, list[Cell | None]] = {}
     for label in dict.fromkeys(label for by_label in averages for label in by_label):
         cells = [by_label.get(label) for by_label in averages]
-        mean = f"{100 * fmean(cell.mean for cell in cells if cell):.1f}" if all(cells) else "X"
-        rows.append([label, *map(percent, cells), mean])
+        figures[label] = [*cells, _bare(fmean(cell.mean for cell in cells if cell)) if all(cells) else None]
     title = f"All data sets: held-out accuracy (%), selected by {RULES[summary.selection]}"
     searches: dict[str, list[str]] = {}
     for dataset in summary.datasets:
         searches.setdefault(describe_search(dataset), []).append(dataset.name)
     trials = counted((len(cell.by_trial) for each in averages for cell in each.values() if cell), "trial")
     notes = [f"Means over each data set's targets and {trials}, ± the standard error if there are several."]
-    notes += [f"{listed(names)}. " * (len(searches) > 1) + search for search, names in searches.items()]
+    notes += [f"{listed(names)}. {text}" if len(searches) > 1 else text for text, names in searches.items()]
     header = ["Method", *(dataset.name for dataset in summary.datasets), "Average"]
-    return Table(title, header, rows, notes, bold=_highest(rows), bold_means=_BOLD_MEANS)
+    return _table_of_means(title, header, figures, notes)
 
 
 def all_tables(summary: Summary) -> list[tuple[str, Table]]:
@@ -108,19 +107,19 @@ def formatted(summary: Summary, kind: str) -> str:
 
 def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
     several = len(dataset.targets) > 1
-    rows, counts = [], set()
+    figures, counts = {}, set()
     for row in dataset.rows:
         cells = [row.cell(target, metric) for target in dataset.targets]
         counts |= {len(cell.by_trial) for cell in cells if cell}
         worst = dataset.worst_domain(row, metric)
-        closing = [percent(dataset.average(row, metric)), f"{100 * worst[1].mean:.1f}" if worst else "X"]
-        rows.append([row.label, *map(percent, cells), *(closing if several else [])])
+        closing = [dataset.average(row, metric), _bare(worst[1].mean) if worst else None]
+        figures[row.label] = cells + closing if several else cells
     trials = "-".join(map(str, sorted({min(counts, default=0), max(counts, default=0)})))
     spread = (
         "One trial, so no standard error" if trials == "1" else f"Mean ± standard error over {trials} trials"
     )
     notes = [f"{spread}. {describe_setting(dataset)}.", describe_search(dataset)]
-    if any("X" in row[1:] for row in rows) or len(counts) > 1:
+    if any(None in cells for cells in figures.values()) or len(counts) > 1:
         notes.append(
             "Some runs are missing: X has none, and an average uses only trials that have every target."
         )
@@ -128,17 +127,25 @@ def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
         notes += _cautions(dataset)
     title = f"{dataset.name}: held-out {METRICS[metric]} (%), selected by {RULES[selection]}"
     header = ["Method", *dataset.targets, *(["Average", "Worst"] if several else [])]
-    return Table(title, header, rows, notes, bold=_highest(rows), bold_means=_BOLD_MEANS)
+    return _table_of_means(title, header, figures, notes)
 
 
-def _highest(rows: Sequence[Sequence[str]]) -> frozenset[tuple[int, int]]:
-    """Means are compared as printed, so that figures which look equal are marked alike."""
+def _bare(mean: float) -> Cell:
+    """A figure that is shown without a standard error."""
+    return Cell({0: mean})
+
+
+def _table_of_means(
+    title: str, header: Sequence[str], figures: Mapping[str, Sequence[Cell | None]], notes: Sequence[str]
+) -> Table:
+    """Means are compared as rounded, so that figures which look equal are marked alike."""
     best = set()
-    for column in range(1, len(rows[0])):
-        means = {place: float(row[column].split()[0]) for place, row in enumerate(rows) if row[column] != "X"}
+    for column, cells in enumerate(zip(*figures.values(), strict=True), start=1):
+        means = {place: round(100 * cell.mean, 1) for place, cell in enumerate(cells) if cell}
         if len(means) > 1:
             best |= {(place, column) for place, mean in means.items() if mean == max(means.values())}
-    return frozenset(best)
+    rows = [[label, *map(percent, cells)] for label, cells in figures.items()]
+    return Table(title, header, rows, notes, bold=frozenset(best), bold_means=_BOLD_MEANS)
 
 
 def _cautions(dataset: DatasetResults) -> Iterator[str]:
@@ -198,12 +205,10 @@ def _differences(dataset: DatasetResults, metric: str, selection: str) -> Table 
         [row.label, f"{100 * found.mean:+.1f}", found.interval or "none", _verdict(found, len(differences))]
         for row, found in differences
     ]
-    notes = [
-        "Paired by trial. The interval ranges over seeds and splits, not over new domains.",
-        *["Each interval stands alone; a verdict allows for all the rows, by Holm's correction."]
-        * (len(rows) > 1),
-        *_oracle_note(selection),
-    ]
+    notes = ["Paired by trial. The interval ranges over seeds and splits, not over new domains."]
+    if len(rows) > 1:
+        notes.append("Each interval stands alone; a verdict allows for all the rows, by Holm's correction.")
+    notes += _oracle_note(selection)
     protocols = {row.runs[0].settings["protocol"] for row in dataset.rows}
     if len(protocols) > 1 or not all(find_protocol(name).is_paired for name in protocols):
         notes.append("Each method is seeded differently here, so a pair shares its split but not its seed.")
@@ -220,7 +225,7 @@ def _verdict(found: Difference, rows: int) -> str:
         return "cannot tell from one trial"
     if found.more_trials is None:
         return f"cannot tell; even {MOST_TRIALS:,} trials might not"
-    return f"cannot tell; about {found.more_trials} more trial{'s' * (found.more_trials > 1)} might"
+    return f"cannot tell; about {counted([found.more_trials], 'more trial')} might"
 
 
 def _sweep(dataset: DatasetResults, selection: str) -> Table | None:
@@ -241,4 +246,4 @@ def _sweep(dataset: DatasetResults, selection: str) -> Table | None:
 
 def _oracle_note(selection: str) -> list[str]:
     """A table may be copied alone, so each says so."""
-    return [f"Models were selected by {RULES[selection]}."] * (selection == "oracle")
+    return [f"Models were selected by {RULES[selection]}."] if selection == "oracle" else []
