@@ -12,7 +12,6 @@ from samples import PROJECT, cli, draw_photos
 import nudg
 from nudg.models.tuning.adapter import AdapterTuning
 from nudg.planning.protocols import protocol
-from nudg.studies import embedding
 
 
 def follow(name, capsys, after=lambda arguments, output: None):
@@ -60,9 +59,7 @@ def test_from_photos_to_a_shipped_model(cameras, capsys):
     assert Path("mistakes.html").exists()
 
 
-def test_monitor_label_twenty_and_fit_again(cameras, capsys, monkeypatch):
-    monkeypatch.setattr(embedding, "usual_backbone", lambda given: "small-cnn")
-
+def test_monitor_label_twenty_and_fit_again(cameras, capsys):
     def label(arguments, output):
         for file in map(
             Path, re.findall(r"^  (\S+)$", output, re.MULTILINE) if "new.html" in arguments else ()

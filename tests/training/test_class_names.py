@@ -188,13 +188,12 @@ def test_a_baselines_card_claims_no_training(photos):
     assert "linear under the nudg protocol: a last layer alone, which takes no training steps |" in card
 
 
-def test_another_image_size_keeps_the_backbone_that_takes_any():
+def test_the_default_backbone_is_the_same_at_any_image_size():
     def backbone(**given):
         outline = Outline("photos", None, ("a", "b"), ("a", "b"))
         return plan_run(DataSpec("photos"), outline, "erm", given).settings.backbone
 
-    assert backbone() == backbone(image_size="224") == "hf:google/siglip-base-patch16-224"
-    assert backbone(image_size=56) == backbone(image_size=112) == "hf:facebook/dinov2-small"
+    assert backbone() == backbone(image_size=112) == "hf:google/siglip-base-patch16-224"
 
 
 def test_a_file_that_lacks_one_name_does_without_them_and_can_be_probed():

@@ -176,12 +176,8 @@ def test_an_output_that_is_not_finite_is_no_label(trained, photos):
 
 def test_every_key_of_the_configuration_is_checked(model):
     whole = read_json(model / "config.json")
-    places = [[key] for key in whole.keys() - {"format_version", "sha256"}]
-    places += [
-        [part, key]
-        for part in ("backbone", "preprocessing", "network")
-        for key in whole[part].keys() - {"levels", "tune"}
-    ]
+    places = [[key] for key in whole.keys() - {"format_version"}]
+    places += [[part, key] for part in ("backbone", "preprocessing", "network") for key in whole[part]]
     for *parents, key in places:
         for wrong in ({}, {key: [[]]}):
             config = copy.deepcopy(whole)

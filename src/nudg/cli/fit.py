@@ -37,7 +37,7 @@ def fit(
             log.warning("%s", note)
         say_json(result_json(result))
         return
-    recipes, baselines = result.details["recipes"], result.details.get("baselines", {})
+    recipes, baselines = result.details["recipes"], result.details["baselines"]
     if recipes:
         titles = {
             "accuracy": "On held-out sources",
@@ -57,7 +57,7 @@ def fit(
             ["Baseline", "On validation images"],
             [[name, f"{value:.1%}"] for name, value in baselines.items()],
         )
-    if dropped := result.details.get("dropped"):
+    if dropped := result.details["dropped"]:
         say(f"\nThese gained too little on the default's hardest fold, {some_of(dropped[0]['held_out'])}:")
         rows = [
             [

@@ -169,7 +169,7 @@ class Classifier(nn.Module, ABC):
 
     def predict(
         self,
-        images: Any,
+        inputs: Any,
         top_k: int = 1,
         *,
         unknown_above: float | None = None,
@@ -182,7 +182,7 @@ class Classifier(nn.Module, ABC):
         `error` set, and costs nothing else.
 
         Args:
-            images: For a model of images: files, folders, archives, manifests or Pillow images. For any
+            inputs: For a model of images: files, folders, archives, manifests or Pillow images. For any
                 other: a file of features, or an array or tensor with an example in each row. Or a Dataset.
             unknown_above: An input whose novelty is higher gets no label.
             path_column: A manifest's column of paths.
@@ -196,7 +196,7 @@ class Classifier(nn.Module, ABC):
                 raise UsageError(
                     f"unknown_above is a novelty from 0 to 1, such as 0.95, not {unknown_above:g}."
                 )
-        found = self._find(images, path_column, image_root)
+        found = self._find(inputs, path_column, image_root)
         rows, limit = (
             self._each(self.outputs, found, "Predicting"),
             1 if unknown_above is None else unknown_above,
@@ -205,7 +205,7 @@ class Classifier(nn.Module, ABC):
         return [replace(each, label=None) if (each.novelty or 0) > limit else each for each in predictions]
 
     def embed(
-        self, images: Any, *, path_column: str | None = None, image_root: StrPath | None = None
+        self, inputs: Any, *, path_column: str | None = None, image_root: StrPath | None = None
     ) -> NDArray[np.float32]:
         """The n×d features that the last layer reads, of whatever `predict` takes, in the same order.
 
@@ -213,7 +213,7 @@ class Classifier(nn.Module, ABC):
             ValueError: If an input cannot be read.
         """
         rows: list[Tensor] = []
-        found = self._find(images, path_column, image_root)
+        found = self._find(inputs, path_column, image_root)
         for path, row in self._each(lambda batch, _: {"features": self.features(batch)}, found, "Embedding"):
             if isinstance(row, str):
                 raise UsageError(f"Cannot embed {path or f'input {len(rows)}'}: {row}.")
@@ -224,7 +224,7 @@ class Classifier(nn.Module, ABC):
 
     def monitor(
         self,
-        images: Any,
+        inputs: Any,
         *,
         to_label: int = 20,
         path_column: str | None = None,
@@ -238,7 +238,7 @@ class Classifier(nn.Module, ABC):
         Raises:
             ValueError: If no input can be read.
         """
-        reference, found = self.required_reference(), self._find(images, path_column, image_root)
+        reference, found = self.required_reference(), self._find(inputs, path_column, image_root)
         if to_label < 0:
             raise UsageError(f"to_label must be 0 or more, not {to_label}.")
         most = int(
@@ -249,18 +249,18 @@ class Classifier(nn.Module, ABC):
         read = self._each(
             lambda batch, keys: self.outputs(batch, keys) | self._looks(batch), sample, "Monitoring"
         )
-        inputs, rows, faults = [], [], []
+        named, rows, faults = [], [], []
         for place, (path, row) in zip(places, read, strict=True):
             if isinstance(row, str) or not row["logits"].isfinite().all():
                 faults.append(f"{path or f'input {place}'}: {row if isinstance(row, str) else NOT_FINITE}")
             else:
-                inputs.append((place if path is None else path, found[place][1]))
+                named.append((place if path is None else path, found[place][1]))
                 rows.append(row)
         if not rows:
             raise UsageError(f"There is nothing to monitor{f', since {min(faults)}' if faults else ''}.")
         features, logits = (torch.stack([row[key] for row in rows]).float() for key in ("features", "logits"))
         thumbnails = torch.stack([row["thumbnail"] for row in rows]) if "thumbnail" in rows[0] else None
-        verdict = judge(reference, self.classes, inputs, features, logits, to_label, faults, thumbnails)
+        verdict = judge(reference, self.classes, named, features, logits, to_label, faults, thumbnails)
         if len(found) > most:
             verdict.notes.append(f"This is of a random {most:,} of the {len(found):,}.")
         return verdict

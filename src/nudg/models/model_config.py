@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from nudg.base.errors import DamagedError
+from nudg.base.errors import DamagedError, UsageError
 from nudg.base.files import read_document
+from nudg.models.backbones.repository import sha256
 
 _Count = Annotated[int, Field(gt=0)]
 _Positive = Annotated[float, Field(gt=0)]
@@ -34,7 +35,7 @@ class _Backbone(_Part):
 class ImagePreprocessing(_Part):
     image_size: _Count
     center_crop: float = Field(gt=0, le=1)
-    levels: dict[str, Annotated[list[float], AfterValidator(_black_then_white)]] | None = None
+    levels: dict[str, Annotated[list[float], AfterValidator(_black_then_white)]] | None
 
 
 class ArrayPreprocessing(_Part):
@@ -51,10 +52,10 @@ def _preprocessing(stored: Any) -> Any:
 
 
 class _Network(_Part, extra="allow"):
-    """A way of tuning adds its own keys. Format 1 names none, but has a width only for an adapter."""
+    """A way of tuning adds its own keys."""
 
     kind: str
-    tune: str | None = None
+    tune: str
     adapter_width: _Count | None = None
     batch_size: _Count
 
@@ -71,9 +72,9 @@ class Response(_Part):
 class ModelConfig(_Part):
     """
     Attributes:
-        sha256: The checksum of each binary file, by name. Format 1 has none.
+        sha256: The checksum of each binary file, by name.
         cached_as: The frozen backbone's name in the feature cache, under a digest of this very model.
-        fingerprint: Of a user's own network. Formats 1 and 2 have none.
+        fingerprint: Of a user's own network.
     """
 
     backbone: _Backbone
@@ -81,13 +82,20 @@ class ModelConfig(_Part):
     preprocessing: Annotated[ImagePreprocessing | ArrayPreprocessing, BeforeValidator(_preprocessing)]
     network: _Network
     temperature: _Positive
-    sha256: dict[str, str] = {}
+    sha256: dict[str, str]
     fingerprint: list[Response] = []
-    cached_as: dict[str, str] = {}
+    cached_as: dict[str, str]
 
 
 def read_config(path: Path) -> ModelConfig:
     return ModelConfig.model_validate(read_document(path, ModelConfig))
+
+
+def verify(file: Path, config: ModelConfig) -> None:
+    if not file.is_file():
+        raise UsageError(f"The model in {file.parent} is damaged or incomplete: it has no {file.name}.")
+    if file.name in config.sha256 and sha256(file) != config.sha256[file.name]:
+        raise damaged(file, "its checksum is not the one in config.json")
 
 
 def damaged(path: Path, cause: str) -> DamagedError:

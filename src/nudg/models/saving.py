@@ -1,38 +1,35 @@
 """The model folder: weights, configuration and card. It loads offline, and holds no pickle."""
 
 import dataclasses
-import importlib.metadata
 import json
 import os
 import textwrap
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
-from nudg.base.progress import log
 from nudg.base.seeds import digest
 from nudg.data.cache.features import FeatureCache, feature_key
-from nudg.data.cache.store import Keys
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite, placed
 from nudg.models.backbones.lookup import canonical_name, rebuild_backbone
-from nudg.models.backbones.own import LAYERS, LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
+from nudg.models.backbones.own import LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
 from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
 from nudg.models.fingerprint import fingerprint, has_fingerprint
 from nudg.models.image_classifier import ImageClassifier
-from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config
+from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config, verify
 from nudg.models.networks import NETWORKS
 from nudg.models.scaling import Scaling
 from nudg.models.tuning.tuning import find_tuning
+from nudg.models.upgrade import require_same_layers, upgraded_reference
 from nudg.monitoring.reference import Reference
 
 WEIGHTS, CONFIG, CARD, REFERENCE = "model.safetensors", "config.json", "README.md", "reference.safetensors"
@@ -72,7 +69,7 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
 def add_reference(reference: Reference, folder: Path) -> None:
     """To a finished model. Its config.json changes only if that has the checksum of one that was lost."""
     config = read_document(folder / CONFIG)
-    if config.get("sha256", {}).pop(REFERENCE, None):
+    if config["sha256"].pop(REFERENCE, None):
         write_document(folder / CONFIG, config)
     _write_reference(reference, folder)
 
@@ -132,8 +129,14 @@ def load(
         raise UsageError(
             f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
         ) from error
-    if own:
-        _require_same_network(own, model, config, folder)
+    if own and not config.fingerprint:
+        require_same_layers(own, config, folder / CONFIG)
+    elif own and not has_fingerprint(model, config.fingerprint):
+        raise UsageError(
+            f"{own.name} is not the network that {folder} was trained with. The weights fit, but it computes "
+            "something else: its `forward`, a layer or an argument has changed. Give the network as it was "
+            "then, or train again."
+        )
     elif model.frozen is not None and WEIGHTS in config.sha256:
         seal = _seal(dict(config.backbone), config.sha256)
         model.backbone_identity = config.cached_as.get(seal, seal)
@@ -155,20 +158,6 @@ def _seal(backbone: dict[str, Any], checksums: dict[str, str]) -> str:
     """A model that was edited, or that does not say what it is cached as, shares features with no other."""
     described = json.dumps(json.loads(json.dumps(backbone)), sort_keys=True)
     return f"{digest(described + checksums[WEIGHTS]):016x}"
-
-
-def listed_digests(folder: Path) -> Keys | None:
-    """Of the examples that trained or chose a model of format 1 or 2, unless its owner has deleted them."""
-    if not (file := folder / "seen.npy").is_file():
-        return None
-    _verify(file, read_config(folder / CONFIG))
-    try:
-        seen = np.load(file, allow_pickle=False)
-    except Exception as error:  # A broken header reaches Python's parser, which has errors of its own.
-        raise damaged(file, "it is not a whole NumPy array") from error
-    if seen.dtype != np.uint64 or not np.array_equal(seen, np.unique(seen)):
-        raise damaged(file, "it is not a sorted list of digests")
-    return seen
 
 
 def _lasting_state(model: Classifier) -> dict[str, torch.Tensor]:
@@ -196,31 +185,6 @@ def _own_network(config: ModelConfig, given: NetworkSource | str | None) -> OwnN
     return find_own(canonical_name(str(given)))
 
 
-def _require_same_network(own: OwnNetwork, model: Classifier, config: ModelConfig, folder: Path) -> None:
-    refusal = f"{own.name} is not the network that {folder} was trained with. The weights fit, but"
-    if config.fingerprint:
-        if not has_fingerprint(model, config.fingerprint):
-            raise UsageError(
-                f"{refusal} it computes something else: its `forward`, a layer or an argument has changed. "
-                "Give the network as it was then, or train again."
-            )
-    elif config.backbone.arguments.get(LAYERS, own.layers) != own.layers:
-        # That is a digest of the layers as they print, which changes between versions of torch.
-        run = folder.parent / "settings.json"
-        versions = read_document(run).get("versions", {}) if run.is_file() else {}
-        if versions.get("torch") == importlib.metadata.version("torch"):
-            raise UsageError(
-                f"{refusal} its layers, their names or their arguments differ. Give the network as it was "
-                f'then. If only a name has changed, delete "{LAYERS}" from {folder / CONFIG}.'
-            )
-        log.warning(
-            "Either %s or the version of torch has changed since %s was trained, and a model of its format "
-            "cannot tell which. Check it with `nudg evaluate`.",
-            own.name,
-            folder,
-        )
-
-
 def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
     inputs = config.preprocessing
     if isinstance(inputs, ImagePreprocessing):
@@ -228,7 +192,7 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
     else:
         form, image_size = Form(inputs.kind, tuple(inputs.shape), inputs.dtype), 0
     blueprint = Blueprint(**dict(config.backbone))
-    tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
+    tuning = find_tuning(config.network.tune)
     # The plain form gives features alone, without the stages and blocks that other tunings reach into.
     plain = plain_transformer(blueprint) if tuning.takes_any_features else None
     backbone = plain or rebuild_backbone(blueprint, form, image_size, own)
@@ -243,7 +207,7 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
 
 
 def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:
-    _verify(file, config)
+    verify(file, config)
     try:
         weights = safetensors.torch.load_file(file)
     except (OSError, safetensors.SafetensorError) as error:
@@ -255,17 +219,10 @@ def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:
 
 def _read_reference(file: Path, config: ModelConfig, model: Classifier) -> Reference:
     try:
-        reference = Reference.from_stored(_read_weights(file, config))
+        reference = Reference.from_stored(upgraded_reference(_read_weights(file, config)))
     except KeyError as error:
         raise damaged(file, f"it lacks {error}") from error
     widths = reference.training_data.centre.shape[0], reference.validation.mean_logits.shape[0]
     if widths != (model.network.width, len(model.classes)):
         raise damaged(file, "it belongs to another model")
     return reference
-
-
-def _verify(file: Path, config: ModelConfig) -> None:
-    if not file.is_file():
-        raise UsageError(f"The model in {file.parent} is damaged or incomplete: it has no {file.name}.")
-    if file.name in config.sha256 and sha256(file) != config.sha256[file.name]:
-        raise damaged(file, f"its checksum is not the one in {CONFIG}")

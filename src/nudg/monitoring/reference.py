@@ -12,7 +12,6 @@ from nudg.monitoring.neighbours import Neighbours
 from nudg.monitoring.shift import Shift
 from nudg.monitoring.validation import (
     Validation,
-    confidence_threshold,
     margins,
     share_below,
     smooth_quantiles,
@@ -125,30 +124,14 @@ class Reference(nn.Module):
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Tensor]) -> Self:
-        if "directions" in stored:
-            return cls._from_format_2(stored)
-        centroids = Centroids(stored["centre"], stored["means"], stored["spreads"])
+        training = (
+            Neighbours(stored["centre"], stored["directions"], stored["spacings"], int(stored["neighbours"]))
+            if "directions" in stored
+            else Centroids(stored["centre"], stored["means"], stored["spreads"])
+        )
         validation = Validation(*(stored[each.name] for each in fields(Validation)))
         checks = [Check(*row) for row in stored["checks"].tolist()]
-        return cls(centroids, stored["distances"], validation, stored["spacing"].item(), checks)
-
-    @classmethod
-    def _from_format_2(cls, stored: Mapping[str, Tensor]) -> Self:
-        """It has every validation example's values, and does not say how far away its checks lay."""
-        neighbours = Neighbours(
-            stored["centre"], stored["directions"], stored["spacings"], int(stored["neighbours"])
-        )
-        right, count = stored["right"], torch.tensor(len(stored["right"]))
-        validation = Validation(
-            count=count,
-            accuracy=right.mean(),
-            threshold=confidence_threshold(stored["confidences"], right),
-            support=count[None],
-            answer_shares=stored["class_shares"],
-            **{name: stored[name] for name in ("outlyingness", "margins", "mean_logits", "class_shares")},
-        )
-        checks = [Check(1.0, 1.0, error) for error in stored["errors"].tolist()]
-        return cls(neighbours, stored["distances"], validation, 0.0, checks)
+        return cls(training, stored["distances"], validation, stored["spacing"].item(), checks)
 
 
 def rows_to_summarise(classes: int, width: int) -> int:

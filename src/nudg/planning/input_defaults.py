@@ -6,7 +6,6 @@ from typing import Any
 from nudg.base.errors import UsageError
 from nudg.data.form import Form
 from nudg.models.backbones.own import OwnNetwork
-from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
 from nudg.planning.protocols.protocol import Values
@@ -20,11 +19,6 @@ def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
     if own:
         return "all"
     return None if form.is_images else "adapter" if form.is_vectors else "all"
-
-
-def usual_backbone(chosen: Mapping[str, Any]) -> str:
-    """For an adapter. SigLIP knows one size of image and has no class tokens, where DINOv2 takes any size."""
-    return DINOV2 if str(chosen.get("image_size", 224)) != "224" or "adapter_blocks" in chosen else SIGLIP
 
 
 def defaults_for(form: Form, own: OwnNetwork | None) -> Values:

@@ -12,10 +12,9 @@ from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method
 from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import find_own
-from nudg.models.backbones.repository import SIGLIP
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
-from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for, usual_backbone
+from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for
 from nudg.planning.plan import Plan
 from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
@@ -49,8 +48,6 @@ def plan_run(
     }
     tuning = find_tuning(chosen.get("tune", expected["tune"]))
     expected |= protocol.defaults(benchmark, name, tuning) | defaults_for(form, own)
-    if expected["backbone"] == SIGLIP:
-        expected["backbone"] = usual_backbone(chosen)
     if own and tuning.trains_backbone and not own.is_trained:
         expected |= protocol.for_untrained_networks
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)

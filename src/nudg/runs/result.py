@@ -91,7 +91,7 @@ class Result:
 
     def _remarks(self) -> list[tuple[str, str]]:
         details = self.details
-        remarks = [("Note", note) for note in details.get("notes", ())]
+        remarks = [("Note", note) for note in details["notes"]]
         if details["departures"]:
             remarks.append(("Departures from the protocol", f"{'; '.join(details['departures'])}."))
         return [

@@ -22,7 +22,8 @@ from nudg.data.listing import Rows
 from nudg.data.spelling import spelling_key
 from nudg.data.splits import Splits, union
 from nudg.models.model_config import damaged, read_config
-from nudg.models.saving import CONFIG, WEIGHTS, find_model, listed_digests
+from nudg.models.saving import CONFIG, WEIGHTS, find_model
+from nudg.models.upgrade import listed_digests
 from nudg.planning.plan import Plan
 from nudg.runs.file_names import SEEN
 
@@ -52,7 +53,7 @@ def read_seen(path: str | os.PathLike[str]) -> Seen | None:
             raise damaged(file, first_line(error)) from error
         if record.pop("model", None) == _identity(model):
             return record
-    digests = listed_digests(model)
+    digests = listed_digests(model, read_config(model / CONFIG))
     return None if digests is None else {"digests": digests, "is_trained": np.ones(len(digests), bool)}
 
 

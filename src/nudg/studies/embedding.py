@@ -23,7 +23,6 @@ from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.classifier import Classifier
 from nudg.models.inference import infer
 from nudg.models.tuning.adapter import AdapterTuning
-from nudg.planning.input_defaults import usual_backbone
 from nudg.settings import RunSettings
 
 _SETTINGS = ("backbone", "pretrained", "adapter_blocks", "image_size", "center_crop", "precision", "device")
@@ -34,7 +33,7 @@ def backbone_settings(given: Mapping[str, Any]) -> RunSettings:
     for name in given.keys() - set(_SETTINGS):
         raise unknown("setting of features", name, _SETTINGS)
     values = {**AdapterTuning.defaults, "tune": AdapterTuning.name, **given}
-    values["backbone"] = canonical_name(given.get("backbone") or usual_backbone(given))
+    values["backbone"] = canonical_name(given.get("backbone") or AdapterTuning.defaults["backbone"])
     if values["backbone"] == NO_BACKBONE:
         raise UsageError("Images need a backbone. --backbone none is for features.")
     return RunSettings.checked(({"precision": "float32"} if find_own(values["backbone"]) else {}) | values)

@@ -96,7 +96,7 @@ def _vouching_rows(plan: Plan, catalog: Catalog, splits: Splits) -> Rows:
 
 
 def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
-    """For a finished model of images or features that has none: of format 1, or whose own was deleted."""
+    """For a finished model of images or features that never had one, or whose own was deleted."""
     if not folder.is_dir() or (folder / REFERENCE).exists() or catalog.form.kind == "tensors":
         return
     log.info("Adding %s to the model, for novelty and monitoring.", REFERENCE)
