@@ -5,7 +5,7 @@ from samples import cli
 from sweeps import flat, write_own_run, write_run
 
 from nudg.analysis.summary import summarise
-from nudg.report.answer import answer
+from nudg.report.comparison.answer import answer
 
 BASELINE = (0.84, 0.85, 0.89)
 BETTER, WORSE, UNCLEAR = (0.049, 0.05, 0.051), (-0.091, -0.09, -0.089), (0.1, -0.02, 0.1)

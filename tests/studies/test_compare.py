@@ -23,7 +23,7 @@ from samples import (
 
 import nudg
 from nudg.data.benchmarks.known import BENCHMARKS
-from nudg.report.published import published_rows
+from nudg.report.comparison.published import published_rows
 
 HERE = ["--workers", 0]
 # So slow a rate leaves accuracies between chance and perfect, where any difference in training shows.

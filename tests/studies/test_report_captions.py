@@ -9,8 +9,8 @@ from samples import cli
 from sweeps import write_own_run
 
 from nudg.analysis.summary import summarise
-from nudg.report import plots
-from nudg.report.search import draws_table
+from nudg.report.comparison import plots
+from nudg.report.comparison.search import draws_table
 
 PACS = ("art_painting", "cartoon", "photo", "sketch")
 

@@ -21,7 +21,7 @@ from nudg.methods.method import Method
 from nudg.models.backbones.own import find_own
 from nudg.planning.planner import checked_choices
 from nudg.planning.request import Names, StrPath, as_count, gather, setting_name
-from nudg.report.comparison_page import write_page
+from nudg.report.comparison.page import write_page
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.run_folder import default_folder, slug
 from nudg.settings import CIRCUMSTANCES

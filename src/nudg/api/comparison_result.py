@@ -9,10 +9,10 @@ import pandas as pd
 from nudg.analysis.summary import Summary
 from nudg.base.errors import unknown
 from nudg.base.escaping import printable
-from nudg.report.answer import answer
-from nudg.report.comparison_tables import all_tables, formatted, left_out_table
+from nudg.report.comparison.answer import answer
+from nudg.report.comparison.records import as_json, draw_records
+from nudg.report.comparison.tables import all_tables, formatted, left_out_table
 from nudg.report.html import render_html
-from nudg.report.records import as_json, draw_records
 
 # A table without rows still has these, so that code which selects a column works on it.
 _COLUMNS = {

@@ -36,7 +36,7 @@ def demo(
     from nudg.api.comparing import compare
     from nudg.api.training import train
     from nudg.cli.train import result_json, say_result
-    from nudg.report.records import as_json
+    from nudg.report.comparison.records import as_json
     from nudg.studies.compare.comparison import require_own_comparison
 
     require_own_comparison(out / "comparison")

@@ -29,7 +29,7 @@ def report(
     """Make the tables and the HTML page from finished runs, and list the others."""
     from nudg.analysis.reading import COMPARISON
     from nudg.analysis.summary import summarise
-    from nudg.report.comparison_page import write_page
+    from nudg.report.comparison.page import write_page
 
     check_format(kind)
     name = "report.html" if selection == "source" else f"report-{selection}.html"
@@ -41,15 +41,15 @@ def report(
 
 
 def check_format(kind: str) -> None:
-    from nudg.report.comparison_tables import FORMATS
+    from nudg.report.comparison.tables import FORMATS
 
     if kind not in FORMATS:
         raise unknown("format", kind, FORMATS)
 
 
 def say_summary(summary: "Summary", page: Path, kind: str, json: bool, **more: Any) -> None:
-    from nudg.report.comparison_tables import formatted
-    from nudg.report.records import as_json
+    from nudg.report.comparison.records import as_json
+    from nudg.report.comparison.tables import formatted
 
     for line in summary.torn_lines:
         log.warning("%s", line)

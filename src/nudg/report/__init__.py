@@ -1,1 +1,1 @@
-"""Tables, plots and pages."""
+"""Pages and tables of a model or a data set, and the means that every report shares."""

@@ -10,13 +10,13 @@ from nudg.analysis.summary import DatasetResults, Summary
 from nudg.base import escaping
 from nudg.methods.names import BASELINES
 from nudg.planning.protocols.protocol import find_protocol
-from nudg.report.answer import answer, dataset_answer
-from nudg.report.latex import as_latex
-from nudg.report.published import published_table
-from nudg.report.records import as_csv
-from nudg.report.search import describe_search, winners_table
+from nudg.report.comparison.answer import answer, dataset_answer
+from nudg.report.comparison.latex import as_latex
+from nudg.report.comparison.published import published_table
+from nudg.report.comparison.records import as_csv
+from nudg.report.comparison.search import describe_search, winners_table
+from nudg.report.comparison.wording import METRICS, counted, describe_setting, listed
 from nudg.report.tables import Table, as_markdown, as_text
-from nudg.report.wording import METRICS, counted, describe_setting, listed
 
 FORMATS = ("text", "markdown", "latex", "csv")
 _BOLD_MEANS = "Bold marks the highest mean of a column, which alone does not show that a method is better."

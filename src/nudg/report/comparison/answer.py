@@ -5,7 +5,7 @@ from collections import defaultdict
 from nudg.analysis.rules import RULES
 from nudg.analysis.statistics import Difference
 from nudg.analysis.summary import DatasetResults, Row, Summary
-from nudg.report.wording import METRICS, counted, listed
+from nudg.report.comparison.wording import METRICS, counted, listed
 
 _NAMED = 3
 

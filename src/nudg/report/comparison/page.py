@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from nudg.analysis.rules import RULES
 from nudg.analysis.summary import DatasetResults, Row, Summary
 from nudg.planning.protocols.protocol import find_protocol
-from nudg.report import plots
-from nudg.report.answer import answer, dataset_answer
 from nudg.report.canvas import COLOURS, data_address, styled
-from nudg.report.comparison_tables import dataset_tables, left_out_table, overall_table
+from nudg.report.comparison import plots
+from nudg.report.comparison.answer import answer, dataset_answer
+from nudg.report.comparison.search import draws_table
+from nudg.report.comparison.tables import dataset_tables, left_out_table, overall_table
+from nudg.report.comparison.wording import describe_setting, value_range
 from nudg.report.html import write_html
-from nudg.report.search import draws_table
 from nudg.report.tables import Table
-from nudg.report.wording import describe_setting, value_range
 from nudg.settings import RunSettings
 
 _PLOTTED_DATASETS, _PLOTTED_TARGETS, _MATRIX_CLASSES, _LISTED_RUNS = 8, 12, 12, 200

@@ -5,13 +5,13 @@ from functools import cache
 from importlib import resources
 
 from nudg.analysis.summary import DatasetResults
+from nudg.report.comparison.wording import describe_network
 from nudg.report.tables import Table
-from nudg.report.wording import describe_network
 
 
 @cache
 def published_rows() -> dict[str, dict[str, str]]:
-    text = (resources.files("nudg.report") / "published.csv").read_text(encoding="utf-8")
+    text = (resources.files("nudg.report.comparison") / "published.csv").read_text(encoding="utf-8")
     return {row["method"]: row for row in csv.DictReader(text.splitlines())}
 
 

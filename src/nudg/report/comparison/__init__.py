@@ -1,0 +1,1 @@
+"""What a comparison found, as sentences, tables, plots and a page."""
