@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backbones import local_backbone
 from PIL import Image
 from safetensors.torch import save_file
 from samples import TINY, cli, cli_json, draw_photos, picture, read_json, weights
@@ -50,8 +51,14 @@ def uncached(model, images):
     return pytest.approx([each.confidence for each in nudg.load(model).predict(images)], abs=1e-5)
 
 
-def test_a_model_folder_alone_finds_the_features_of_training(photos, passes):
-    shutil.copytree("run/model", "model")
+@pytest.mark.parametrize("kind", [None, "siglip"])
+def test_a_model_folder_alone_finds_the_features_of_training(photos, passes, kind):
+    run = nudg.train(
+        photos, out="other", **FROZEN | {"backbone": local_backbone(kind) if kind else "small-cnn"}
+    )
+    shutil.copytree(run.model, "model")
+    shutil.rmtree("backbone", ignore_errors=True)
+    passes()
     found = confidences("model", photos)
     assert passes() == 0
     assert found == uncached("model", photos)

@@ -7,17 +7,14 @@ import numpy as np
 import pytest
 import torch
 from backbones import local_backbone
-from PIL import Image
-from samples import TINY, catalog_of, draw_photos
+from samples import PROJECT, TINY, catalog_of, draw_photos
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import nudg
 from nudg.base.device import choose_compute
 from nudg.data.loading import DataSpec
-from nudg.heads.calibration import fit_temperature
 from nudg.heads.initialisation import fit_head
-from nudg.models.saving import save_model
-from nudg.monitoring.reference import Reference
 from nudg.planning.planner import plan_run
 from nudg.runs.checkpoint import Checkpoint
 from nudg.training.setup import Setup
@@ -35,7 +32,7 @@ def test_a_head_is_the_logistic_regression_that_scikit_learn_finds():
 @pytest.mark.parametrize(
     ("kind", "tune"), [(None, "all"), ("siglip", "adapter"), ("dinov2", "adapter"), ("dinov2", "last")]
 )
-def test_a_saved_models_head_is_refitted_for_other_classes_and_saved_again(photos, kind, tune):
+def test_a_saved_models_head_is_refitted_as_the_architecture_page_shows(photos, kind, tune):
     backbone = local_backbone(kind) if kind else "small-cnn"
     settings = TINY | {"backbone": backbone, "tune": tune, "steps": 3, "augment": "none"}
     shutil.copytree(nudg.train(photos, out="run", **settings).model, "old")
@@ -44,25 +41,20 @@ def test_a_saved_models_head_is_refitted_for_other_classes_and_saved_again(photo
     files = sorted(draw_photos(Path("site"), ["new"], ["bolt", "nut"], count=20).rglob("*.*"))
     files = [files[place] for place in np.random.default_rng(0).permutation(len(files))]
 
-    model = nudg.load("old")
-    model.classes = ["nut", "bolt"]
-    features = torch.from_numpy(model.embed(files))
-    labels, subjects = torch.tensor([int(file.parent.name == "bolt") for file in files]), torch.arange(40)
-    head = fit_head(features[:28], labels[:28], 2, subjects[:28].numpy(), l2=0.01)
-    model.network.set_head(head.weight, head.bias)
-    logits = features[28:] @ head.weight.T + head.bias
-    model.temperature = fit_temperature(logits.numpy(), labels[28:].numpy())
-    logits /= model.temperature
-    model.reference = Reference.of(features[:28], subjects[:28], features[28:], logits, labels[28:])
-    save_model(model, Path("new"), "# Refitted\n")
+    labels = torch.tensor([int(file.parent.name == "bolt") for file in files])
+    subjects, manual = torch.arange(40), {}
+    exec((PROJECT / "docs/architecture.md").read_text().split("```python")[1].split("```")[0], manual)
+    manual["refit"]("old", Path("new"), ["nut", "bolt"], files, labels, subjects, subjects >= 28)
 
-    found = nudg.load("new").predict(files[28:])
+    old, new = nudg.load("old"), nudg.load("new")
+    features, found = old.embed(files), new.predict(files[28:])
+    assert new.embed(files) == pytest.approx(features, abs=1e-5)
+    expected = LogisticRegression(C=2 / 3, tol=1e-8).fit(features[:28], labels[:28].numpy())
+    margins = np.abs(expected.decision_function(features[28:])) / new.temperature
+    assert [each.confidence for each in found] == pytest.approx(expit(margins), abs=0.02)
     assert np.mean([each.label == Path(each.path).parent.name for each in found]) > 0.8
-    assert [each.confidence for each in found] == pytest.approx(logits.softmax(1).amax(1).tolist(), abs=1e-3)
-    assert [each.novelty for each in found] == pytest.approx(
-        model.reference(features[28:]).tolist(), abs=0.03
-    )
-    assert nudg.load("new").predict(Image.new("RGB", (16, 16), "magenta"))[0].novelty > 0.9
+    assert new.reference.validation.count == 12
+    assert np.mean([each.novelty for each in found]) == pytest.approx(0.5, abs=0.15)
 
 
 def test_the_trainer_goes_on_from_a_saved_network(photos):

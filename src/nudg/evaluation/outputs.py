@@ -131,6 +131,5 @@ def compute_outputs(
         for table in (verdicts, samples)
         for column in zip(*table, strict=True)
     )
-    known = rows, labels[rows], groups[rows]
     sampled = kept_features, kept_logits, labels[rows[:sample]], rows[:sample]
-    return Outputs(*known, predicted, confidence, losses, *sampled)
+    return Outputs(rows, labels[rows], groups[rows], predicted, confidence, losses, *sampled)

@@ -56,7 +56,7 @@ def raise_rare_classes(setup: Setup, network: Network) -> bool:
         rows = np.random.default_rng(0).permutation(rows)[:_MOST_FOR_OFFSETS]
         outputs = evaluator.outputs(network, rows, len(rows))
         offsets = rare.fitted_offsets(outputs.logits, outputs.labels)
-    network.head.bias += network.head.bias.new_tensor(offsets)
+    network.head.bias.add_(network.head.bias.new_tensor(offsets))
     return True
 
 
