@@ -84,7 +84,7 @@ class ModelConfig(_Part):
     temperature: _Positive
     sha256: dict[str, str]
     fingerprint: list[Response] = []
-    cached_as: dict[str, str]
+    cached_as: dict[str, str] = {}
 
 
 def read_config(path: Path) -> ModelConfig:
