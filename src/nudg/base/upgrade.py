@@ -81,10 +81,9 @@ def _result(stored: Content) -> Content:
     added = {"split": repr(stored["stable_rank"]), "notes": [], "input_notes": [], "rare_classes": []}
     if "recipes" in stored:
         added |= {"baselines": {}, "dropped": []}
-    # Nobody tallied the classes' answers.
-    return (
-        added | stored | {"targets": {name: {"classes": {}} | own for name, own in stored["targets"].items()}}
-    )
+    # The answers were not tallied by class.
+    targets = {name: {"classes": {}} | own for name, own in stored["targets"].items()}
+    return added | {"validation": None} | stored | {"targets": targets}
 
 
 def _model(stored: Content) -> Content:

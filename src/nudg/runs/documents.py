@@ -88,6 +88,7 @@ class _Candidate(BaseModel):
 class ResultDocument(BaseModel):
     method: str
     validation_accuracy: FiniteFloat | None
+    validation: dict[str, Any] | None
     target_accuracy: dict[str, FiniteFloat]
     stable_rank: float
     steps_trained: int

@@ -11,7 +11,7 @@ Escape = Callable[[str], str]
 
 def accuracy_facts(result: Mapping[str, Any], escape: Escape = str) -> Facts:
     """Of the validation examples, and of each target."""
-    accuracy, validation = result["validation_accuracy"], result.get("validation") or {}
+    accuracy, validation = result["validation_accuracy"], result["validation"] or {}
     rows = [("Validation accuracy", "not measured" if accuracy is None else f"{accuracy:.1%}")]
     rows += _beneath(validation | {"worst_group": result.get("validation_worst_group_accuracy")}, escape)
     for name, scores in result["targets"].items():

@@ -53,7 +53,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "`predict` is given `--unknown-above`. `nudg monitor` judges new ones without their labels.",
         *["The folder holds weights but no code, so opening it takes the network as `backbone`."] * is_own,
         *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
-        *map(markdown, [*result["warnings"], *result.get("notes", ())]),
+        *map(markdown, [*result["warnings"], *result["notes"]]),
     ]
     return "\n".join(
         [
