@@ -157,7 +157,7 @@ def main():
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", help="nudg's; float32 on a CPU and auto on a GPU, by default.")
-    parser.add_argument("--compile", choices=["auto", "on", "off"], default="auto")
+    parser.add_argument("--compile", choices=["on", "off"], default="off")
     options = parser.parse_args()
     precision = options.precision or ("auto" if options.device == "cuda" else "float32")
 

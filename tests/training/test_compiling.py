@@ -2,15 +2,12 @@
 
 import pytest
 import torch
-from samples import TINY, assert_same_weights, flags, refusal
+from samples import TINY, flags, refusal
 from torch._dynamo.backends.common import aot_autograd
 
 import nudg
 from nudg.models import featurizers
 from nudg.planning import compiling
-
-# A trial pass must disturb neither the random draws nor BatchNorm's statistics.
-SHORT = TINY | {"steps": 3, "dropout": 0.2, "freeze_bn": False}
 
 
 @pytest.fixture
@@ -43,20 +40,13 @@ def compiler(monkeypatch):
     torch.compiler.reset()
 
 
+def test_nothing_is_compiled_unless_that_is_asked_for(photos, compiler):
+    asked = compiler("forward")
+    nudg.train(photos, out="auto", **TINY | {"steps": 3})
+    assert asked == []
+
+
 @pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd")
-@pytest.mark.parametrize("failing", ["forward", "backward", None])
-def test_auto_gives_the_plain_result_whether_or_not_compiling_fails(
-    photos, compiler, monkeypatch, caplog, failing
-):
-    nudg.train(photos, out="plain", compile="off", **SHORT)
-    asked = compiler(failing)
-    monkeypatch.setattr("nudg.training.setup.should_compile", lambda *arguments: True)  # As on CUDA.
-    nudg.train(photos, out="auto", **SHORT)
-    assert asked == (["forward"] if failing == "forward" else ["forward", "backward"])
-    assert sum("torch.compile failed" in message for message in caplog.messages) == bool(failing)
-    assert_same_weights("plain", "auto")
-
-
 @pytest.mark.parametrize("failing", ["forward", "backward"])
 def test_on_names_the_cause_and_the_setting(photos, compiler, failing):
     compiler(failing)

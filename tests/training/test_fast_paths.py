@@ -13,9 +13,6 @@ from torch import nn
 import nudg
 from nudg.base.device import Compute
 from nudg.inputs.feed import open_feed
-from nudg.methods.registry import load_methods
-from nudg.planning import compiling
-from nudg.settings import RunSettings
 
 CPU = torch.device("cpu")
 
@@ -57,28 +54,6 @@ def test_a_compiled_run_has_the_plain_gradient_and_resumes_exactly(photos):
         nudg.train(photos, out="resumed", compile="on", **TINY)
     assert nudg.train(photos, out="resumed", compile="on", **TINY).resumed_from_step == 10
     assert_same_weights("unbroken", "resumed")
-
-
-@pytest.mark.parametrize(
-    ("method", "settings", "has_compiler", "expected"),
-    [
-        ("erm", {}, True, True),
-        ("coral", {}, True, True),
-        ("erm", {}, False, False),
-        ("erm", {"steps": 100}, True, False),
-        ("erm", {"compile": "off"}, True, False),
-        ("erm", {"tune": "adapter"}, True, False),
-        ("mixstyle", {}, True, False),
-        ("and-mask", {}, True, False),
-    ],
-)
-def test_only_a_long_plain_run_compiles_by_itself(monkeypatch, method, settings, has_compiler, expected):
-    monkeypatch.setattr(compiling, "_has_compiler", lambda device: has_compiler)
-    chosen = compiling.should_compile(
-        RunSettings(**settings), load_methods()[method], 3, torch.device("cuda")
-    )
-    assert chosen is expected
-    assert not compiling.should_compile(RunSettings(**settings), load_methods()[method], 3, CPU)
 
 
 def test_compiling_what_cannot_be_is_refused(photos, monkeypatch):

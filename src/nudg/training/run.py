@@ -1,5 +1,6 @@
 """Carry out one training in its run folder, or in several whose runs share their updates."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -137,9 +138,12 @@ def _explained_errors(plan: Plan, checkpoint: Checkpoint) -> Iterator[None]:
         if isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message:
             form = plan.outline.form
             what = f"images of {settings.image_size} px" if form.is_images else str(form)
+            also = ", or --image-size" if form.is_images else ""
             raise RunError(
                 f"A batch of {plan.facts.domains} × {settings.batch_size} {what} does not fit in memory. "
-                f"Lower --batch-size, which counts the {form.noun}s of each domain"
-                f"{', or --image-size' * form.is_images}."
+                f"Lower --batch-size, which counts the {form.noun}s of each domain{also}."
             ) from error
+        if settings.compile == "on" and not isinstance(error, RunError):
+            reason = textwrap.shorten(message.strip().partition("\n\n")[0], 200)
+            raise UsageError(f"The compiled run failed ({reason}). Drop --set compile=on.") from error
         raise

@@ -60,7 +60,7 @@ class Setup:
         compute.seed(settings.weight_seed("featurizer"))
         featurizer = plan.tuning.featurizer(settings, self.backbone, self._sample)
         domains = len(self.splits.train)
-        featurizer.compiles = should_compile(settings, plan.method_type, domains, compute.device)
+        featurizer.compiles = should_compile(settings, compute.device)
         compute.seed(settings.weight_seed("head"))
         network = plan.method_type.network_type(featurizer, len(self.splits.classes), settings.batch_size)
         if settings.head_start != "random":
