@@ -14,8 +14,9 @@ from nudg.data.loading import inspect_data
 from nudg.data.spelling import some_of
 from nudg.data.stored_listing import home_of_listing, stored_catalog
 from nudg.planning.plan import Plan
-from nudg.runs.file_names import FAILURE
+from nudg.runs.file_names import DIVERGED, FAILURE
 from nudg.runs.run_folder import is_finished
+from nudg.training.losses import DivergedError
 from nudg.training.run import run_training
 
 # A worker does many jobs on the same data.
@@ -59,18 +60,25 @@ class Job:
         """A failure is written into the run folders, not raised, so that other jobs go on."""
         for folder in self.runs:
             (folder / FAILURE).unlink(missing_ok=True)
+            (folder / DIVERGED).unlink(missing_ok=True)
         try:
             with _logging_to(next(iter(self.runs)) / "log.txt"):
                 run_training(self.runs, self._catalog(), keep_model=self.keep_models)
         except (UsageError, RunError) as error:
-            self.record_failure(str(error))
+            self.record_failure(str(error), has_diverged=isinstance(error, DivergedError))
         except Exception as error:
             self.record_failure(f"{type(error).__name__}: {first_line(error)}\n\n{traceback.format_exc()}")
 
-    def record_failure(self, message: str) -> None:
+    def record_failure(self, message: str, has_diverged: bool = False) -> None:
         for folder in self.runs:
             if not is_finished(folder):
                 (folder / FAILURE).write_text(message + "\n", encoding="utf-8", errors="backslashreplace")
+                if has_diverged:
+                    (folder / DIVERGED).touch()
+
+    @property
+    def has_diverged(self) -> bool:
+        return any((folder / DIVERGED).exists() for folder in self.runs)
 
     def failure(self) -> str | None:
         files = [folder / FAILURE for folder in self.runs if (folder / FAILURE).exists()]

@@ -4,6 +4,7 @@ SETTINGS = "settings.json"
 METRICS = "metrics.jsonl"
 RESULT = "result.json"
 FAILURE = "error.txt"
+DIVERGED = "diverged"  # Empty. It marks a failure that would only happen again.
 CHECKPOINT = "checkpoint"
 MODEL = "model"
 SEEN = "seen.npz"

@@ -8,8 +8,6 @@ from torch import Tensor
 
 from nudg.base.errors import RunError
 
-DIVERGED = "not finite at step"
-
 
 class DivergedError(RunError):
     pass
@@ -52,4 +50,4 @@ class LossLog:
     def diverged(self, subject: str, step: int) -> DivergedError:
         blames_nu = self._is_mostly_penalty
         advice = "NU's penalty was most of the loss: lower --nu" if blames_nu else "Try a lower --lr"
-        return DivergedError(f"The {subject} {DIVERGED} {step}, so the run stopped. {advice}.")
+        return DivergedError(f"The {subject} not finite at step {step}, so the run stopped. {advice}.")

@@ -132,7 +132,7 @@ def _explained_errors(plan: Plan, checkpoint: Checkpoint) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         message, settings = str(error), plan.settings
         if isinstance(error, DivergedError) and checkpoint.exists():
-            raise RunError(f"{error} Its last good checkpoint is kept in {checkpoint.folder}.") from None
+            raise DivergedError(f"{error} Its last good checkpoint is kept in {checkpoint.folder}.") from None
         if "does not have a deterministic implementation" in message:
             raise RunError(f"{message.partition(',')[0]}. Drop --set deterministic=true.") from error
         if isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message:

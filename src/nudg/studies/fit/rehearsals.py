@@ -18,7 +18,6 @@ from nudg.runs.file_names import RESULT
 from nudg.studies.fit.choice import Fold
 from nudg.studies.fit.folds import Folds
 from nudg.studies.fit.recipes import Recipe
-from nudg.training.losses import DIVERGED
 
 # The result of a recipe's run, by what that held out.
 Results = dict[Fold, dict[str, Any]]
@@ -87,7 +86,7 @@ class Rehearsals:
         for job in jobs:
             run_folder.claim(job.plan, catalog, next(iter(job.runs)))
         failures = finish_jobs(jobs, self.home, self.launcher) if jobs else []
-        if others := [failure for failure in failures if DIVERGED not in failure]:
+        if others := [f"{job}: {job.failure()}" for job in jobs if not (job.is_finished or job.has_diverged)]:
             raise RunError(f"{len(failures)} of the runs on held-out sources failed. One was {others[0]}")
         self.divergence = failures[-1] if failures else self.divergence
 
