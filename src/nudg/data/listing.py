@@ -48,14 +48,14 @@ class Listing:
         generated: Whether nudg made the images, so that likeness between them is no fault.
         reading: How the source was read, in words that follow "Read".
         otherwise: How to ask for another reading that would fit as well.
-        guessed_layout: The levels of folders, if only custom says that the domains are above the classes.
+        layout: The levels of folders, if they give the classes. It is a guess if there is an `otherwise`.
         examples: If they are no images: an array or a Dataset, in place of `fetch` and `stamp`. The table
             then gives each one's `place` in it and its `digest`, and may give a `cluster` of copies,
             or the digest of each one's `original`, before it was augmented.
         version: Changes with the examples, if their digests need not.
         class_order: The order of the classes, if not that of the alphabet.
         class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
-        is_our_table: Whether `inspect --labels` wrote it, so that each label is known to be one class.
+        has_typed_labels: Whether they are the cells of a user's table, which may hold several classes each.
         spare_columns: The cells of those that are named like a subject's, for each row as it was read.
         subject_columns: Those of them that the subjects were taken from.
         root: What the paths start from, if the images are files.
@@ -71,13 +71,13 @@ class Listing:
     from_hub: bool = False
     reading: str = "as built in"
     otherwise: str = ""
-    guessed_layout: tuple[str, ...] = ()
+    layout: tuple[str, ...] = ()
     form: Form = IMAGES
     examples: Any = None
     version: str = ""
     class_order: Sequence[str] = ()
     class_vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    is_our_table: bool = False
+    has_typed_labels: bool = False
     spare_columns: dict[str, list[str]] = field(default_factory=dict)
     subject_columns: Sequence[str] = ()
     root: Path | None = None
@@ -110,7 +110,7 @@ class Listing:
         if subjects := set(self.table["subject"].unique()) - {""}:
             source = f" (from {some_of(self.subject_columns)})" if self.subject_columns else ""
             said.append(f"subjects {some_of(subjects, 2)}{source}")
-        return f"Read {self.reading}{': ' * bool(said)}{'; '.join(said)}. {self.otherwise}".rstrip()
+        return f"Read {self.reading}{': ' if said else ''}{'; '.join(said)}. {self.otherwise}".rstrip()
 
     def without_labels(self, names: Sequence[str]) -> "Listing":
         """Each name matches a label in any of its spellings."""

@@ -206,7 +206,7 @@ def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_own(spec)
     if spec.exclude_label:
         listing = listing.without_labels(spec.exclude_label)
-    if listing.reading.startswith("through") and not listing.is_our_table:
+    if listing.has_typed_labels:
         listing.problems += several_labels(listing.table)
     if benchmark is None:
         is_birds = listing.name == "Waterbirds"

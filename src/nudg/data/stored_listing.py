@@ -32,7 +32,7 @@ from nudg.data.loading import DataSpec
 from nudg.data.sources.archives import is_archive, unpacked
 
 _NAME = "listing-{}.jsonl.gz"
-_KEPT = ("listed", "otherwise", "guessed_layout", "version", "class_order", "subject_columns")
+_KEPT = ("listed", "otherwise", "layout", "version", "class_order", "subject_columns")
 # Not the readers' own list: a change to this one makes every stored listing look out of date.
 _TABLES = (
     ".csv",

@@ -50,9 +50,10 @@ def check_reading(plan: Plan, catalog: Catalog, out: Path) -> None:
     """Whatever has begun in `out` goes on as it was read."""
     if any(map(has_progress, [out, *out.glob("*/*/")])):
         return
+    layout = catalog.listing.layout
     if plan.data.datasets:
         plan.data.datasets.require_one_numbering(plan.settings.loader_workers)
-    elif (layout := catalog.listing.guessed_layout) and (cause := _objection(catalog, plan.settings)):
+    elif layout and catalog.listing.otherwise and (cause := _objection(catalog, plan.settings)):
         upper, lower = (some_of(set(catalog.table[column]), 3) for column in ("domain", "label"))
         swapped = [{"domain": "class", "class": "domain"}.get(role, role) for role in layout]
         raise question(

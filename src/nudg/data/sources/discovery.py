@@ -128,7 +128,7 @@ def _weigh(by_folders: Listing, tables: Tables, root: Path, examples: Files) -> 
         try:
             return _through(tables, root, examples)
         except UsageError as error:
-            layout = by_folders.reading.removeprefix("as ").removesuffix("/image")
+            layout = "/".join(by_folders.layout)
             raise UsageError(f"{error}\nTo label by the folders, add --layout {layout}.") from error
     return _with_loose_images(by_folders, tables, root)
 
@@ -197,13 +197,17 @@ def _with_lent_columns(listing: Listing, tables: Tables, columns: Mapping[str, s
         lent = tables.lend(role, name)
         cells[role] = [lent.get(path, "") for path in cells["path"]]
     table, problems = usable_rows(cells, cells["path"])
-    return file_listing(listing.name, table, tables.shelf.root, listing.problems + problems, listing.reading)
+    whole = file_listing(listing.name, table, tables.shelf.root, listing.problems + problems, listing.reading)
+    whole.has_typed_labels = listing.has_typed_labels
+    return whole
 
 
 def _through(tables: Tables, root: Path, examples: Files) -> Listing:
     table, reading, problems = tables.combine()
     problems += _unnamed(examples, set(table["path"]))
-    return file_listing(root.resolve().name, table, tables.shelf.root, problems, reading)
+    listing = file_listing(root.resolve().name, table, tables.shelf.root, problems, reading)
+    listing.has_typed_labels = True
+    return listing
 
 
 def _unnamed(examples: Files, named: set[str]) -> Iterator[Problem]:

@@ -126,7 +126,9 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
     labels = header[places["label"][0]]
     reading = f"through the table {name} (images from column '{image_column}', labels from '{labels}')"
     spare = {title: [column.get(row, "") for row in kept] for title, column in subjects.items()}
-    return Listing(name, table, fetch, stamp, problems, from_hub=True, reading=reading, spare_columns=spare)
+    listing = Listing(name, table, fetch, stamp, problems, reading=reading, spare_columns=spare)
+    listing.from_hub = listing.has_typed_labels = True
+    return listing
 
 
 def _file_stamp(path: Path) -> str:

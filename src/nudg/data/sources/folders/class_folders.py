@@ -44,7 +44,7 @@ def read_class_folders(root: Path, files: Files, examples: Files, layout: Layout
     problems = [*placing.problems, *_without_class(tree, placing)]
     listing = file_listing(root.resolve().name, table, root, problems, f"as {'/'.join(placing.layout)}/image")
     listing.listed, listing.otherwise = listed or listing.listed, placing.otherwise
-    listing.guessed_layout = placing.layout if placing.otherwise else ()
+    listing.layout = placing.layout
     return listing
 
 

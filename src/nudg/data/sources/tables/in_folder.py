@@ -136,12 +136,9 @@ class Tables:
             if 0 < len(lacking) < len(names):
                 raise self._which(f"{lacking[0]} has no {role} column, though another table has.", chosen)
         table = with_folders_splits(pd.concat(tables, ignore_index=True).fillna("").astype(object))
-        problems = [problem for found in chosen for problem in found.problems]
         # Each table points out the same columns.
-        problems = list(
-            {(it.kind, it.path, it.message.partition(":")[0]): it for it in problems[::-1]}.values()
-        )
-        return table, f"through {some_of(names, 3)} {chosen[0].describe()}", problems[::-1]
+        problems = list(dict.fromkeys(problem for found in chosen for problem in found.problems))
+        return table, f"through {some_of(names, 3)} {chosen[0].describe()}", problems
 
     def _read(self, parts: Parts, columns: Mapping[str, str]) -> None:
         name, path = "/".join(parts), self.root.joinpath(*parts)

@@ -86,7 +86,7 @@ def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | Non
     table = labelled.table if labelled.located.found is None else with_folders_splits(labelled.table)
     reading = f"through {path.name} {labelled.describe()}"
     listing = file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
-    listing.is_our_table = _is_ours(labelled.located.sheet)
+    listing.has_typed_labels = not _is_ours(labelled.located.sheet)
     listing.spare_columns = subject_columns([labelled.located], table["path"])
     return listing
 
