@@ -10,9 +10,9 @@ from nudg.base.files import sole_writer
 from nudg.base.progress import log
 from nudg.data.benchmarks.arranging import arrange, delete_listed, write_hub_copy
 from nudg.data.benchmarks.known import Benchmark
-from nudg.data.benchmarks.transfer import fetch, has_checksum, refuse_web_page
+from nudg.data.benchmarks.transfer import fetch, has_checksum
 from nudg.data.loading import HUB_COPY_MARK
-from nudg.data.sources.archives import unpack
+from nudg.data.sources.archives import refuse_web_page, unpack
 from nudg.data.sources.hub import read_hub
 
 # By file name. These are the ones that torchvision publishes; no other file has one that we know of.

@@ -1,6 +1,5 @@
 """Fetch one file over HTTP, going on from where an earlier try stopped."""
 
-import codecs
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import requests
 from nudg.base.errors import RunError, UsageError, first_line
 from nudg.base.progress import task
 from nudg.base.seeds import seed_hash
+from nudg.data.sources.archives import refuse_web_page
 
 _RETRIES, _TIMEOUT_SECONDS = 2, 60
 _CHUNK_BYTES = 2**16
@@ -53,16 +53,6 @@ def fetch(url: str, work: Path, checksums: Mapping[str, str]) -> Path:
 def has_checksum(file: Path, checksum: str) -> bool:
     algorithm, _, expected = checksum.partition(":")
     return pooch.file_hash(str(file), algorithm) == expected
-
-
-def refuse_web_page(file: Path, name: str) -> None:
-    """Hosts answer a dead link or a spent quota with a page, often as a success. No data starts with `<`."""
-    with file.open("rb") as content:
-        start = content.read(2**14)
-    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
-        title = re.search(rb"<title[^>]*>(.*?)</title>", start, re.IGNORECASE | re.DOTALL)
-        says = f" titled '{title[1].decode(errors='replace').strip()}'" if title else ""
-        raise UsageError(f"{name} is a web page{says}, not the data: the link may be dead or over its quota.")
 
 
 class _Partial:

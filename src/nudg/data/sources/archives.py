@@ -1,5 +1,6 @@
 """Unpack zip and tar archives that come from strangers."""
 
+import codecs
 import gzip
 import hashlib
 import lzma
@@ -107,6 +108,16 @@ def unpack(archive: Path, folder: Path) -> None:
         ) from error
 
 
+def refuse_web_page(file: Path, name: str) -> None:
+    """Hosts answer a dead link or a spent quota with a page, often as a success. No data starts with `<`."""
+    with file.open("rb") as content:
+        start = content.read(2**14)
+    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+        title = re.search(rb"<title[^>]*>(.*?)</title>", start, re.IGNORECASE | re.DOTALL)
+        says = f" titled '{title[1].decode(errors='replace').strip()}'" if title else ""
+        raise UsageError(f"{name} is a web page{says}, not the data: the link may be dead or over its quota.")
+
+
 def _free_space(folder: Path) -> int:
     return shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
 
@@ -133,19 +144,13 @@ def _zip_name(item: zipfile.ZipInfo) -> str:
 
 
 def _members(archive: Path, raw: IO[bytes], free: int) -> Iterator[tuple[str, IO[bytes]]]:
-    start = raw.read(4096)
+    start = raw.read(2)
     raw.seek(0)
-    if start.startswith(b"PK"):
+    if start == b"PK":
         with zipfile.ZipFile(raw) as zipped:
             items = [item for item in zipped.infolist() if not item.filename.endswith(("/", "\\"))]
             _refuse_too_large(archive, len(items), sum(item.file_size for item in items), free)
             yield from ((_zip_name(item), zipped.open(item)) for item in items)
-    elif start.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        title = re.search(rb"<title>(.*?)</title>", start, re.IGNORECASE | re.DOTALL)
-        says = f" titled '{title[1].decode(errors='replace').strip()}'" if title else ""
-        raise UsageError(
-            f"{archive.name} is a web page{says}, not an archive: the link may be dead or over its quota."
-        )
     elif tarfile.is_tarfile(raw):
         with tarfile.open(fileobj=raw) as tarred:
             size = links = 0
@@ -160,4 +165,5 @@ def _members(archive: Path, raw: IO[bytes], free: int) -> Iterator[tuple[str, IO
                 "%s holds %d links, which are left out. Unpack it yourself to keep them.", archive.name, links
             )
     else:
+        refuse_web_page(archive, archive.name)
         raise UsageError(f"{archive.name} is not a zip or tar archive.")
