@@ -4,33 +4,16 @@ from functools import partial
 
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
-from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
-from nudg.cli.options import (
-    Device,
-    ImageRoot,
-    Json,
-    Model,
-    OwnBackbone,
-    Page,
-    PathColumn,
-    Unlabelled,
-    page_file,
-    require_any,
-)
+from nudg.cli.options import Json, ModelAndInputs, Page, page_file
 from nudg.data.cache.location import keep_page
 
 _MOST_ON_A_PAGE = 300
 
 
 def explain(
-    model: Model,
-    paths: Unlabelled,
+    given: ModelAndInputs,
     out: Page = None,
-    path_column: PathColumn = None,
-    image_root: ImageRoot = None,
-    backbone: OwnBackbone = None,
-    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Write a page that shows, for each image, where the model looked."""
@@ -39,21 +22,19 @@ def explain(
     from nudg.models.saving import load
     from nudg.report.explanation_page import write_explanation_page
 
-    require_any(paths)
-    out = page_file(out, "explanation.html", [*paths, image_root] if image_root else paths)
-    classifier = load(model, device, backbone=backbone)
+    out = page_file(out, "explanation.html", given.places)
+    classifier = load(given.model, given.device, backbone=given.backbone)
     if not isinstance(classifier, ImageClassifier):
         raise UsageError(f"Heat maps need a model of images, and this one takes {classifier.form}.")
-    found = [pair for path in paths for pair in find_images(path, path_column, image_root)]
+    found = [pair for path in given.paths for pair in find_images(path, given.path_column, given.image_root)]
     if not found:
-        raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
+        raise given.no_images()
     if (count := len(found)) > _MOST_ON_A_PAGE:
         log.warning("A page holds %d images, so it takes them evenly from the %d.", _MOST_ON_A_PAGE, count)
         found = [found[index * count // _MOST_ON_A_PAGE] for index in range(_MOST_ON_A_PAGE)]
     explained = classifier.explain([file for _, file in found])
     named = [(str(name), each) for (name, _), each in zip(found, explained, strict=True)]
-    which = seed_hash(model.resolve(), [path.resolve() for path in paths])
-    page = keep_page(out, f"explanations/{which:08x}.html", partial(write_explanation_page, named))
+    page = keep_page(out, f"explanations/{given.page_name}", partial(write_explanation_page, named))
     rows = [
         {"path": name, "label": each.label, "confidence": each.confidence, "error": each.error}
         for name, each in named

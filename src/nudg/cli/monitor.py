@@ -7,20 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nudg.base.errors import RunError, UsageError
-from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
-from nudg.cli.options import (
-    Device,
-    ImageRoot,
-    Json,
-    Model,
-    OwnBackbone,
-    Page,
-    PathColumn,
-    Unlabelled,
-    page_file,
-    require_any,
-)
+from nudg.cli.options import Json, ModelAndInputs, Page, page_file
 from nudg.data.cache.location import keep_page
 
 if TYPE_CHECKING:
@@ -28,8 +16,7 @@ if TYPE_CHECKING:
 
 
 def monitor(
-    model: Model,
-    paths: Unlabelled,
+    given: ModelAndInputs,
     fail_below: Annotated[
         str | None,
         Option(
@@ -38,10 +25,6 @@ def monitor(
     ] = None,
     to_label: Annotated[int, Option(min=0, help="How many images to pick for labelling.")] = 20,
     out: Page = None,
-    path_column: PathColumn = None,
-    image_root: ImageRoot = None,
-    backbone: OwnBackbone = None,
-    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """For unlabelled images: have they shifted, what accuracy to expect, and which to label first."""
@@ -49,18 +32,16 @@ def monitor(
     from nudg.models.saving import load_with_cache
     from nudg.report.monitoring_page import findings, write_monitoring_page
 
-    require_any(paths)
     least = None if fail_below is None else _as_accuracy(fail_below)
-    out = page_file(out, "monitoring.html", [*paths, image_root] if image_root else paths)
-    classifier = load_with_cache(model, device, backbone)
-    verdict = classifier.monitor(paths, to_label=to_label, path_column=path_column, image_root=image_root)
-    noun, title = (
-        classifier.form.noun,
-        paths[0].resolve().name + f" and {len(paths) - 1:,} more" * (len(paths) > 1),
+    out = page_file(out, "monitoring.html", given.places)
+    classifier = load_with_cache(given.model, given.device, given.backbone)
+    verdict = classifier.monitor(
+        given.paths, to_label=to_label, path_column=given.path_column, image_root=given.image_root
     )
+    noun, (first, *others) = classifier.form.noun, given.paths
+    title = first.resolve().name + (f" and {len(others):,} more" if others else "")
     write = partial(write_monitoring_page, verdict, title, noun, view_of(classifier))
-    which = seed_hash(model.resolve(), [path.resolve() for path in paths])
-    page = keep_page(out, f"monitoring/{which:08x}.html", write)
+    page = keep_page(out, f"monitoring/{given.page_name}", write)
     if json:
         say_json({name: value for name, value in vars(verdict).items() if name[0] != "_"} | {"report": page})
     else:
@@ -83,7 +64,9 @@ def _require(verdict: "Verdict", least: float) -> None:
         raise RunError(f"There is no estimate, so the gate fails. {verdict.notes[0]}")
     is_few, usable = verdict.images < FEW, verdict.images / (verdict.images + verdict.unusable)
     if (expected := usable * verdict.estimate["low" if is_few else "mean"]) < least:
-        how = ", at the low end for so few" * is_few + ", with the unusable counted as wrong" * (usable < 1)
+        how = ", at the low end for so few" if is_few else ""
+        if usable < 1:
+            how += ", with the unusable counted as wrong"
         raise RunError(f"The expected accuracy is {expected:.2%}{how}. That is below {least:.2%}.")
 
 

@@ -12,17 +12,13 @@ from typer import Argument, Option
 
 from nudg.base.errors import UsageError
 from nudg.base.ownership import refuse_inside, require_replaceable
+from nudg.base.seeds import seed_hash
 
 Data = Annotated[
     str,
     Argument(help="A folder, archive, manifest, file of features, hf:owner/name, or a name such as digits."),
 ]
 Model = Annotated[Path, Argument(help="A model folder, or the run folder that holds it.")]
-Unlabelled = Annotated[
-    list[Path], Argument(help="Image files, folders, archives, manifests or files of features.")
-]
-PathColumn = Annotated[str | None, Option(help="A manifest's column of paths.")]
-ImageRoot = Annotated[Path | None, Option(help="Where a manifest's images are.")]
 Page = Annotated[Path | None, Option(help="An HTML file or a folder for the page; by default the cache.")]
 OwnBackbone = Annotated[
     str | None, Option(help="If the model was trained from a network of your own.", metavar="FILE.py:NAME")
@@ -107,9 +103,34 @@ class TrainingFlags:
         }
 
 
-def require_any(paths: list[Path]) -> None:
-    if not any(path.exists() for path in paths):
-        raise UsageError(f"There is no file or folder {paths[0]}.")
+@dataclass
+class ModelAndInputs:
+    """What the commands for unlabelled data have in common."""
+
+    model: Model
+    paths: Annotated[
+        list[Path], Argument(help="Image files, folders, archives, manifests or files of features.")
+    ]
+    path_column: Annotated[str | None, Option(help="A manifest's column of paths.")] = None
+    image_root: Annotated[Path | None, Option(help="Where a manifest's images are.")] = None
+    backbone: OwnBackbone = None
+    device: Device = "auto"
+
+    def __post_init__(self) -> None:
+        if not any(path.exists() for path in self.paths):
+            raise UsageError(f"There is no file or folder {self.paths[0]}.")
+
+    @property
+    def places(self) -> list[Path]:
+        """Those that must not be written to."""
+        return [*self.paths, self.image_root] if self.image_root else self.paths
+
+    @property
+    def page_name(self) -> str:
+        return f"{seed_hash(self.model.resolve(), [path.resolve() for path in self.paths]):08x}.html"
+
+    def no_images(self) -> UsageError:
+        return UsageError(f"There are no images in {', '.join(map(str, self.paths))}.")
 
 
 def page_file(out: Path | None, usual_name: str, data: Sequence[Path] = ()) -> Path | None:
@@ -145,7 +166,7 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups: dict[str, Any] = {}
     for name, parameter in inspect.signature(command).parameters.items():
         kind: Any = parameter.annotation
-        if kind in (DataFlags, TrainingFlags):
+        if kind in (DataFlags, TrainingFlags, ModelAndInputs):
             groups[name] = kind
             parameters += inspect.signature(kind).parameters.values()
         else:

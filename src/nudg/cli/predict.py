@@ -6,15 +6,13 @@ from typing import Annotated
 
 from typer import Option
 
-from nudg.base.errors import UsageError
 from nudg.base.escaping import printable, spreadsheet
 from nudg.cli.console import say_json
-from nudg.cli.options import Device, ImageRoot, Json, Model, OwnBackbone, PathColumn, Unlabelled, require_any
+from nudg.cli.options import Json, ModelAndInputs
 
 
 def predict(
-    model: Model,
-    paths: Unlabelled,
+    given: ModelAndInputs,
     top_k: Annotated[int, Option(min=1, help="Also give the next likeliest labels, up to this many.")] = 1,
     novelty: Annotated[
         bool, Option("--novelty", help="Add a column: how unfamiliar each image is, from 0 to 1.")
@@ -22,34 +20,29 @@ def predict(
     unknown_above: Annotated[
         float | None, Option(help="Leave the label empty past this novelty, such as 0.95.")
     ] = None,
-    path_column: PathColumn = None,
-    image_root: ImageRoot = None,
-    backbone: OwnBackbone = None,
-    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Label images. Prints CSV: path,label,confidence,error."""
     from nudg.models.saving import load_with_cache
 
-    require_any(paths)
-    classifier = load_with_cache(model, device, backbone)
+    classifier = load_with_cache(given.model, given.device, given.backbone)
     if novelty:
         classifier.required_reference()
     predictions = classifier.predict(
-        paths, top_k, unknown_above=unknown_above, path_column=path_column, image_root=image_root
+        given.paths,
+        top_k,
+        unknown_above=unknown_above,
+        path_column=given.path_column,
+        image_root=given.image_root,
     )
     if not predictions:
-        raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
+        raise given.no_images()
 
     ranks = range(2, min(top_k, len(classifier.classes)) + 1)
-    header = [
-        "path",
-        "label",
-        "confidence",
-        "error",
-        *(f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")),
-        *["novelty"] * (novelty or json),
-    ]
+    header = ["path", "label", "confidence", "error"]
+    header += [f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")]
+    if novelty or json:
+        header.append("novelty")
     rows = []
     for found in predictions:
         others = [cell for pair in found.top[1:] or [(None, None)] * len(ranks) for cell in pair]
