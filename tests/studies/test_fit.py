@@ -40,9 +40,11 @@ def nested(rule, recipes):
 
 
 def test_a_domain_has_no_say_in_the_recipe_that_it_scores():
-    steady, lucky_on_a = scores(a=[0.6], b=[0.6], c=[0.6]), scores(a=[0.9], b=[0.55], c=[0.58])
-    assert Rule(FOLDS).choose([steady, lucky_on_a]) == 1
-    assert nested(Rule(FOLDS), [steady, lucky_on_a]) == {"a": 0.6, "b": 0.55, "c": 0.58}
+    rule = Rule(FOLDS, images=dict.fromkeys("abc", 10_000))
+    steady, weak_on_c = scores(a=[0.6], b=[0.6], c=[0.6]), scores(a=[0.8], b=[0.8], c=[0.58])
+    assert rule.choose([steady, weak_on_c]) == 1
+    # Only a and b together show a steady gain, so c alone is scored with the winner.
+    assert nested(rule, [steady, weak_on_c]) == {"a": 0.6, "b": 0.6, "c": 0.58}
 
 
 def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
@@ -54,12 +56,13 @@ def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
 
 
 def test_choosing_among_equal_recipes_flatters_the_winner_but_not_the_estimate():
-    random, rule, naive, fair = np.random.default_rng(0), Rule(FOLDS), [], []
+    random, naive, fair = np.random.default_rng(0), [], []
+    rule = Rule(FOLDS, images=dict.fromkeys("abc", 10_000))
     for _ in range(500):
         equal = [scores(**{name: [random.normal(0.7, 0.05)] for name in "abc"}) for _ in range(9)]
         naive.append(rule.mean(equal[rule.choose(equal)]))
         fair.append(np.mean([*nested(rule, equal).values()]))
-    assert np.mean(naive) > 0.735
+    assert np.mean(naive) > 0.725
     assert np.mean(fair) == pytest.approx(0.7, abs=0.006)
 
 

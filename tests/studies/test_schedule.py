@@ -1,4 +1,4 @@
-"""What a fit decides to try within its time limit, on a machine whose speed the test sets."""
+"""What a fit forecasts, and what it decides to try within its time limit."""
 
 import logging
 import time
@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from samples import TINY, catalog_of, draw_photos, read_json
 
 import nudg
@@ -15,6 +16,7 @@ from nudg.base.errors import Interrupted
 from nudg.data.loading import DataSpec
 from nudg.data.splits import thinned
 from nudg.launch.launcher import Launcher
+from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.planning.planner import plan_run
 from nudg.studies.fit import costs, rehearsals, schedule
@@ -26,20 +28,45 @@ def data(tmp_path_factory):
     return draw_photos(tmp_path_factory.mktemp("data") / "photos", count=30)
 
 
+def folds_of(data, given):
+    catalog = catalog_of(data)
+    return Folds(plan_run(DataSpec.of(data), catalog.outline, "swad-nu", given), given, catalog)
+
+
+@pytest.mark.parametrize("tune", ["adapter", "all"])
+def test_the_forecast_is_the_work_that_the_backbone_then_does(data, cold_cache, monkeypatch, tune):
+    """The clock counts the images that really pass, thrice if they go backward too."""
+    passes = [0]
+
+    def count(module, inputs):
+        if isinstance(module, Backbone):
+            passes[0] += len(inputs[0]) * (3 if torch.is_grad_enabled() else 1)
+
+    def forecast():
+        return costs.Costs(folds, Launcher(workers=0)).of([folds.default])
+
+    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: passes[0]))
+    folds = folds_of(data, given := TINY | {"tune": tune})
+    with torch.nn.modules.module.register_module_forward_pre_hook(count):
+        expected, passes[0] = forecast(), 0
+        nudg.fit(data, out="fit", workers=0, nu=0.01, **given)
+        assert expected == pytest.approx(passes[0], rel=0.2)
+        assert forecast() == (0 if tune == "adapter" else expected)  # Cached features cost nothing.
+
+
 @pytest.fixture
 def decide(data, monkeypatch):
-    """The 270 images take SigLIP `seconds` each, and nothing has been downloaded."""
+    """The 270 images take SigLIP `seconds` each, and DINOv2 a third of that. Neither has been downloaded."""
     monkeypatch.setattr(costs, "is_fetched", lambda name: False)
+    monkeypatch.setattr(costs, "has_cached_features", lambda catalog, *_: np.zeros(len(catalog), bool))
     monkeypatch.setattr(schedule, "_FEWEST_IMAGES", 100)
+    monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: 10))
 
     def within(minutes, seconds, weights=(), **given):
-        monkeypatch.setattr(costs, "machine_speed", lambda *_: (35e9 / seconds, "float32"))
-        catalog, given = catalog_of(data), given | {"device": "cpu"}
-        folds = Folds(plan_run(DataSpec.of(data), catalog.outline, "swad-nu", given), given, catalog)
-        scheduler = schedule.Scheduler(
-            folds, weights, costs.Costs(folds.default, catalog, Launcher(workers=0))
-        )
-        found = scheduler.within(minutes, 0)
+        each = {SIGLIP: seconds, DINOV2: seconds / 3}
+        monkeypatch.setattr(costs, "time_backbone", lambda plan, _: (each[plan.settings.backbone], 12))
+        folds = folds_of(data, given | {"device": "cpu"})
+        found = schedule.Scheduler(folds, weights, costs.Costs(folds, Launcher(workers=0))).within(minutes, 0)
         return found, folds.plan(found.recipes[0])
 
     return within
@@ -52,7 +79,8 @@ def test_with_time_it_tries_everything_and_says_what_it_downloads(decide, caplog
     assert [recipe.style for recipe in found.recipes] == styles
     assert [recipe.method for recipe in found.baselines] == ["linear", "zero-shot"]
     assert (plan.settings.images_per_class, found.notes) == (0, [])
-    assert f"{SIGLIP} (815 MB) and {DINOV2} (88 MB)" in caplog.text
+    downloads = [message for message in caplog.messages if "downloads" in message]
+    assert downloads == [f"fit downloads {SIGLIP} (815 MB).", f"fit downloads {DINOV2} (88 MB)."]
 
 
 def test_it_gives_up_images_and_then_the_better_backbone(decide):
@@ -89,7 +117,7 @@ def test_a_fit_that_was_stopped_before_any_run_keeps_its_schedule(photos, monkey
         with pytest.raises(Interrupted):
             nudg.fit(photos, **options)
     planned = read_json("fit/rehearsals/fit.json")["recipes"]
-    monkeypatch.setattr(costs, "machine_speed", lambda *_: (1.0, "float32"))
+    monkeypatch.setattr(costs, "time_backbone", lambda *_: (1e9, 1))
     found = nudg.fit(photos, **options)
     assert len(found.details["recipes"] + found.details["dropped"]) == len(planned) == 3
     assert list(found.details["baselines"]) == ["linear"]
@@ -99,8 +127,7 @@ def test_a_fit_that_was_stopped_before_any_run_keeps_its_schedule(photos, monkey
         nudg.fit(photos, **options | {"time_limit": -1})
 
 
-def test_nothing_is_given_up_where_that_would_save_no_time(decide, monkeypatch):
-    monkeypatch.setattr(costs, "_BYTES_A_SECOND", 1e12)
+def test_nothing_is_given_up_where_that_would_save_no_time(decide):
     found, plan = decide(0.1, seconds=0.001)
     assert (plan.settings.backbone, plan.settings.images_per_class, len(found.recipes)) == (SIGLIP, 0, 1)
 

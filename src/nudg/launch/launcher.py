@@ -54,13 +54,13 @@ class Launcher:
 
     def launch(self, jobs: Sequence[Job], out: Path) -> Iterator[Job]:
         if self.kind == "slurm" or self.workers != 0:
-            _require_portable(jobs[0].plan)
+            require_portable(jobs[0].plan)
         if self.kind == "slurm":
             return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
         return run_locally(jobs, self.workers, self.crew)
 
 
-def _require_portable(plan: Plan) -> None:
+def require_portable(plan: Plan) -> None:
     try:
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             cloudpickle.dump((plan.data, plan.plugins), nowhere)

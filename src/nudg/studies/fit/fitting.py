@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -74,8 +73,8 @@ class Fitting:
                 stored = read_document(file, FitDocument) if file.exists() else {}
                 if all(stored.get(key) == value for key, value in json.loads(json.dumps(request)).items()):
                     return Schedule.read(stored)
-            scheduler = Scheduler(self._folds, self._weights, Costs(default, self._catalog, launcher))
-            schedule = scheduler.within(minutes, time.monotonic() - self._began)
+            scheduler = Scheduler(self._folds, self._weights, Costs(self._folds, launcher))
+            schedule = scheduler.within(minutes, self._began)
             write_document(file, request | dataclasses.asdict(schedule))
             return schedule
         stored = read_document(file, FitDocument)

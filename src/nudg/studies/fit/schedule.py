@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +14,13 @@ from nudg.data.splits import Splits, turns
 from nudg.inputs.class_vectors import has_class_vectors
 from nudg.methods.names import BASELINES
 from nudg.models.backbones.repository import DINOV2, SIGLIP
-from nudg.studies.fit.costs import Costs, downloads
+from nudg.studies.fit.costs import Costs, has_room
 from nudg.studies.fit.folds import Folds
 from nudg.studies.fit.recipes import Recipe, may_change_backbone, recipes_around
 
 DEFAULT_MINUTES = 30.0
-# Estimates are rough, and some of the time has gone to checking the data.
-_SHARE_PLANNED = 0.9
+# The rest of the time is for the runs on cached features, which are not forecast.
+_SHARE_PLANNED = 0.8
 # Down to so many images, the better backbone is worth more than more images are.
 _FEWEST_IMAGES, _FEWEST_OF_A_CLASS = 500, 20
 # A schedule that cannot keep to the limit gives nothing up, unless that leaves no more than this share.
@@ -56,17 +57,20 @@ class Scheduler:
         self._folds, self._costs, self._default = folds, costs, folds.default
         self._required, self._optional = recipes_around(folds.default, weights)
 
-    def within(self, minutes: float, spent_seconds: float) -> Schedule:
-        budget = _SHARE_PLANNED * 60 * minutes - spent_seconds if minutes else math.inf
-        shared, notes = self._what_all_share(budget)
+    def within(self, minutes: float, began: float) -> Schedule:
+        """`began` is when the command did, by `time.monotonic`."""
+        least = self._least({})  # This may download the backbone, which uses up some of the time.
+        spent = time.monotonic() - began
+        budget = _SHARE_PLANNED * 60 * minutes - spent if minutes else math.inf
+        shared, notes = self._what_all_share(budget, spent) if least > budget else ({}, [])
         recipes, baselines = [each.under(shared) for each in self._required], self._baselines(shared)
         held_out, _ = self._folds.usable(recipes[0])
         left_out = []
         for recipe in (each.under(shared) for each in self._optional) if held_out else ():
             is_new = all(recipe.settings != other.settings for other in recipes)
             if is_new and not self._folds.obstacle(recipe, held_out[0]):
-                has_room = self._costs.has_room(self._folds.plan(recipe), self._split(shared))
-                if has_room and self._seconds([*recipes, recipe], baselines) <= budget:
+                fits = has_room(self._folds.plan(recipe), len(self._split(shared).all_rows))
+                if fits and self._seconds([*recipes, recipe, *baselines]) <= budget:
                     recipes.append(recipe)
                 else:
                     left_out.append(recipe)
@@ -77,23 +81,22 @@ class Scheduler:
         schedule = Schedule(
             recipes if held_out else recipes[:1], len(self._required), baselines, minutes, notes
         )
-        self._announce(schedule, spent_seconds)
+        self._announce(schedule, spent)
         return schedule
 
-    def _what_all_share(self, budget: float) -> tuple[dict[str, Any], list[str]]:
-        """Fewer images, or failing that the small backbone, if the recipes that must run need them."""
+    def _what_all_share(self, budget: float, spent: float) -> tuple[dict[str, Any], list[str]]:
+        """Fewer images, or failing that the small backbone, for the recipes that must run."""
         default = self._default
-        if self._least({}) <= budget or default.tuning.trains_backbone or not default.outline.form.is_images:
+        if default.tuning.trains_backbone or not default.outline.form.is_images:
             return {}, []
-        backbones: list[dict[str, Any]] = [{}, *[{"backbone": DINOV2}] * may_change_backbone(default)]
-        options = [self._thinned(backbone, budget) for backbone in backbones]
-        shared = next(
-            (each for each in options if self._least(each) <= budget), min(options, key=self._least)
-        )
-        if self._least(shared) > max(budget, _WORTH_A_LOSS * self._least({})):
+        shared = self._thinned({}, budget)
+        if self._least(shared) > budget and may_change_backbone(default):
+            shared = min(shared, self._thinned({"backbone": DINOV2}, budget), key=self._least)
+        if self._least(shared) > max(budget, _WORTH_A_LOSS * (spent + self._least({})) - spent):
             return {}, []
-        small = "To keep to --time-limit, it uses the small backbone, which reads no class names."
-        notes = [small] * ("backbone" in shared)
+        notes = []
+        if "backbone" in shared:
+            notes.append("To keep to --time-limit, it uses the small backbone, which reads no class names.")
         if "images_per_class" in shared:
             used, whole = (len(self._split(each).source_rows) for each in (shared, {}))
             notes.append(
@@ -123,7 +126,7 @@ class Scheduler:
 
     def _least(self, shared: Mapping[str, Any]) -> float:
         """The seconds of what must run."""
-        return self._seconds([each.under(shared) for each in self._required], self._baselines(shared))
+        return self._seconds([each.under(shared) for each in self._required] + self._baselines(shared))
 
     def _split(self, shared: Mapping[str, Any]) -> Splits:
         return self._folds.plan(self._required[0].under(shared)).split(self._folds.catalog)
@@ -138,30 +141,18 @@ class Scheduler:
         has_names = (
             settings.backbone == SIGLIP if is_known else has_class_vectors(self._folds.catalog, settings)
         )
-        return [linear, *[zero_shot] * has_names]
+        return [linear, zero_shot] if has_names else [linear]
 
-    def _seconds(self, recipes: Sequence[Recipe], baselines: Sequence[Recipe]) -> float:
-        folds = self._folds
-        finals = [folds.plan(recipe) for recipe in (*recipes, *baselines)]
-        # A fold's run is the final one with fewer domains.
-        each = [
-            [dataclasses.replace(plan, sources=tuple(set(plan.sources) - fold)) for fold in folds.dealt]
-            for plan in finals
-        ]
-        return self._costs.of(each, finals, finals[0].split(folds.catalog))
+    def _seconds(self, recipes: Sequence[Recipe]) -> float:
+        return self._costs.of([self._folds.plan(recipe) for recipe in recipes])
 
-    def _announce(self, schedule: Schedule, spent_seconds: float) -> None:
-        plans = [self._folds.plan(recipe) for recipe in schedule.recipes]
-        minutes = (spent_seconds + self._seconds(schedule.recipes, schedule.baselines)) / 60
-        beside = " and ".join(each.method for each in schedule.baselines)
-        tried = "; ".join(map(str, schedule.recipes)) + f"; and beside them {beside}" * bool(beside)
-        log.info("fit will try, with %s: %s.", plans[0].settings.backbone, tried)
-        fetched = " and ".join(f"{name} ({size / 1e6:.0f} MB)" for name, size in downloads(plans).items())
-        log.info(
-            "It should take at most about %d min. It will download %s.",
-            math.ceil(minutes),
-            fetched or "nothing more",
-        )
+    def _announce(self, schedule: Schedule, spent: float) -> None:
+        minutes = (spent + self._seconds(schedule.recipes + schedule.baselines)) / 60
+        tried = "; ".join(map(str, schedule.recipes))
+        if schedule.baselines:
+            tried += f"; and beside them {' and '.join(each.method for each in schedule.baselines)}"
+        log.info("fit will try, with %s: %s.", self._folds.plan(schedule.recipes[0]).settings.backbone, tried)
+        log.info("It should take about %d min, apart from the runs on cached features.", math.ceil(minutes))
         for note in schedule.notes:
             log.info("%s", note)
         if schedule.time_limit and minutes > schedule.time_limit:
