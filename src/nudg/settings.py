@@ -69,9 +69,7 @@ class RunSettings(Settings):
     track_targets: bool = setting(False, "Score held-out domains at every evaluation")
 
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "auto is bfloat16 where that is fast")
-    compile: Literal["auto", "on", "off"] = setting(
-        "auto", "Only on passes the backbone through torch.compile"
-    )
+    compile: Literal["auto", "on", "off"] = setting("auto", "on trains through torch.compile")
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps")
     deterministic: bool = setting(False, "Use only GPU kernels that repeat bit for bit, which are slower")
     loader_workers: int | None = setting(None, "Processes that read a torch Dataset", ge=0, le=1000)

@@ -59,7 +59,6 @@ class Setup:
         plan, settings, compute = self.plan, self.settings, self.compute
         compute.seed(settings.weight_seed("featurizer"))
         featurizer = plan.tuning.featurizer(settings, self.backbone, self._sample)
-        domains = len(self.splits.train)
         featurizer.compiles = should_compile(settings, compute.device)
         compute.seed(settings.weight_seed("head"))
         network = plan.method_type.network_type(featurizer, len(self.splits.classes), settings.batch_size)
