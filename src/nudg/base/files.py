@@ -1,7 +1,6 @@
 """Files that are whole or absent, folders with one writer, and the text files that users save."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 LOCK_FILE = ".lock"
-# The strictest first, since nearly any bytes pass for Windows-1252.
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 # What `atomic_write` leaves. Releases did not put nudg's name in it, so theirs go by what was being written.
 _PARTIAL = re.compile(
     r"\.(.+\.nudg|(settings|result|comparison|fit|config)\.json|metrics\.jsonl|(state|segment-\d+)\.pt"
@@ -87,16 +84,15 @@ def read_user_text(path: Path) -> str:
     """The text of a file in one of the encodings that editors and spreadsheets save."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
-    import charset_normalizer  # Slow to import, and most commands read no such file.
+    import chardet  # Slow to import, and most commands read no such file.
 
-    # No threshold: the library would take a short table's few accents or signs for noise.
-    matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
-        raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
-    if match.encoding == "cp1252":
-        log.warning("%s was read as Windows-1252. If names look wrong, save it as UTF-8.", path)
-    return str(match)
+    content = path.read_bytes()
+    found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
+    if not (encoding := found["encoding"]):
+        raise UsageError(f"{path} is not text. Save it as UTF-8.")
+    if not encoding.lower().startswith(("ascii", "utf")):  # Other files do not say which they are.
+        log.warning("%s was read as %s. If names look wrong, save it as UTF-8.", path, encoding)
+    return content.decode(encoding, errors="backslashreplace")
 
 
 @contextmanager
