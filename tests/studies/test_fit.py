@@ -75,8 +75,8 @@ def screened(default, others):
         return [{fold: others[int(recipe.style)][fold] for fold in folds} for recipe, folds in wanted]
 
     candidates = [recipes.Recipe(str(index), "erm", {}) for index in range(len(others))]
-    judge, rehearsals = SimpleNamespace(rule=rule, merits=dict), SimpleNamespace(results=results, late=[])
-    kept, _ = cross_validation._screen(candidates, default, judge, rehearsals)
+    scorer, fold_runs = SimpleNamespace(rule=rule, merits=dict), SimpleNamespace(results=results, late=[])
+    kept, _ = cross_validation._screen(candidates, default, scorer, fold_runs)
     return [default, *results([(recipe, FOLDS) for recipe in kept])], len(runs)
 
 
@@ -233,7 +233,7 @@ def test_many_domains_share_five_folds():
     names = [f"site{index}" for index in range(7)]
     found = nudg.fit(draw_photos(Path("data"), names, count=3), out="fit", nu=0.01, **QUICK)
     assert list(found.estimate["domains"]) == names
-    assert len(list(Path("fit/rehearsals").glob("standard*/result.json"))) == 5
+    assert len(list(Path("fit/fold_runs").glob("standard*/result.json"))) == 5
 
 
 def test_it_resumes_with_its_stored_recipes_and_refuses_another_fit(photos, monkeypatch):

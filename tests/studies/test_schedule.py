@@ -19,7 +19,7 @@ from nudg.launch.launcher import Launcher
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.planning.planner import plan_run
-from nudg.studies.fit import costs, rehearsals, schedule
+from nudg.studies.fit import costs, fold_runs, schedule
 from nudg.studies.fit.folds import Folds
 
 
@@ -113,7 +113,7 @@ def test_a_fit_that_was_stopped_before_any_run_keeps_its_schedule(photos, monkey
 
     options = TINY | {"tune": "adapter", "steps": 5, "workers": 0, "out": "fit", "time_limit": 5}
     with monkeypatch.context() as patch:
-        patch.setattr(rehearsals, "prepare", stop)
+        patch.setattr(fold_runs, "prepare", stop)
         with pytest.raises(Interrupted):
             nudg.fit(photos, **options)
     planned = read_json("fit/rehearsals/fit.json")["recipes"]

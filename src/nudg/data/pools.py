@@ -41,7 +41,7 @@ def whole_domain_holdout(table: pd.DataFrame, rows: Mask, trial: int, fraction: 
     return rows & table["domain"].isin(held).to_numpy()
 
 
-def deal(table: pd.DataFrame, rows: Mask, count: int) -> dict[str, Rows]:
+def balanced_pools(table: pd.DataFrame, rows: Mask, count: int) -> dict[str, Rows]:
     """Pools of whole domains, as even in size as they can be."""
     sizes = table["domain"][rows].value_counts().sort_index().sort_values(ascending=False, kind="stable")
     if len(sizes) < count:

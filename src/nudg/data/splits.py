@@ -11,7 +11,7 @@ from nudg.base.seeds import seed_hash
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.outline import Outline
-from nudg.data.pools import Mask, deal, whole_domain_holdout
+from nudg.data.pools import Mask, balanced_pools, whole_domain_holdout
 from nudg.data.spelling import spelling_key
 
 POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
@@ -136,7 +136,10 @@ def split_catalog(
         train = train & ~validation
 
     if pools:
-        training, validating = deal(table, train, pools), {POOLED_VALIDATION: np.flatnonzero(validation)}
+        training, validating = (
+            balanced_pools(table, train, pools),
+            {POOLED_VALIDATION: np.flatnonzero(validation)},
+        )
     else:
         training, validating = (
             {name: np.flatnonzero(train & within([name])) for name in sources},
@@ -152,10 +155,12 @@ def split_catalog(
 
 def thinned(catalog: Catalog, images_per_class: float, trial: int) -> Mask:
     """At most so many of each class or group, in each domain and split. With 2.5, half of them keep three."""
-    return turns(catalog, trial) < images_per_class if images_per_class else np.ones(len(catalog), bool)
+    return (
+        shuffled_ranks(catalog, trial) < images_per_class if images_per_class else np.ones(len(catalog), bool)
+    )
 
 
-def turns(catalog: Catalog, trial: int) -> np.ndarray:
+def shuffled_ranks(catalog: Catalog, trial: int) -> np.ndarray:
     """Each row's place in a random order of its stratum, plus a random fraction."""
     luck = _scramble(~catalog.digests, trial)
     strata = catalog.table.assign(luck=luck).groupby(["domain", "label", "group", "split"])["luck"]

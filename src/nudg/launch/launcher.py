@@ -23,7 +23,7 @@ from nudg.inputs.class_vectors import class_vectors
 from nudg.inputs.feature_inputs import cached_features
 from nudg.inputs.opening import levels_for
 from nudg.launch.jobs import Job
-from nudg.launch.local import Crew, run_locally
+from nudg.launch.local import WorkerPool, run_locally
 from nudg.launch.slurm import run_on_slurm
 from nudg.launch.worker import Worker, explained
 from nudg.planning.plan import Plan
@@ -39,14 +39,14 @@ class Launcher:
         workers: Jobs at a time; by default what the machine suits, or all that Slurm will run.
         slurm: Options for sbatch.
         callback: Is told of a job's evaluations when that ends, in this process, wherever the job ran.
-        crew: Local workers that outlast a launch. Whoever gives it closes it.
+        pool: Local workers that outlast a launch. Whoever gives it closes it.
     """
 
     kind: str = "local"
     workers: int | None = None
     slurm: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     callback: Callback | None = None
-    crew: Crew | None = None
+    pool: WorkerPool | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in ("local", "slurm"):
@@ -57,7 +57,7 @@ class Launcher:
             require_portable(jobs[0].plan)
         if self.kind == "slurm":
             return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
-        return run_locally(jobs, self.workers, self.crew)
+        return run_locally(jobs, self.workers, self.pool)
 
 
 def require_portable(plan: Plan) -> None:
@@ -90,7 +90,11 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     for first, *others in alike.values():
         if is_local and catalog.form.is_images and not first.tuning.trains_backbone:
             rows = np.unique(np.concatenate([split.all_rows for split in splits.values()]))
-            fill = _fill_features_apart if device_kind(first.settings.device) == "cuda" else _fill_features
+            fill = (
+                _fill_features_in_subprocess
+                if device_kind(first.settings.device) == "cuda"
+                else _fill_features
+            )
             for each in {repr(each): each for each in levels.values()}.values():
                 fill(catalog, rows, first, each)
         else:
@@ -104,12 +108,12 @@ def _fill_features(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> 
     cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
 
 
-def _fill_features_apart(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
+def _fill_features_in_subprocess(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
     log.info("Preparing the features of %d images on the GPU.", len(rows))
-    apart("The features could not be computed", _fill_features, catalog, rows, plan, levels)
+    in_subprocess("The features could not be computed", _fill_features, catalog, rows, plan, levels)
 
 
-def apart(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def in_subprocess(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
     worker = Worker({})
     future = worker.submit(function, *arguments)

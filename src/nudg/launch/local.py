@@ -60,7 +60,7 @@ def worker_environments(
     return [threads | shares[index % len(shares)] for index in range(count)]
 
 
-class Crew:
+class WorkerPool:
     """Workers that are kept from one list of jobs to the next, since each takes seconds to start."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Crew:
             threads.map(Worker.close, self._workers)
 
 
-def run_locally(jobs: Sequence[Job], workers: int | None, kept: Crew | None = None) -> Iterator[Job]:
+def run_locally(jobs: Sequence[Job], workers: int | None, kept: WorkerPool | None = None) -> Iterator[Job]:
     """Yield each job as it ends. With no workers, the jobs run in this process, which suits a debugger."""
     plan = jobs[0].plan
     # Starting a worker takes as long as one adapter's training, and only a plugin needs fencing off.
@@ -97,13 +97,13 @@ def run_locally(jobs: Sequence[Job], workers: int | None, kept: Crew | None = No
     for job in jobs:
         kinds[repr(environments(job))].append(job)
     release_freed_memory()
-    with nullcontext(kept) if kept else closing(Crew()) as crew:
+    with nullcontext(kept) if kept else closing(WorkerPool()) as pool:
         for alike in kinds.values():
-            yield from _share_out(alike, crew, environments(alike[0]))
+            yield from _share_out(alike, pool, environments(alike[0]))
 
 
-def _share_out(jobs: Sequence[Job], crew: Crew, environments: list[dict[str, str]]) -> Iterator[Job]:
-    idle, waiting = deque(crew.under(environments)), deque(jobs)
+def _share_out(jobs: Sequence[Job], pool: WorkerPool, environments: list[dict[str, str]]) -> Iterator[Job]:
+    idle, waiting = deque(pool.under(environments)), deque(jobs)
     running: dict[Future[None], tuple[Worker, Job]] = {}
     with deferred_stops() as stops, warnings.catch_warnings():
         # loky renews a process whose memory has grown, which is no news after a larger job.
@@ -127,6 +127,6 @@ def _share_out(jobs: Sequence[Job], crew: Crew, environments: list[dict[str, str
             for worker, _ in running.values():
                 worker.stop()
             if running:
-                crew.close()
+                pool.close()
     if stops:
         raise Interrupted(stops[0], "Stopped, and saved the running jobs. Repeat the command to finish.")

@@ -21,7 +21,7 @@ from nudg.data.images.views import PlainView, render
 from nudg.data.splits import Splits, union
 from nudg.inputs.feature_inputs import has_cached_features
 from nudg.inputs.opening import levels_for
-from nudg.launch.launcher import Launcher, apart, require_portable
+from nudg.launch.launcher import Launcher, in_subprocess, require_portable
 from nudg.models.backbones.backbone import example_inputs, placed, unit_images
 from nudg.models.backbones.cutting import blocks_of
 from nudg.models.backbones.repository import DINOV2, SIGLIP, is_fetched
@@ -64,7 +64,7 @@ class Costs:
         for plan in plans:
             if plan.settings.pretrained and (size := self._downloads.pop(plan.settings.backbone, 0)):
                 log.info("fit downloads %s (%d MB).", plan.settings.backbone, size)
-        splits, folds = plans[0].split(self._catalog), self._folds.dealt
+        splits, folds = plans[0].split(self._catalog), self._folds.candidates
         frozen = {plan.inputs_key: plan for plan in plans if not plan.tuning.trains_backbone}
         features = sum(self._features(plan, splits) for plan in frozen.values())
         cross_validation = sum(
@@ -84,7 +84,7 @@ class Costs:
             self._cached[key] = has_cached_features(catalog, settings, precision, levels, plan.own_backbone)
         missing = int((~self._cached[key][splits.all_rows]).sum())
         # Images of high bit depth are decoded by their sources' levels, which may differ in each fold.
-        repeats = 1 + len(self._folds.dealt) if catalog.table["depth"].any() else 1
+        repeats = 1 + len(self._folds.candidates) if catalog.table["depth"].any() else 1
         return repeats * missing * self._timing(plan)[0] if missing else 0.0
 
     def _training(self, plan: Plan, splits: Splits) -> float:
@@ -101,7 +101,9 @@ class Costs:
         if (name := plan.settings.backbone) not in self._timings:
             if device_kind(plan.settings.device) == "cuda" and self._launcher.workers != 0:
                 require_portable(plan)
-                self._timings[name] = apart("The GPU could not be timed", time_backbone, plan, self._catalog)
+                self._timings[name] = in_subprocess(
+                    "The GPU could not be timed", time_backbone, plan, self._catalog
+                )
             else:
                 self._timings[name] = time_backbone(plan, self._catalog)
         return self._timings[name]

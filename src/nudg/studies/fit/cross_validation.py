@@ -9,13 +9,13 @@ from nudg.data.splits import JOINED_TARGETS
 from nudg.runs.class_figures import class_figures, joined_tally
 from nudg.studies.fit.choice import Fold, Rule, Scores
 from nudg.studies.fit.estimate import estimate, estimate_from_many
+from nudg.studies.fit.fold_runs import FoldRuns, Results
 from nudg.studies.fit.folds import Folds
 from nudg.studies.fit.recipes import Recipe
-from nudg.studies.fit.rehearsals import Rehearsals, Results
 from nudg.studies.fit.schedule import Schedule
 
 
-def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> tuple[Recipe, dict[str, Any]]:
+def cross_validate(folds: Folds, schedule: Schedule, fold_runs: FoldRuns) -> tuple[Recipe, dict[str, Any]]:
     """The chosen recipe, and the findings for its result."""
     recipes, needs_pairs = schedule.recipes, schedule.holds_out_pairs
     usable, notes = folds.usable(recipes[0])
@@ -24,15 +24,13 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         recipes = recipes[:1]
     required, optional = recipes[: schedule.required], recipes[schedule.required :]
     # With nothing to hold out, the baselines are still scored, on the validation images.
-    default, *others = rehearsals.results(
+    default, *others = fold_runs.results(
         [(recipes[0], [*usable, *pairs])] + [(each, usable or [frozenset()]) for each in schedule.baselines],
         are_essential=True,
     )
     baselines = {each.method: own for each, own in zip(schedule.baselines, others, strict=True) if own}
     # If the default diverged, the fit has nothing without the user's other weights.
-    asked = rehearsals.results(
-        [(each, [*usable, *pairs]) for each in required[1:]], are_essential=not default
-    )
+    asked = fold_runs.results([(each, [*usable, *pairs]) for each in required[1:]], are_essential=not default)
     tried = list(zip(required, [default, *asked], strict=True))
     findings: dict[str, Any] = {
         "estimate": None,
@@ -46,19 +44,19 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
         return recipes[0], findings | {"recipe": recipes[0].style, "baselines": scores}
 
     if default:
-        optional, findings["dropped"] = _screen(optional, default, Judge(folds, usable, default), rehearsals)
-    in_full = rehearsals.results([(recipe, usable) for recipe in optional], are_essential=not default)
+        optional, findings["dropped"] = _screen(optional, default, Scorer(folds, usable, default), fold_runs)
+    in_full = fold_runs.results([(recipe, usable) for recipe in optional], are_essential=not default)
     tried += zip(optional, in_full, strict=True)
     findings["notes"] += [
         f"A recipe diverged, and was left out: {recipe}."
         for recipe, own in tried
-        if not own and recipe not in rehearsals.late
+        if not own and recipe not in fold_runs.late
     ]
-    if rehearsals.late:
-        findings["notes"].append(f"--time-limit ran out before: {'; '.join(map(str, rehearsals.late))}.")
+    if fold_runs.late:
+        findings["notes"].append(f"--time-limit ran out before: {'; '.join(map(str, fold_runs.late))}.")
     finished = [(recipe, own) for recipe, own in tried if own]
     if not finished:
-        raise RunError(f"Every recipe failed on held-out sources. One was {rehearsals.divergence}")
+        raise RunError(f"Every recipe failed on held-out sources. One was {fold_runs.divergence}")
     first = finished[0][1]
     findings["notes"] += [
         f"The estimate leaves out {sum(unseen.values())} images of {name}: no other domain has their classes."
@@ -75,13 +73,13 @@ def cross_validate(folds: Folds, schedule: Schedule, rehearsals: Rehearsals) -> 
             findings["notes"].append(
                 f"The estimate {effect} {count:,} examples whose copy or subject trained."
             )
-    judge = Judge(folds, usable, first, allows_for_noise=not needs_pairs)
-    best, verdict = judge.choose(finished, is_cut_short=bool(rehearsals.late))
-    scores = {name: judge.rule.mean(_scores(own, "accuracy")) for name, own in baselines.items()}
+    scorer = Scorer(folds, usable, first, allows_for_noise=not needs_pairs)
+    best, verdict = scorer.choose(finished, is_cut_short=bool(fold_runs.late))
+    scores = {name: scorer.rule.mean(_scores(own, "accuracy")) for name, own in baselines.items()}
     return best, findings | verdict | {"baselines": scores}
 
 
-class Judge:
+class Scorer:
     """Compares recipes by what their runs select by: accuracy, balanced accuracy, or the worst group's.
 
     Args:
@@ -160,20 +158,20 @@ class Judge:
 
 
 def _screen(
-    recipes: list[Recipe], default: Results, judge: Judge, rehearsals: Rehearsals
+    recipes: list[Recipe], default: Results, scorer: Scorer, fold_runs: FoldRuns
 ) -> tuple[list[Recipe], list[dict[str, Any]]]:
     """The recipes that have a chance on the default's hardest fold, and a row for each of the others."""
-    rule, usual = judge.rule, judge.merits(default)
+    rule, usual = scorer.rule, scorer.merits(default)
     hardest = rule.hardest(usual)
     hopeful, dropped = [], []
-    for recipe, own in zip(recipes, rehearsals.results([(each, [hardest]) for each in recipes]), strict=True):
-        if own and rule.has_a_chance(judge.merits(own), usual):
+    for recipe, own in zip(recipes, fold_runs.results([(each, [hardest]) for each in recipes]), strict=True):
+        if own and rule.has_a_chance(scorer.merits(own), usual):
             hopeful.append(recipe)
-        elif recipe not in rehearsals.late:
-            gain = rule.on(hardest, judge.merits(own)) - rule.on(hardest, usual) if own else None
+        elif recipe not in fold_runs.late:
+            gain = rule.on(hardest, scorer.merits(own)) - rule.on(hardest, usual) if own else None
             dropped.append(_row(recipe) | {"held_out": sorted(hardest), "gain": gain})
     in_full = [
-        judge.merits(own) for own in rehearsals.results([(each, rule.folds) for each in hopeful]) if own
+        scorer.merits(own) for own in fold_runs.results([(each, rule.folds) for each in hopeful]) if own
     ]
     # A rival that gives the estimate for that fold must not have been picked there, or it would flatter it.
     return (recipes, []) if rule.choose([usual, *in_full], hardest) else (hopeful, dropped)

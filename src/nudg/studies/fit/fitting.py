@@ -14,13 +14,13 @@ from nudg.base.progress import log
 from nudg.data.spelling import some_of
 from nudg.data.stored_listing import store_listing
 from nudg.launch.launcher import Launcher
-from nudg.launch.local import Crew
+from nudg.launch.local import WorkerPool
 from nudg.runs import run_folder
 from nudg.runs.documents import FitDocument
 from nudg.studies.fit.costs import Costs
 from nudg.studies.fit.cross_validation import cross_validate
+from nudg.studies.fit.fold_runs import FoldRuns
 from nudg.studies.fit.folds import Folds
-from nudg.studies.fit.rehearsals import Rehearsals
 from nudg.studies.fit.schedule import DEFAULT_MINUTES, Schedule, Scheduler
 from nudg.training.run import run_training
 
@@ -49,12 +49,12 @@ class Fitting:
         with sole_writer(out / FOLDS):
             schedule = self._claim(out, launcher)
             store_listing(out, self._folds.default.data, self._catalog)
-            with closing(Crew()) as crew:
+            with closing(WorkerPool()) as pool:
                 deadline = self._began + 60 * (schedule.time_limit or math.inf)
-                rehearsals = Rehearsals(
-                    self._folds, out.absolute() / FOLDS, dataclasses.replace(launcher, crew=crew), deadline
+                fold_runs = FoldRuns(
+                    self._folds, out.absolute() / FOLDS, dataclasses.replace(launcher, pool=pool), deadline
                 )
-                recipe, findings = cross_validate(self._folds, schedule, rehearsals)
+                recipe, findings = cross_validate(self._folds, schedule, fold_runs)
             final = dataclasses.replace(self._folds.plan(recipe), findings=findings)
             run_folder.claim(final, self._catalog, out)
             log.info("Training the final model on %s, in %s.", some_of(final.sources, 8), out)

@@ -60,16 +60,16 @@ class Folds:
         return None
 
     @cached_property
-    def dealt(self) -> list[Fold]:
+    def candidates(self) -> list[Fold]:
         sources = self.default.sources
         count = min(len(sources), _MOST_FOLDS)
         return [frozenset(sources[start::count]) for start in range(count)] if count > 1 else []
 
     def usable(self, recipe: Recipe) -> tuple[list[Fold], list[str]]:
         """The folds that can be held out, which are none or at least two; and what to tell of the others."""
-        if not self.dealt:
+        if not self.candidates:
             return [], ["With one source domain, fit cannot estimate a new one's accuracy, nor choose."]
-        obstacles = {fold: self.obstacle(recipe, fold) for fold in self.dealt}
+        obstacles = {fold: self.obstacle(recipe, fold) for fold in self.candidates}
         folds = [fold for fold, obstacle in obstacles.items() if not obstacle]
         notes = [f"{some_of(fold)} cannot be held out: {why}" for fold, why in obstacles.items() if why]
         if len(folds) < 2:

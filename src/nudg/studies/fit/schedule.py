@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nudg.base.progress import log
-from nudg.data.splits import Splits, turns
+from nudg.data.splits import Splits, shuffled_ranks
 from nudg.inputs.class_vectors import has_class_vectors
 from nudg.methods.names import BASELINES
 from nudg.models.backbones.repository import DINOV2, SIGLIP
@@ -111,7 +111,7 @@ class Scheduler:
         if "images_per_class" in default.given:
             return shared
         splits = default.split(catalog)
-        ordered = np.sort(turns(catalog, default.trial)[splits.source_rows])
+        ordered = np.sort(shuffled_ranks(catalog, default.trial)[splits.source_rows])
         count, fewest = len(ordered), max(_FEWEST_IMAGES, _FEWEST_OF_A_CLASS * len(splits.classes))
         candidate = shared
         while self._least(candidate) > budget and (count := int(count * 0.93)) >= fewest:

@@ -26,7 +26,7 @@ _OUT_OF_TIME = "out-of-time"
 
 
 @dataclass
-class Rehearsals:
+class FoldRuns:
     """
     Attributes:
         deadline: By `time.monotonic`. No run goes on past it, unless it is essential.
