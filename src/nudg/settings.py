@@ -35,7 +35,9 @@ class RunSettings(Settings):
     augment: Literal["auto", "full", "crop", "none"] = setting(
         "full", "Crop, flip and colour; crop and flip; none; or with auto, those that keep the label"
     )
-    naive_preprocessing: bool = setting(False, "Fixed levels for deep images, and the stated normalisation")
+    naive_preprocessing: bool = setting(
+        False, "Fixed levels for high-bit-depth images, and the stated normalisation"
+    )
     safeguards: bool = setting(True, "False reads, splits and samples as a run that an earlier release began")
     holdout_fraction: float = setting(0.2, "Share of each source domain that validates", gt=0, lt=1)
     images_per_class: float = setting(0, "The most that a source gives of each class; 0 is all", ge=0)

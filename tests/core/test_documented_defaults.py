@@ -6,7 +6,7 @@ import pytest
 from samples import PROJECT
 
 from nudg.data.benchmarks.known import BENCHMARKS
-from nudg.data.loading import DataSpec, list_aloud
+from nudg.data.loading import DataSpec, checked_listing
 from nudg.data.outline import Outline
 from nudg.planning.planner import plan_run
 from nudg.settings import NOT_FOR_USERS, RunSettings
@@ -52,7 +52,7 @@ def test_the_defaults_on_your_own_data(given):
 def test_the_defaults_on_named_data(name):
     is_built_in = name.endswith("digits")
     outline = (
-        Outline.of(*list_aloud(DataSpec.of(name))) if is_built_in else Outline.official(BENCHMARKS[name])
+        Outline.of(*checked_listing(DataSpec.of(name))) if is_built_in else Outline.official(BENCHMARKS[name])
     )
     for protocol in PROTOCOLS:
         assert documented({"protocol": protocol}, name) == planned({"protocol": protocol}, outline)

@@ -163,12 +163,12 @@ def test_danns_gradient_penalty_is_of_each_examples_loss(photos):
     losses = cross_entropy(
         plain.method.adversary["discriminator"](features), batch.domain_labels, reduction="none"
     )
-    slopes = [
+    grads = [
         torch.autograd.grad(loss, features, retain_graph=True)[0][row] for row, loss in enumerate(losses)
     ]
     torch.testing.assert_close(
         penalised.method.domain_loss(features, batch),
-        losses.mean() + 100 * torch.stack(slopes).square().sum(1).mean(),
+        losses.mean() + 100 * torch.stack(grads).square().sum(1).mean(),
     )
 
 

@@ -130,7 +130,7 @@ def test_the_librarys_checkpoint_loads_as_the_library_loads_it():
     torch.testing.assert_close(
         copied(IMAGES), transformers.AutoModel.from_pretrained(name)(IMAGES).pooler_output
     )
-    torch.testing.assert_close(copied.lasting_state(), stored, atol=0, rtol=0)
+    torch.testing.assert_close(copied.portable_state(), stored, atol=0, rtol=0)
 
 
 def test_a_checkpoint_whose_parameters_come_in_another_order_is_refused():
@@ -216,7 +216,7 @@ def test_the_default_backbones_in_torch_alone_give_the_librarys_features(kind, s
     for parameter in library.parameters():  # Biases and scales start out alike, which would hide a swap.
         nn.init.normal_(parameter, std=0.4)
     plain, images = plain_transformer(library.blueprint), torch.randn(3, 3, size, size)
-    plain.load_state_dict(library.lasting_state())
+    plain.load_state_dict(library.portable_state())
     plain.load_state_dict(plain.state_dict())
     assert plain.width == library.width
     torch.testing.assert_close(plain(images), library(images), atol=1e-4, rtol=1e-4)

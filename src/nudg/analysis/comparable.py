@@ -87,7 +87,7 @@ def comparable_rows(
     for run in runs:
         twin = first.setdefault((row(run), run.targets, run.trial, run.draw), run)
         if twin is run:
-            twin = first.setdefault((row(run), run.targets, run.draw, repr(_luck(run))), run)
+            twin = first.setdefault((row(run), run.targets, run.draw, repr(_seeds(run))), run)
         if twin is run:
             rows[row(run)].append(run)
         else:
@@ -96,7 +96,7 @@ def comparable_rows(
     return rows
 
 
-def _luck(run: Run) -> list[Any]:
+def _seeds(run: Run) -> list[Any]:
     """What sets a run apart from the same one in another trial."""
     if not run.result:
         return [run.trial]

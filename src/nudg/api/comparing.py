@@ -12,7 +12,7 @@ from nudg.api.training import Data
 from nudg.base.errors import UsageError
 from nudg.base.files import sole_writer
 from nudg.data.catalog import build_catalog
-from nudg.data.loading import DataSpec, list_aloud, outline_data, refuse_output_inside, usable
+from nudg.data.loading import DataSpec, checked_listing, outline_data, refuse_output_inside, usable
 from nudg.data.outline import Outline
 from nudg.data.stored_listing import stored_catalog
 from nudg.launch.jobs import Job
@@ -110,15 +110,15 @@ class Request:
         ]
 
         extensible = {*CIRCUMSTANCES, "nu", "search"}
-        lasting = sorted(
+        defining = sorted(
             (name, str(value)) for name, value in self.design.settings.items() if name not in extensible
         )
-        lasting += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
+        defining += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
         if own := find_own(shared.get("backbone", ""), self.design.plugins.network):
-            lasting += [("network", own.version)]
+            defining += [("network", own.version)]
         name = f"{slug(Path(self.specs[0].location).stem)}-compare"
         self.out = (
-            Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, lasting)
+            Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, defining)
         )
         for spec in self.specs:
             refuse_output_inside(spec, self.out)
@@ -136,7 +136,7 @@ class Request:
         require_own_comparison(self.out)
         known = [stored_catalog(spec, self.out) for spec in self.specs]
         listed = [
-            (catalog.listing, catalog.benchmark) if catalog else list_aloud(spec)
+            (catalog.listing, catalog.benchmark) if catalog else checked_listing(spec)
             for spec, catalog in zip(self.specs, known, strict=True)
         ]
         for spec, (listing, _) in zip(self.specs, listed, strict=True):

@@ -12,7 +12,7 @@ from nudg.base.device import device_kind
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog, build_catalog
-from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
+from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
 from nudg.data.outline import Outline
 from nudg.data.spelling import some_of
 from nudg.data.stored_listing import stored_listings
@@ -118,7 +118,7 @@ def plan_and_open(
             plan = plan_on(Outline.of(stored.listing, stored.benchmark))
             if not known and folder_for(plan, stored.fingerprint) in stored.folders:
                 known = stored.catalog()
-    listed = (known.listing, known.benchmark) if known else list_aloud(spec)
+    listed = (known.listing, known.benchmark) if known else checked_listing(spec)
     plan = plan_on(Outline.of(*listed))
     plan.check()
     catalog = usable(known or build_catalog(*listed))

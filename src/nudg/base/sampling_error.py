@@ -1,4 +1,4 @@
-"""How far luck moves an accuracy that was measured on a sample."""
+"""How far sampling error moves an accuracy that was measured on a sample."""
 
 
 def accuracy_variance(accuracy: float, examples: int) -> float:

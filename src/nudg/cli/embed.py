@@ -34,7 +34,7 @@ def embed(
     import numpy as np
 
     from nudg.data.catalog import build_catalog
-    from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
+    from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
     from nudg.data.sources.feature_file import write_feature_file
     from nudg.inputs.class_vectors import class_vectors
     from nudg.models.saving import load_with_cache
@@ -60,7 +60,7 @@ def embed(
         benchmark = None
     else:
         try:
-            listing, benchmark = list_aloud(spec)
+            listing, benchmark = checked_listing(spec)
         except UsageError as error:
             raise UsageError(f"{error}\nIf the images have no labels, add --unlabelled.") from error
     refuse_output_inside(spec, out, listing)

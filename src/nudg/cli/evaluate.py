@@ -30,7 +30,7 @@ def evaluate(
     import numpy as np
 
     from nudg.data.catalog import build_catalog
-    from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
+    from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
     from nudg.evaluation import saved_model
     from nudg.evaluation.model_feed import view_of
     from nudg.models.saving import load_with_cache
@@ -39,7 +39,7 @@ def evaluate(
     from nudg.runs.seen import read_seen
 
     classifier, spec = load_with_cache(model, device, backbone), DataSpec.of(data, **data_flags.arguments())
-    out, (listing, benchmark) = page_file(out, "evaluation.html"), list_aloud(spec)
+    out, (listing, benchmark) = page_file(out, "evaluation.html"), checked_listing(spec)
     if out:
         refuse_output_inside(spec, out, listing)
     catalog = usable(build_catalog(listing, benchmark), to_train=False)

@@ -150,13 +150,13 @@ def inspect_data(spec: DataSpec) -> Catalog:
 def outline_data(spec: DataSpec) -> Outline:
     """Enough to plan runs, without opening an image. A benchmark with known domains need not be there."""
     try:
-        return Outline.of(*list_aloud(spec))
+        return Outline.of(*checked_listing(spec))
     except _NotFetchedError as error:
         log.warning("%s", error)
         return Outline.official(BENCHMARKS[spec.location])
 
 
-def list_aloud(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
+def checked_listing(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     """Say how the data was read, and refuse what is wrong with it before any image is opened."""
     listing, benchmark = list_data(spec)
     log.info("%s", listing.describe())

@@ -162,9 +162,9 @@ def thinned(catalog: Catalog, images_per_class: float, trial: int) -> Mask:
 
 def shuffled_ranks(catalog: Catalog, trial: int) -> np.ndarray:
     """Each row's place in a random order of its stratum, plus a random fraction."""
-    luck = _scramble(~catalog.digests, trial)
-    strata = catalog.table.assign(luck=luck).groupby(["domain", "label", "group", "split"])["luck"]
-    return strata.rank(method="first").to_numpy() - 1 + luck % np.uint64(2**20) / 2**20
+    noise = _scramble(~catalog.digests, trial)
+    strata = catalog.table.assign(noise=noise).groupby(["domain", "label", "group", "split"])["noise"]
+    return strata.rank(method="first").to_numpy() - 1 + noise % np.uint64(2**20) / 2**20
 
 
 @dataclass
@@ -264,9 +264,9 @@ def stratified_holdout(catalog: Catalog, rows: Rows, trial: int, fraction: float
             by_rarity = table[column].value_counts().sort_index().sort_values(kind="stable").index
             table[column] = by_rarity.get_indexer(table[column])
             table[column] = table.groupby("cluster")[column].transform("min")
-    table["luck"] = _scramble(catalog.digests[rows], trial)
-    table["size"] = table.groupby("cluster")["luck"].transform("size")
-    clusters = table.sort_values("luck").drop_duplicates("cluster")
+    table["noise"] = _scramble(catalog.digests[rows], trial)
+    table["size"] = table.groupby("cluster")["noise"].transform("size")
+    clusters = table.sort_values("noise").drop_duplicates("cluster")
     strata = clusters.groupby(["domain", "label"])["size"]
     total, through = strata.transform("sum"), strata.cumsum()
     quota = np.maximum(1, np.floor(total * fraction + 0.5))

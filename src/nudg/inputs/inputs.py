@@ -18,7 +18,7 @@ class Inputs(ABC):
 
     Attributes:
         example_size: The pixels of one input, which decide how many are evaluated at once.
-        levels: Black and white of deep images, which the saved model must decode by.
+        levels: Black and white of high-bit-depth images, which the saved model must decode by.
         scaling: What was done to features, which the saved model must do too.
         notes: What the run's result must say about its inputs.
     """

@@ -38,15 +38,15 @@ class Sampler:
         if self._settings.sampling == "passes":
             places = np.arange(step * size, (step + 1) * size)
             return np.concatenate([self._in_passes(domain, places) for domain in range(len(self.domains))])
-        luck = stream(self._settings.seed, step, "batches").random((len(self.domains), size))
+        uniform = stream(self._settings.seed, step, "batches").random((len(self.domains), size))
         if self._cumulative:
             picks = [
                 np.searchsorted(own, draws * own[-1])
-                for own, draws in zip(self._cumulative, luck, strict=True)
+                for own, draws in zip(self._cumulative, uniform, strict=True)
             ]
         else:
             picks = [
-                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self.domains, luck, strict=True)
+                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self.domains, uniform, strict=True)
             ]
         return np.concatenate([rows[chosen] for rows, chosen in zip(self.domains, picks, strict=True)])
 

@@ -81,8 +81,8 @@ class DANN(ERM):
         losses = cross_entropy(self.adversary["discriminator"](shown), batch.domain_labels, reduction="none")
         loss = (weights * losses).sum()
         if self.settings.grad_penalty:
-            (slopes,) = torch.autograd.grad(losses.sum(), shown, create_graph=True)
-            loss = loss + self.settings.grad_penalty * slopes.square().sum(1).mean()
+            (grads,) = torch.autograd.grad(losses.sum(), shown, create_graph=True)
+            loss = loss + self.settings.grad_penalty * grads.square().sum(1).mean()
         return loss
 
     def evidence(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor | float]:

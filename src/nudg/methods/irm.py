@@ -9,12 +9,12 @@ from nudg.methods.method import Batch, Method
 
 
 def irm_penalty(logits: Tensor, labels: Tensor) -> Tensor:
-    """For E×B×K logits, the mean over domains of the squared slope of the loss in a scale on them.
+    """For E×B×K logits, the mean over domains of the squared grad of the loss in a scale on them.
 
-    The square is a product of the slopes on the even and the odd rows: unbiased, and possibly negative.
+    The square is a product of the gradients on the even and the odd rows: unbiased, and possibly negative.
     """
-    slopes = (logits.softmax(-1) * logits).sum(-1) - logits.gather(-1, labels[..., None])[..., 0]
-    return (slopes[:, 0::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
+    gradients = (logits.softmax(-1) * logits).sum(-1) - logits.gather(-1, labels[..., None])[..., 0]
+    return (gradients[:, 0::2].mean(1) * gradients[:, 1::2].mean(1)).mean()
 
 
 class IRM(Annealed):

@@ -32,9 +32,9 @@ def corrected_loss(logits: Tensor, priors: Tensor, labels: Tensor) -> Tensor:
     return cross_entropy(logits + (priors + 1e-4).log(), labels)
 
 
-def minority_partners(labels: Tensor, guesses: Tensor, luck: Tensor) -> Tensor:
+def minority_partners(labels: Tensor, guesses: Tensor, noise: Tensor) -> Tensor:
     """For each example a random classmate that the biased network gets wrong, or else any classmate."""
-    return (luck + (guesses != labels) + 2 * (labels[:, None] == labels)).argmax(1)
+    return (noise + (guesses != labels) + 2 * (labels[:, None] == labels)).argmax(1)
 
 
 class LogitCorrection(Method):
@@ -71,8 +71,8 @@ class LogitCorrection(Method):
         progress = min(1.0, batch.step / (self.settings.lc_ramp * self.context.facts.steps))
         reach = math.exp(-5 * (1 - progress) ** 2) / 2
         share = batch.random.uniform(1 - 2 * reach, 1 - reach)
-        luck = batch.tensor(batch.random.random((len(priors), len(priors))))
-        partners = minority_partners(batch.labels, biased_logits.argmax(1), luck)
+        noise = batch.tensor(batch.random.random((len(priors), len(priors))))
+        partners = minority_partners(batch.labels, biased_logits.argmax(1), noise)
 
         features = self.network.features(torch.lerp(batch.inputs[partners], batch.inputs, share))
         loss = corrected_loss(

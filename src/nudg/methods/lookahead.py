@@ -22,9 +22,9 @@ def displaced(parameters: list[Tensor], offsets: list[Tensor]) -> Iterator[None]
 
 
 @torch.no_grad()
-def first_adam_step(parameters: list[Tensor], slopes: list[Tensor], context: Context) -> list[Tensor]:
+def first_adam_step(parameters: list[Tensor], grads: list[Tensor], context: Context) -> list[Tensor]:
     """The move that a fresh Adam would make: nearly −lr · sign g."""
     decayed = (
-        slope.add(each, alpha=context.weight_decay) for slope, each in zip(slopes, parameters, strict=True)
+        grad.add(each, alpha=context.weight_decay) for grad, each in zip(grads, parameters, strict=True)
     )
-    return [slope.div_(slope.abs().add_(1e-8)).mul_(-context.lr) for slope in decayed]
+    return [grad.div_(grad.abs().add_(1e-8)).mul_(-context.lr) for grad in decayed]

@@ -60,16 +60,16 @@ class MDSDI(Method):
             invariant = self.network.featurizer(batch.inputs)
         parameters, size = self.parameters_of("meta"), len(invariant) // batch.domains
 
-        def slopes(rows: Tensor) -> list[Tensor]:
+        def grads(rows: Tensor) -> list[Tensor]:
             features = torch.cat([invariant[rows], self.network.specific(batch.inputs[rows])], 1)
             return gradients(cross_entropy(self.network.classify(features), batch.labels[rows]), parameters)
 
         update = [torch.zeros_like(parameter) for parameter in parameters]
         for domain in range(batch.domains):
             rows = torch.arange(len(invariant), device=invariant.device).roll(-domain * size)
-            seen = slopes(rows[size:])
+            seen = grads(rows[size:])
             add_to(update, seen, 1 / batch.domains)
             with displaced(parameters, first_adam_step(parameters, seen, self.context)):
-                add_to(update, slopes(rows[:size]), 1 / batch.domains)
+                add_to(update, grads(rows[:size]), 1 / batch.domains)
         self.apply_gradients(update, "meta")
         return loss

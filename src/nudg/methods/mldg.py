@@ -34,9 +34,9 @@ class MLDG(Method):
             inner = cross_entropy(self.network.classify(features), labels[seen]) + self.penalty(
                 features, batch
             )
-            slopes = gradients(inner, parameters)
-            add_to(update, slopes, 1 / batch.domains)
-            with displaced(parameters, first_adam_step(parameters, slopes, self.context)):
+            grads = gradients(inner, parameters)
+            add_to(update, grads, 1 / batch.domains)
+            with displaced(parameters, first_adam_step(parameters, grads, self.context)):
                 outer = cross_entropy(self.network(inputs[unseen]), labels[unseen])
                 add_to(update, gradients(outer, parameters), beta / batch.domains)
             losses.append((inner + beta * outer).detach())

@@ -16,9 +16,9 @@ def sharpness_aware_gradients(
 ) -> tuple[Tensor, list[Tensor]]:
     """The loss here, and its gradient at θ + ρ·g/‖g‖. A zero gradient stays where it is."""
     loss = objective()
-    slopes = gradients(loss, parameters)
-    scale = radius / torch.nn.utils.get_total_norm(slopes).clamp_min(1e-12)
-    with displaced(parameters, [slope * scale for slope in slopes]):
+    grads = gradients(loss, parameters)
+    scale = radius / torch.nn.utils.get_total_norm(grads).clamp_min(1e-12)
+    with displaced(parameters, [grad * scale for grad in grads]):
         return loss.detach(), gradients(objective(), parameters)
 
 

@@ -47,8 +47,8 @@ def heat_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     for activation, gradient in zip(activations, gradients, strict=True):
         alike[activation.shape].append(torch.stack([_as_maps(activation.detach()), _as_maps(gradient)]))
     for shape, layers in alike.items():
-        maps, slopes = torch.stack(layers, 1).float()
-        evidence = (_token_evidence if len(shape) == 3 else _map_evidence)(maps, slopes).cpu()
+        maps, grads = torch.stack(layers, 1).float()
+        evidence = (_token_evidence if len(shape) == 3 else _map_evidence)(maps, grads).cpu()
         side = evidence.shape[-1]
         cells = adaptive_avg_pool2d(evidence[:, None], min(_MOST_CELLS, side)) * side**2
         if cells.shape[2] > _MOST_CELLS // 2:

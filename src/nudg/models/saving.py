@@ -39,7 +39,7 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
     """One that was just trained, or one that was loaded, whatever has been done to it since."""
     tensors = {  # Copies, since safetensors refuses weights that share their memory.
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in _lasting_state(model).items()
+        for name, tensor in _portable_state(model).items()
     }
     remove_partial_files(folder)
     with atomic_write(folder / WEIGHTS) as file:
@@ -160,12 +160,12 @@ def _seal(backbone: dict[str, Any], checksums: dict[str, str]) -> str:
     return f"{digest(described + checksums[WEIGHTS]):016x}"
 
 
-def _lasting_state(model: Classifier) -> dict[str, torch.Tensor]:
+def _portable_state(model: Classifier) -> dict[str, torch.Tensor]:
     state = model.state_dict()
     for place, module in model.named_modules():
         if isinstance(module, Backbone):
             state = {name: tensor for name, tensor in state.items() if not name.startswith(f"{place}.")}
-            state |= {f"{place}.{name}": tensor for name, tensor in module.lasting_state().items()}
+            state |= {f"{place}.{name}": tensor for name, tensor in module.portable_state().items()}
     return state
 
 

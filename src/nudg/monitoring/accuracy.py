@@ -37,9 +37,9 @@ def expected_accuracy(
         _LEAST_DOUBT_UNDER_SHIFT * shift.is_found,
         math.sqrt(fmean((error - bias) ** 2 for error in errors)) if errors else 0.0,
     )
-    luck = accuracy_variance(mean, len(logits))
-    luck += accuracy_variance(validation.accuracy.item(), int(validation.count))
-    reach = ONE_SIDED_5_PERCENT * math.sqrt(doubt**2 + luck)
+    variance = accuracy_variance(mean, len(logits))
+    variance += accuracy_variance(validation.accuracy.item(), int(validation.count))
+    reach = ONE_SIDED_5_PERCENT * math.sqrt(doubt**2 + variance)
     return {"mean": mean, "low": max(0.0, mean - reach), "high": min(1.0, mean + max(reach, at_stake))}
 
 

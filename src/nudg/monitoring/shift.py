@@ -34,10 +34,10 @@ class Shift:
         """
         ranks = share_below(known, new)
         rank, share = ranks.mean().item(), (ranks > USUAL).float().mean().item()
-        luck = ONE_SIDED_5_PERCENT * math.sqrt(1 / max(count, 1) + 1 / len(new))
-        has_moved = rank > _TOLERATED_RANK + luck * math.sqrt(1 / 12)
+        margin = ONE_SIDED_5_PERCENT * math.sqrt(1 / max(count, 1) + 1 / len(new))
+        has_moved = rank > _TOLERATED_RANK + margin * math.sqrt(1 / 12)
         # Half an input less, since a count is coarse among a few.
-        has_strangers = share - 0.5 / len(new) > TOLERATED_SHARE + luck * math.sqrt(
+        has_strangers = share - 0.5 / len(new) > TOLERATED_SHARE + margin * math.sqrt(
             TOLERATED_SHARE * (1 - TOLERATED_SHARE)
         )
         if has_moved or has_strangers:

@@ -99,7 +99,7 @@ class Plan:
     def identity(self) -> dict[str, Any]:
         """Everything but the data that makes this run what it is."""
         idle = CIRCUMSTANCES if self.outline.form.is_images else CIRCUMSTANCES | IMAGE_SETTINGS
-        lasting = {name: value for name, value in self.settings.as_dict().items() if name not in idle}
+        defining = {name: value for name, value in self.settings.as_dict().items() if name not in idle}
         which = {
             "targets": [*self.targets],
             "sources": [*self.sources],
@@ -107,7 +107,7 @@ class Plan:
             "draw": self.draw,
         }
         plugin = {"plugin_code": code} if (code := self.method_type.plugin_code) else {}
-        return {"method": str(self.method), **which, **lasting, **self.own, **plugin}
+        return {"method": str(self.method), **which, **defining, **self.own, **plugin}
 
     @property
     def training_key(self) -> str:

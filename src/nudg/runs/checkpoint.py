@@ -21,7 +21,7 @@ _PART = re.compile(r"(segment|BestCheckpoint|BestMovingAverage)-\d+")
 
 
 @dataclass(frozen=True)
-class Lasting:
+class WrittenOnce:
     """A part of the state that never changes under its name, and so is written only once."""
 
     name: str
@@ -42,7 +42,7 @@ class Checkpoint:
         names = set()
 
         def set_aside(value: Any) -> Any:
-            if not isinstance(value, Lasting):
+            if not isinstance(value, WrittenOnce):
                 return value
             if value.name not in self._on_disk:
                 _write(self.folder / f"{value.name}.pt", value.content)

@@ -12,7 +12,7 @@ from nudg.base.sampling_error import accuracy_variance
 Tally = Mapping[str, Sequence[int]]
 
 _WEAKEST = 3
-# A lead over guessing within so many standard errors may be luck.
+# A lead over guessing within so many standard errors may be sampling error.
 _CLEAR_LEAD = 1.645
 
 
@@ -33,14 +33,14 @@ def class_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
     majority = max(recalls, key=shares.__getitem__)
     weakest = sorted(recalls, key=recalls.__getitem__)[:_WEAKEST]
     accuracy = min(1.0, sum(right.values()))
-    luck = _CLEAR_LEAD * math.sqrt(accuracy_variance(accuracy, sum(sizes)))
+    margin = _CLEAR_LEAD * math.sqrt(accuracy_variance(accuracy, sum(sizes)))
     return {
         "images": sum(sizes),
         "balanced_accuracy": fmean(recalls.values()),
         "majority_class": majority,
         "majority_accuracy": shares[majority],
         # With one class there is nothing to beat.
-        "beats_majority": accuracy - luck > shares[majority] if len(recalls) > 1 else None,
+        "beats_majority": accuracy - margin > shares[majority] if len(recalls) > 1 else None,
         "weakest_classes": {name: recalls[name] for name in weakest if recalls[name] < 1},
     }
 

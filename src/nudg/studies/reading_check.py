@@ -28,7 +28,7 @@ class Match:
     """How well the names of one level of folders fit their pictures.
 
     Attributes:
-        skill: Of telling the folders by their names, from 0 for chance to 1. Two sites may get 1 by luck.
+        skill: Of telling the folders by their names, from 0 for chance to 1. Two sites may get 1 by chance.
         lead: How far the usual picture's cosine to its folder's name is above that to the other names.
         aptness: The share of the pictures that their folder's name describes better than "a photo" does.
     """

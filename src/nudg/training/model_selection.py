@@ -13,7 +13,7 @@ from nudg.averaging.swad import SWAD
 from nudg.evaluation.evaluator import Evaluator
 from nudg.methods.method import Batch
 from nudg.models.networks import Network
-from nudg.runs.checkpoint import Lasting
+from nudg.runs.checkpoint import WrittenOnce
 from nudg.runs.documents import Record
 from nudg.settings import RunSettings
 
@@ -102,7 +102,7 @@ class BestCheckpoint(Selector):
         return network
 
     def state_dict(self) -> dict[str, Any]:
-        best = Lasting(f"{type(self).__name__}-{self.best_record['step']}", self._best)
+        best = WrittenOnce(f"{type(self).__name__}-{self.best_record['step']}", self._best)
         return {**super().state_dict(), "best": best}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -176,7 +176,7 @@ class ValleyAverage(Selector):
 
     def state_dict(self) -> dict[str, Any]:
         state = self.swad.state_dict()
-        segments = {index: Lasting(f"segment-{index}", part) for index, part in state["segments"].items()}
+        segments = {index: WrittenOnce(f"segment-{index}", part) for index, part in state["segments"].items()}
         return {**super().state_dict(), "swad": state | {"segments": segments}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -50,21 +50,21 @@ def mismatch(left: Pixels, right: Pixels) -> tuple[Floats, NDArray[np.bool_]]:
     gains = np.sqrt((_energy(one) + 1) / (_energy(other) + 1))
     levelled = other * gains.clip(1 / _MOST_GAIN, _MOST_GAIN)[:, None, None, None]
 
-    slopes = np.stack(np.gradient((one + levelled) / 2, axis=(2, 3)), 1)
-    rest = _aligned(one - levelled, slopes, reach)
+    gradients = np.stack(np.gradient((one + levelled) / 2, axis=(2, 3)), 1)
+    rest = _aligned(one - levelled, gradients, reach)
     # An even slope is lighting, which any two images may share.
-    detail, floor = _energy(slopes - slopes.mean((3, 4), keepdims=True)), _ROUNDING**2 * one[0].size
+    detail, floor = _energy(gradients - gradients.mean((3, 4), keepdims=True)), _ROUNDING**2 * one[0].size
     shares = np.sqrt((_energy(rest) + floor) / (detail + floor)).clip(max=1)
     shares[_differ_in_hue(*means, gains)] = 1
     return shares, _is_local(rest, floor) & _is_local(one - other, floor)
 
 
-def _aligned(differences: Floats, slopes: Floats, reach: Floats) -> Floats:
-    """What is left by a step of Lucas and Kanade's method: a small movement adds a multiple of the slopes."""
-    count, side = len(slopes), slopes.shape[-1]
+def _aligned(differences: Floats, gradients: Floats, reach: Floats) -> Floats:
+    """What is left by a step of Lucas and Kanade's method: a small movement adds a multiple of the gradients."""
+    count, side = len(gradients), gradients.shape[-1]
     places = np.stack([np.ones((side, side)), *(np.indices((side, side)) - (side - 1) / 2)])
     places = (places / np.sqrt((places**2).mean((1, 2), keepdims=True))).astype(np.float32)
-    basis = slopes[:, :, None] * places[:, None]  # The six directions of an affine movement.
+    basis = gradients[:, :, None] * places[:, None]  # The six directions of an affine movement.
     basis = (basis - basis.mean((4, 5), keepdims=True)).reshape(count, 6, -1)
     differences = differences.reshape(count, -1, 1)
     products = (basis @ basis.transpose(0, 2, 1)).astype(np.float64)
@@ -98,7 +98,7 @@ def _turned_like(one: Floats, other: Floats) -> Floats:
 
 
 def _blurred(planes: Floats) -> Floats:
-    """Smooth enough for slopes to describe a shift, and without the border, which a crop replaces."""
+    """Smooth enough for gradients to describe a shift, and without the border, which a crop replaces."""
     planes = planes[:, :, :-2] + 2 * planes[:, :, 1:-1] + planes[:, :, 2:]
     planes = (planes[..., :-2] + 2 * planes[..., 1:-1] + planes[..., 2:]) / 16
     return planes - planes.mean((2, 3), keepdims=True)

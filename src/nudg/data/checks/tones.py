@@ -1,4 +1,4 @@
-"""The levels that a catalog's deep images are decoded with, and the images that come out blank."""
+"""The levels that a catalog's high-bit-depth images are decoded with, and the images that come out blank."""
 
 from collections.abc import Iterator
 
@@ -53,7 +53,7 @@ def refuse_mixed_cameras(table: pd.DataFrame, levels: Levels) -> None:
 
 
 def fit_depths(table: pd.DataFrame) -> dict[str, list[float]]:
-    """Black and white for each depth of deep image in these rows."""
+    """Black and white for each depth of high-bit-depth image in these rows."""
     return {
         DEPTHS[depth]: fit_levels(DEPTHS[depth], part["darkest"].to_numpy(), part["brightest"].to_numpy())
         for depth, part in table.loc[table["depth"] > 0, ["depth", "darkest", "brightest"]].groupby("depth")

@@ -1,4 +1,4 @@
-"""Which values of a deep image are black and white. A deep image has more than 8 bits a channel.
+"""Which values of a high-bit-depth image are black and white. That is over 8 bits a channel.
 
 Its file does not say: 16 bits often hold 12, and floats end at 1, at 255 or anywhere else. So the levels
 are chosen once from a run's source images, for each depth apart, and stay with the model.
@@ -44,7 +44,7 @@ def depth_of(image: Image.Image | DeepColour) -> str:
 
 
 def value_range(image: Image.Image | DeepColour) -> tuple[float, float]:
-    """The darkest and brightest value of a deep image, past its few dead and hot pixels."""
+    """The darkest and brightest value of a high-bit-depth image, past its few dead and hot pixels."""
     values = image.colours if isinstance(image, DeepColour) else np.asarray(image)
     values = values[np.isfinite(values)]
     if not len(values):
@@ -89,7 +89,7 @@ def levels_of(depth: str, levels: Levels, darkest: float, brightest: float) -> S
 
 
 def eight_bit(image: Image.Image | DeepColour, levels: Levels) -> Image.Image:
-    """Scale a deep image. Pillow would clip a grey one, and nearly all of it would turn white."""
+    """Scale a high-bit-depth image. Pillow would clip a grey one, and nearly all of it would turn white."""
     stored = image.colours if isinstance(image, DeepColour) else np.asarray(image)
     values, depth = np.nan_to_num(stored.astype(np.float32)), depth_of(image)
     if levels is None:

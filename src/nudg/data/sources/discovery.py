@@ -26,7 +26,7 @@ from nudg.data.sources.folders.walk import (
 )
 from nudg.data.sources.tables.columns import ROLES, usable_rows
 from nudg.data.sources.tables.in_folder import Tables
-from nudg.data.sources.tables.locating import Shelf, VersionsError
+from nudg.data.sources.tables.locating import ImageIndex, VersionsError
 from nudg.data.sources.tables.manifest import Located, table_split
 from nudg.data.sources.tables.sifting import candidate_tables
 from nudg.data.sources.vocabulary import split_of
@@ -46,7 +46,7 @@ def read_folder(
         raise _no_images(home, files)
     found = sort_out(home, files, images, trust_classes=bool(layout))
     names = [] if layout else candidate_tables(root, walk(root)[0] if image_root else files, images)
-    tables = Tables(root, names, columns, Shelf(home, found.nameable))
+    tables = Tables(root, names, columns, ImageIndex(home, found.nameable))
 
     if "label" in columns or image_root:
         listing = _through(tables, root, found.examples)
@@ -197,7 +197,7 @@ def _with_lent_columns(listing: Listing, tables: Tables, columns: Mapping[str, s
         lent = tables.lend(role, name)
         cells[role] = [lent.get(path, "") for path in cells["path"]]
     table, problems = usable_rows(cells, cells["path"])
-    whole = file_listing(listing.name, table, tables.shelf.root, listing.problems + problems, listing.reading)
+    whole = file_listing(listing.name, table, tables.index.root, listing.problems + problems, listing.reading)
     whole.has_typed_labels = listing.has_typed_labels
     return whole
 
@@ -205,7 +205,7 @@ def _with_lent_columns(listing: Listing, tables: Tables, columns: Mapping[str, s
 def _through(tables: Tables, root: Path, examples: Files) -> Listing:
     table, reading, problems = tables.combine()
     problems += _unnamed(examples, set(table["path"]))
-    listing = file_listing(root.resolve().name, table, tables.shelf.root, problems, reading)
+    listing = file_listing(root.resolve().name, table, tables.index.root, problems, reading)
     listing.has_typed_labels = True
     return listing
 

@@ -55,7 +55,7 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.body(images)
 
-    def lasting_state(self) -> dict[str, Tensor]:
+    def portable_state(self) -> dict[str, Tensor]:
         """The `state_dict`, under names that any version of its library can load."""
         return self.state_dict()
 

@@ -62,7 +62,7 @@ class TransformersBackbone(Backbone):
             return output.pooler_output.flatten(1)
         return tokens.mean(1) if tokens.ndim == 3 else tokens.mean((2, 3))
 
-    def lasting_state(self) -> dict[str, Tensor]:
+    def portable_state(self) -> dict[str, Tensor]:
         stored = weight_names.to_checkpoint(self.body.state_dict(), self.blueprint.arguments["config"])
         return {f"body.{name}": tensor for name, tensor in stored.items()}
 

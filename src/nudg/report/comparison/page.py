@@ -71,7 +71,7 @@ def _galleries(dataset: DatasetResults) -> Iterator[Gallery]:
             title, caption, [(f"{title}: {name}", data_address(figure)) for name, figure in figures if figure]
         )
 
-    caption = "An interval that crosses zero settles nothing."
+    caption = "An interval that crosses zero is not significant."
     yield gallery("Paired differences", caption, [("all", plots.differences(dataset))])
     caption = "A dot is a trial, and the bar their mean."
     yield gallery(

@@ -220,7 +220,7 @@ def _verdict(found: Difference, rows: int) -> str:
     if found.verdict != "cannot tell":
         return found.verdict
     if rows > 1 and (found.low or 0) * (found.high or 0) > 0:
-        return f"cannot tell: among {rows} intervals, one can miss zero by luck"
+        return f"cannot tell: among {rows} intervals, one can miss zero by chance"
     if found.trials == 1:
         return "cannot tell from one trial"
     if found.more_trials is None:

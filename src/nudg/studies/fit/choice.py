@@ -58,7 +58,7 @@ class Rule:
         return self.on(fold, recipe) - self.on(fold, default) > self.noise(default, default)
 
     def noise(self, first: Scores, second: Scores, hidden: Fold = frozenset()) -> float:
-        """The standard error of their difference from the luck of the images, plus that from the folds'."""
+        """The standard error of their difference from sampling the images, plus that from the folds'."""
         if self.images is None:
             return 0.0
         one, other = (self._by_domain(each, hidden) for each in (first, second))
@@ -79,7 +79,7 @@ class Rule:
     def nested_choices(self, recipes: Sequence[Scores]) -> dict[Fold, int]:
         """For each fold, the recipe that the other folds' scores choose. An estimate is made of these.
 
-        The winner's own scores are too high, since luck on them helped it to win (Varma and Simon, 2006).
+        The winner's own scores are too high, since noise in them helped it to win (Varma and Simon, 2006).
         """
         return {fold: self.choose(recipes, fold) for fold in self.folds}
 

@@ -11,7 +11,7 @@ from scipy.special import ndtri, stdtrit
 from nudg.base.sampling_error import accuracy_variance
 
 COVERAGE = 0.8
-# The accuracy of a smaller domain is mostly luck, and fewer domains than this show no quantiles.
+# The accuracy of a smaller domain is mostly sampling error, and fewer domains than this show no quantiles.
 _FEWEST_IMAGES, _FEWEST_DOMAINS = 10, 10
 
 
@@ -19,7 +19,7 @@ def estimate(accuracies: Mapping[str, float], images: Mapping[str, int]) -> dict
     """The mean, and a t prediction interval for one more domain, stretched to hold all of these."""
     values = list(accuracies.values())
     mean, count = fmean(values), len(values)
-    # A few small domains can agree by luck. They cannot be surer than their counts allow.
+    # A few small domains can agree by chance. They cannot be surer than their counts allow.
     noise = math.sqrt(fmean(accuracy_variance(value, images[name]) for name, value in accuracies.items()))
     reach = (
         float(stdtrit(count - 1, (1 + COVERAGE) / 2)) * max(stdev(values), noise) * math.sqrt(1 + 1 / count)

@@ -113,10 +113,10 @@ def _descend(signals: Tensor, weight: float, settings: PlaneSettings) -> Tensor:
             loss = logistic_loss(((masked @ head).mT @ signals.mT)[:, 0]).sum()
             if weight:
                 loss = loss + weight * torch.linalg.svdvals(factor @ masked).sum()
-            slopes = torch.autograd.grad(loss, learned)
+            grads = torch.autograd.grad(loss, learned)
             with torch.no_grad():
-                for parameter, slope in zip(learned, slopes, strict=True):
-                    parameter -= settings.lr * (slope + settings.weight_decay * parameter)
+                for parameter, grad in zip(learned, grads, strict=True):
+                    parameter -= settings.lr * (grad + settings.weight_decay * parameter)
                 path.append(featurizer @ head)
             if not path[-1].isfinite().all():
                 raise UsageError(f"Gradient descent diverged at step {len(path) - 1}. Lower --lr.")

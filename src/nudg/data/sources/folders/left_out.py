@@ -47,30 +47,30 @@ class Sorted:
 
 def sort_out(root: Path, files: Files, images: Files, *, trust_classes: bool = False) -> Sorted:
     """Set apart what is no example. With `trust_classes`, a folder that stands among classes is one."""
-    judge = _Judge(files, images)
+    kinds = _FolderKinds(files, images)
     found = Sorted(dict(images), dict(images))
     rules: list[tuple[str, str, Callable[[Parts], bool]]] = [
-        ("training-output", "a trainer's output", judge.is_output),
-        ("masks", "masks or other companions of the images", judge.holds_masks),
-        ("unlabelled", "unlabelled", judge.is_unlabelled),
+        ("training-output", "a trainer's output", kinds.is_output),
+        ("masks", "masks or other companions of the images", kinds.holds_masks),
+        ("unlabelled", "unlabelled", kinds.is_unlabelled),
     ]
-    for folder in sorted(judge.tree.total)[1:]:
+    for folder in sorted(kinds.tree.total)[1:]:
         rule = next((rule for rule in rules if rule[2](folder)), None)
-        if rule is None or not (inside := [at for at in judge.tree.below(folder) if at in found.examples]):
+        if rule is None or not (inside := [at for at in kinds.tree.below(folder) if at in found.examples]):
             continue
         kind, what, _ = rule
-        may_be_class = judge.stands_among_classes(folder) and not _UNLABELLED.fullmatch(_said(folder))
-        if (may_be_class and trust_classes) or judge.tree.total[folder] == judge.tree.total[()]:
+        may_be_class = kinds.stands_among_classes(folder) and not _UNLABELLED.fullmatch(_said(folder))
+        if (may_be_class and trust_classes) or kinds.tree.total[folder] == kinds.tree.total[()]:
             continue
         for parts in inside:
             del found.examples[parts]
             if kind != "unlabelled" and not may_be_class:
                 del found.nameable[parts]
-        message = f"left out: the {judge.tree.total[folder]:,} images in '{folder[-1]}' are taken for {what}."
+        message = f"left out: the {kinds.tree.total[folder]:,} images in '{folder[-1]}' are taken for {what}."
         if may_be_class:
             message += " If it is a class, name the levels with --layout."
         found.problems.append(Problem(kind, "/".join(folder), message, "warning" if may_be_class else "note"))
-    _drop_copies(root, judge.tree, found)
+    _drop_copies(root, kinds.tree, found)
     _drop_mask_files(found)
     return found
 
@@ -84,7 +84,7 @@ def _has_images_folder(folders: list[Parts]) -> bool:
     return any(re.search(r"(^|_|jpeg)(images?|imgs?)(_|$)", _said(folder)) for folder in folders)
 
 
-class _Judge:
+class _FolderKinds:
     """A name alone decides only where no class would have it."""
 
     def __init__(self, files: Files, images: Files) -> None:

@@ -20,7 +20,7 @@ from nudg.data.sources.tables.columns import (
 )
 from nudg.data.sources.tables.formats import read_sheet
 from nudg.data.sources.tables.label_columns import NoLabelsError
-from nudg.data.sources.tables.locating import Shelf
+from nudg.data.sources.tables.locating import ImageIndex
 from nudg.data.sources.tables.manifest import (
     Labelled,
     Located,
@@ -40,14 +40,16 @@ class Tables:
     """
     Attributes:
         names: The path of each table from the root.
-        located: Those that name images on the shelf.
+        located: Those that name images in the index.
         labelled: Those of them that give labels.
         questions: Why each of the others that names images cannot be read without more being said.
         roles: Those whose chosen columns the combined tables have.
     """
 
-    def __init__(self, root: Path, names: Sequence[Parts], columns: Mapping[str, str], shelf: Shelf) -> None:
-        self.root, self.shelf = root, shelf
+    def __init__(
+        self, root: Path, names: Sequence[Parts], columns: Mapping[str, str], index: ImageIndex
+    ) -> None:
+        self.root, self.index = root, index
         self.names = ["/".join(parts) for parts in names]
         self.located: list[Located] = []
         self.labelled: list[Labelled] = []
@@ -151,7 +153,7 @@ class Tables:
             self._note(name, "it holds predictions.", "note")
             return
         try:
-            located = locate(sheet, columns, self.shelf, parts[:-1] if self.shelf.root == self.root else ())
+            located = locate(sheet, columns, self.index, parts[:-1] if self.index.root == self.root else ())
             self.located.append(located)
             own = {
                 role: column

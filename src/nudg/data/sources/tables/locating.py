@@ -29,7 +29,7 @@ class VersionsError(UsageError):
     """Each image that a table names is in several folders, which therefore are no classes."""
 
 
-class Shelf:
+class ImageIndex:
     """The images under `root` that a table may name."""
 
     def __init__(self, root: Path, images: Files) -> None:

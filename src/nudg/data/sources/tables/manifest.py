@@ -36,7 +36,7 @@ from nudg.data.sources.tables.columns import (
 )
 from nudg.data.sources.tables.formats import read_sheet
 from nudg.data.sources.tables.label_columns import LabelColumns, find_labels
-from nudg.data.sources.tables.locating import Shelf
+from nudg.data.sources.tables.locating import ImageIndex
 from nudg.data.sources.tables.sheets import Sheet
 from nudg.data.sources.vocabulary import mentions_images, name_splits, split_of, subject_named_by, words
 from nudg.data.spelling import some_of
@@ -113,7 +113,7 @@ def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None)
         return as_given
     files = walk(root)[0]
     try:
-        found = locate(sheet, columns, Shelf(root, sort_out(root, files, images_in(files)).nameable))
+        found = locate(sheet, columns, ImageIndex(root, sort_out(root, files, images_in(files)).nameable))
         return as_given if found.paths == as_given.paths else found
     except UnmatchedError as error:
         if share:
@@ -122,22 +122,22 @@ def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None)
             raise UsageError(f"The images near {path} are DICOM files. {DICOM_ADVICE}") from error
         if image_root:
             raise
-    return locate(sheet, columns, Shelf(root, _beside(root, as_given.paths)))
+    return locate(sheet, columns, ImageIndex(root, _beside(root, as_given.paths)))
 
 
-def locate(sheet: Sheet, columns: Mapping[str, str], shelf: Shelf, home: Parts = ()) -> Located:
-    """Find the rows' images on the shelf, where `home` is the table's folder."""
-    place, _ = _path_column(sheet, columns, shelf.has)
+def locate(sheet: Sheet, columns: Mapping[str, str], index: ImageIndex, home: Parts = ()) -> Located:
+    """Find the rows' images in the index, where `home` is the table's folder."""
+    place, _ = _path_column(sheet, columns, index.has)
     title = sheet.header[place].strip()
-    if sheet.header_row and shelf.has(title) and usual_key(title) not in USUAL_NAMES["path"]:
+    if sheet.header_row and index.has(title) and usual_key(title) not in USUAL_NAMES["path"]:
         sheet = sheet.without_header()
     cells = sheet.column(place)
-    paths = shelf.locate(cells, sheet.rows.values(), home, table_split((*home, sheet.path.stem)))
+    paths = index.locate(cells, sheet.rows.values(), home, table_split((*home, sheet.path.stem)))
     if not any(paths):
         example = next(filter(None, cells), "")
         raise UnmatchedError(
             f"None of the images that {sheet.path} names, such as '{example}' in column "
-            f"'{sheet.header[place]}', is in {shelf.root}. Give their folder as --image-root, "
+            f"'{sheet.header[place]}', is in {index.root}. Give their folder as --image-root, "
             "or name their column with --path-column."
             + " For features, give each row's numbers as one list, in a column named 'features'."
             * (sheet.path.suffix.lower() == ".parquet")
