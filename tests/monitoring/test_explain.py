@@ -10,7 +10,7 @@ from torch import nn
 
 import nudg
 from nudg.cli import explain
-from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.backbones.backbone import Backbone, BackboneConfig
 from nudg.models.featurizers import TunedBackbone
 from nudg.models.heat_maps import _as_maps, _token_evidence, heat_maps
 from nudg.models.image_classifier import ImageClassifier
@@ -70,7 +70,7 @@ def test_the_heat_lies_on_what_tells_the_class(squares, kind, tune):
 def test_under_a_linear_head_it_is_the_class_activation_map():
     torch.manual_seed(0)
     body = nn.Sequential(nn.Conv2d(3, 5, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    backbone = Backbone(Blueprint("plain", "nudg", mean=(0, 0, 0), std=(1, 1, 1)), body, [])
+    backbone = Backbone(BackboneConfig("plain", "nudg", mean=(0, 0, 0), std=(1, 1, 1)), body, [])
     backbone.width = 5
     model = ImageClassifier(Network(TunedBackbone(backbone), 2, 1), "ab", 8, tuning=AllWeights())
     images = torch.rand(3, 3, 8, 8)

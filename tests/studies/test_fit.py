@@ -233,7 +233,7 @@ def test_many_domains_share_five_folds():
     names = [f"site{index}" for index in range(7)]
     found = nudg.fit(draw_photos(Path("data"), names, count=3), out="fit", nu=0.01, **QUICK)
     assert list(found.estimate["domains"]) == names
-    assert len(list(Path("fit/fold_runs").glob("standard*/result.json"))) == 5
+    assert len(list(Path("fit/rehearsals").glob("standard*/result.json"))) == 5
 
 
 def test_it_resumes_with_its_stored_recipes_and_refuses_another_fit(photos, monkeypatch):

@@ -28,7 +28,7 @@ WEIGHTS = "backbone/model.safetensors"
 
 def features(name, **options):
     backbone = fetch_backbone(name, 16, **options)
-    return backbone(Normalise(backbone.blueprint)(UNIT))
+    return backbone(Normalise(backbone.config)(UNIT))
 
 
 def change_json(path, **changes):
@@ -155,8 +155,8 @@ def test_pixels_reach_the_model_as_its_processor_gives_them(settings, expected, 
 def test_without_a_processor_the_usual_one_is_used_and_named(kind, mean, std, monkeypatch):
     said = []
     monkeypatch.setattr(normalisation, "_warn_once", said.append)
-    blueprint = fetch_backbone(local_backbone(kind), 16).blueprint
-    assert (blueprint.mean, blueprint.std) == (mean, std)
+    backbone_config = fetch_backbone(local_backbone(kind), 16).config
+    assert (backbone_config.mean, backbone_config.std) == (mean, std)
     assert str(mean) in said[0]
 
 
@@ -176,7 +176,7 @@ def test_a_hub_repository_in_timms_format(publish):
     change_json("backbone/config.json", model_args={})
     expected = model.eval().forward_head(model.forward_features((UNIT - 0.1) / 0.9), pre_logits=True)
     torch.testing.assert_close(features(publish("lab/net")), expected)
-    earlier = fetch_backbone("hf:lab/net", 16, is_naive=True).blueprint
+    earlier = fetch_backbone("hf:lab/net", 16, is_naive=True).config
     assert (earlier.library, earlier.mean) == ("transformers", IMAGENET_MEAN)
     transformers.AutoModel.from_pretrained(repository.local_folder("hf:lab/net", True)).save_pretrained(
         "wrapped"

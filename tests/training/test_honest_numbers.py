@@ -122,7 +122,7 @@ def test_fit_chooses_by_the_worst_group_where_train_does(photos, monkeypatch):
     manifest = write_manifest(photos, Path("list.csv"), group=lambda _, label, __: label)
     settings = QUICK | {"nu": "0.01,0", "out": "fit", "target": None}
     nudg.fit(manifest, **settings)
-    for file in Path("fit/fold_runs").glob("*/result.json"):
+    for file in Path("fit/rehearsals").glob("*/result.json"):
         result = read_json(file)
         for scores in result["targets"].values():
             scores["accuracy"], scores["worst_group"] = (0.9, 0.2) if "nu" in result["method"] else (0.7, 0.6)

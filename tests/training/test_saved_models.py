@@ -215,7 +215,7 @@ def test_the_default_backbones_in_torch_alone_give_the_librarys_features(kind, s
     library = fetch_backbone(local_backbone(kind), size, blocks=blocks)
     for parameter in library.parameters():  # Biases and scales start out alike, which would hide a swap.
         nn.init.normal_(parameter, std=0.4)
-    plain, images = plain_transformer(library.blueprint), torch.randn(3, 3, size, size)
+    plain, images = plain_transformer(library.config), torch.randn(3, 3, size, size)
     plain.load_state_dict(library.portable_state())
     plain.load_state_dict(plain.state_dict())
     assert plain.width == library.width

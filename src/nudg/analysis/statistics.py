@@ -48,7 +48,7 @@ class Difference:
 
     Attributes:
         p_value: After Holm's correction for the number of methods compared.
-        more_trials: How many more would probably make it significant, were the lead and spread to stay as they are.
+        more_trials: How many more would probably make it significant, at the same lead and spread.
     """
 
     mean: float
@@ -103,7 +103,7 @@ def _p_value(lead: Sequence[float]) -> float:
     if abs(mean) < _ROUNDING:
         return 1.0
     if spread < _ROUNDING:
-        # Accuracies are counts, so leads can tie by chance. The t test would be certain; the sign test is not.
+        # Accuracies are counts, so leads can tie by chance. A t test would be certain; the sign test is not.
         return 2.0 ** (1 - len(lead))
     return 2 * float(stdtr(len(lead) - 1, -abs(mean) * math.sqrt(len(lead)) / spread))
 

@@ -120,7 +120,7 @@ class Catalog:
         return self.listing.examples[self.places[rows]]
 
     def levels(self, rows: Rows) -> dict[str, list[float]]:
-        """Black and white for high-bit-depth images, chosen from these rows alone. It is empty for 8-bit data."""
+        """Black and white for high bit depths, chosen from these rows alone. It is empty for 8-bit data."""
         return fit_table(self.table.iloc[rows])
 
     def problems_under(self, levels: Levels, rows: Rows) -> list[Problem]:

@@ -63,7 +63,7 @@ def cached_features(
 
     def produce(missing: Rows) -> Iterator[NDArray[Any]]:
         encoder = torch.nn.Sequential(
-            Normalise(frozen().blueprint), TunedBackbone(frozen(), bfloat16=compute.bfloat16)
+            Normalise(frozen().config), TunedBackbone(frozen(), bfloat16=compute.bfloat16)
         )
         placed(encoder, compute.device).eval()
         size = inference_batch(Network, settings.image_size**2, compute.device)

@@ -17,7 +17,7 @@ from nudg.data.splits import Splits, union
 from nudg.inputs.alterations import choose_alterations
 from nudg.inputs.feed import open_feed
 from nudg.inputs.inputs import Inputs, Streams
-from nudg.models.backbones.backbone import Blueprint, Normalise, unit_images
+from nudg.models.backbones.backbone import BackboneConfig, Normalise, unit_images
 from nudg.planning.plan import Plan
 
 
@@ -29,12 +29,12 @@ class ImageInputs(Inputs):
         splits: Splits,
         compute: Compute,
         levels: Levels,
-        blueprint: Blueprint,
+        backbone_config: BackboneConfig,
     ) -> None:
         settings = self._settings = plan.settings
         self._catalog, self._compute, self.levels = catalog, compute, levels
         self.example_size = settings.image_size**2
-        self._normalise = Normalise(blueprint).to(compute.device)
+        self._normalise = Normalise(backbone_config).to(compute.device)
         self._plain_rows = np.empty(0, np.intp)
         self.alterations, self.notes = choose_alterations(plan, catalog, union(splits.train), levels)
         if not self.alterations:

@@ -39,7 +39,7 @@ def open_inputs(
     rows, levels = splits.all_rows, levels_for(plan, catalog, splits)
     announce(catalog.problems_under(levels, rows))
     if plan.tuning.trains_backbone:
-        return ImageInputs(plan, catalog, splits, compute, levels, backbone().blueprint)
+        return ImageInputs(plan, catalog, splits, compute, levels, backbone().config)
     read = cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
     return FeatureInputs(read, rows, compute, levels)
 

@@ -20,7 +20,7 @@ from nudg.base.progress import log
 from nudg.data.cache.features import FeatureCache
 from nudg.data.cache.store import Keys
 from nudg.data.form import Form
-from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.backbones.backbone import Backbone, BackboneConfig
 from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import Tuning
@@ -101,8 +101,8 @@ class Classifier(nn.Module, ABC):
         self.reference = None
 
     @property
-    def blueprint(self) -> Blueprint:
-        return (self.frozen or self.network.backbone).blueprint
+    def backbone_config(self) -> BackboneConfig:
+        return (self.frozen or self.network.backbone).config
 
     @property
     def device(self) -> torch.device:

@@ -72,7 +72,7 @@ class ImageClassifier(Classifier):
         self.image_size = image_size
         self.center_crop = center_crop
         self.levels = levels
-        self.normalise = Normalise(self.blueprint)
+        self.normalise = Normalise(self.backbone_config)
 
     @property
     def view(self) -> PlainView:

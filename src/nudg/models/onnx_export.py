@@ -101,7 +101,7 @@ def _convert(chosen: _Chosen) -> Any:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
-        raise RunError(f"{model.blueprint.name} cannot be exported to ONNX: {cause}") from error
+        raise RunError(f"{model.backbone_config.name} cannot be exported to ONNX: {cause}") from error
     for node in program.model.graph.all_nodes():  # Their notes hold stack traces, with this machine's paths.
         node.metadata_props.clear()
     return program.model_proto

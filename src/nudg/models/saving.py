@@ -17,7 +17,7 @@ from nudg.base.seeds import digest
 from nudg.data.cache.features import FeatureCache, feature_key
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
-from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite, placed
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, first_not_finite, placed
 from nudg.models.backbones.lookup import canonical_name, rebuild_backbone
 from nudg.models.backbones.own import LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
 from nudg.models.backbones.plain_transformer import plain_transformer
@@ -47,7 +47,7 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
     _write_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
     config: dict[str, Any] = {
-        "backbone": dataclasses.asdict(model.blueprint),
+        "backbone": dataclasses.asdict(model.backbone_config),
         "classes": model.classes,
         "preprocessing": model.preprocessing(),
         "network": {
@@ -61,7 +61,7 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
     }
     if model.backbone_identity:
         config["cached_as"] = {_seal(config["backbone"], config["sha256"]): model.backbone_identity}
-    if model.blueprint.library == LIBRARY:
+    if model.backbone_config.library == LIBRARY:
         config["fingerprint"] = [response.model_dump() for response in fingerprint(model)]
     write_document(folder / CONFIG, config)
 
@@ -191,11 +191,11 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
         form, image_size = IMAGES, inputs.image_size
     else:
         form, image_size = Form(inputs.kind, tuple(inputs.shape), inputs.dtype), 0
-    blueprint = Blueprint(**dict(config.backbone))
+    backbone_config = BackboneConfig(**dict(config.backbone))
     tuning = find_tuning(config.network.tune)
     # The plain form gives features alone, without the stages and blocks that other tunings reach into.
-    plain = plain_transformer(blueprint) if tuning.takes_any_features else None
-    backbone = plain or rebuild_backbone(blueprint, form, image_size, own)
+    plain = plain_transformer(backbone_config) if tuning.takes_any_features else None
+    backbone = plain or rebuild_backbone(backbone_config, form, image_size, own)
     featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
     network, frozen = tuning.for_users(network, backbone)

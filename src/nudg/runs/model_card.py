@@ -16,25 +16,28 @@ _CLASSES_SHOWN = 100
 
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
-    settings, blueprint, form = plan.settings, model.blueprint, model.form
-    is_own, is_baseline = blueprint.library == LIBRARY, bool(plan.method_type.fixed_settings)
+    settings, backbone_config, form = plan.settings, model.backbone_config, model.form
+    is_own, is_baseline = backbone_config.library == LIBRARY, bool(plan.method_type.fixed_settings)
 
     def names(items: Any) -> str:
         return ", ".join(map(markdown, items))
 
-    backbone = Path(blueprint.name).name if Path(blueprint.name).is_absolute() else blueprint.name
+    backbone = (
+        Path(backbone_config.name).name if Path(backbone_config.name).is_absolute() else backbone_config.name
+    )
     more = len(model.classes) - _CLASSES_SHOWN
     facts = {
         "Data": markdown(f"{plan.outline.name}: {images:,} {form.noun}s from {some_of(plan.sources, 16)}"),
         "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
         "Backbone": f"{markdown(backbone)}, {'frozen' if is_baseline else plan.tuning.description}",
-        "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
+        "Backbone's licence": markdown(backbone_config.licence)
+        or "not stated with its weights; check its source",
         "Recipe": f"{plan.method} under the {settings.protocol} protocol: {_training(plan)}",
         "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}"
         if form.is_images
         else str(form),
     }
-    if blueprint.name == NO_BACKBONE:
+    if backbone_config.name == NO_BACKBONE:
         del facts["Backbone's licence"]
         facts["Backbone"] = f"none; {'the last layer' if is_baseline else 'an adapter'} reads the features"
     if result.get("prior"):

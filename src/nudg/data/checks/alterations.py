@@ -60,7 +60,7 @@ def mismatch(left: Pixels, right: Pixels) -> tuple[Floats, NDArray[np.bool_]]:
 
 
 def _aligned(differences: Floats, gradients: Floats, reach: Floats) -> Floats:
-    """What is left by a step of Lucas and Kanade's method: a small movement adds a multiple of the gradients."""
+    """What a step of Lucas and Kanade's method leaves: a small movement adds a multiple of the gradients."""
     count, side = len(gradients), gradients.shape[-1]
     places = np.stack([np.ones((side, side)), *(np.indices((side, side)) - (side - 1) / 2)])
     places = (places / np.sqrt((places**2).mean((1, 2), keepdims=True))).astype(np.float32)

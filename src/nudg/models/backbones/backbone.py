@@ -19,7 +19,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class BackboneConfig:
     """Enough to build a backbone again without the network or a hub cache.
 
     Attributes:
@@ -44,9 +44,9 @@ class Backbone(nn.Module):
 
     takes_channels_last: ClassVar[bool] = True
 
-    def __init__(self, blueprint: Blueprint, body: nn.Module, stages: list[str]) -> None:
+    def __init__(self, backbone_config: BackboneConfig, body: nn.Module, stages: list[str]) -> None:
         super().__init__()
-        self.blueprint = blueprint
+        self.config = backbone_config
         self.body = body
         self.stages = stages
         self.width = 0
@@ -86,9 +86,11 @@ class Normalise(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, backbone_config: BackboneConfig) -> None:
         super().__init__()
-        mean, std = (torch.tensor(values).view(1, 3, 1, 1) for values in (blueprint.mean, blueprint.std))
+        mean, std = (
+            torch.tensor(values).view(1, 3, 1, 1) for values in (backbone_config.mean, backbone_config.std)
+        )
         self.register_buffer("scale", 1 / std, persistent=False)
         self.register_buffer("shift", -mean / std, persistent=False)
 

@@ -39,8 +39,8 @@ class Front(Backbone):
     """
 
     def __init__(self, backbone: Backbone, blocks: int, image_size: int) -> None:
-        super().__init__(backbone.blueprint, backbone.eval(), [])
-        name, found = backbone.blueprint.name, list(blocks_of(backbone))
+        super().__init__(backbone.config, backbone.eval(), [])
+        name, found = backbone.config.name, list(blocks_of(backbone))
         if len(found) < blocks:
             fix = f"Give --set last_blocks={len(found)}" if found else "Use --tune all"
             raise UsageError(

@@ -9,7 +9,7 @@ import timm
 
 from nudg.base.errors import UsageError, unknown
 from nudg.models.backbones import repository
-from nudg.models.backbones.backbone import Backbone, Blueprint, mismatched_weights
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, mismatched_weights
 
 
 def check_name(name: str) -> None:
@@ -59,16 +59,18 @@ def fetch(name: str, folder: Path | None, image_size: int, pretrained: bool) -> 
     facts = body.pretrained_cfg
     mean, std = (tuple(np.broadcast_to(facts[key], 3).astype(float).tolist()) for key in ("mean", "std"))
     licence = facts.get("license") or (repository.licence(folder) if folder else "")
-    blueprint = Blueprint(name, "timm", {"model_name": architecture, **arguments}, mean, std, licence)
-    return Backbone(blueprint, body, _stages(body))
+    backbone_config = BackboneConfig(
+        name, "timm", {"model_name": architecture, **arguments}, mean, std, licence
+    )
+    return Backbone(backbone_config, body, _stages(body))
 
 
-def rebuild(blueprint: Blueprint) -> Backbone:
-    arguments = dict(blueprint.arguments)
+def rebuild(backbone_config: BackboneConfig) -> Backbone:
+    arguments = dict(backbone_config.arguments)
     # A stored model names a plain architecture. A prefix would send timm to a hub or a folder.
     check_name(arguments["model_name"])
     body = timm.create_model(pretrained=False, num_classes=0, **arguments)
-    return Backbone(blueprint, body, _stages(body))
+    return Backbone(backbone_config, body, _stages(body))
 
 
 def _published_weights(name: str) -> Path | None:

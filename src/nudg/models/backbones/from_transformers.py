@@ -14,7 +14,7 @@ from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.base.upgrade import transformers_arguments
 from nudg.models.backbones import weight_names
-from nudg.models.backbones.backbone import Backbone, Blueprint, mismatched_weights
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, mismatched_weights
 from nudg.models.backbones.normalisation import find_normalisation, naive_normalisation
 from nudg.models.backbones.repository import licence
 
@@ -29,12 +29,12 @@ class TransformersBackbone(Backbone):
     """With `blocks` above 1, a vision transformer gives the class tokens of that many last blocks and
     the mean patch token, side by side, as in DINOv2's own linear evaluation."""
 
-    def __init__(self, blueprint: Blueprint, model: Any) -> None:
-        body, arguments = _vision_tower(blueprint.name, model), blueprint.arguments
+    def __init__(self, backbone_config: BackboneConfig, model: Any) -> None:
+        body, arguments = _vision_tower(backbone_config.name, model), backbone_config.arguments
         kind, parameters = body.config.model_type, inspect.signature(body.forward).parameters
         depths = body.config.depths if kind == "resnet" else []
         stages = [f"encoder.stages.{index}" for index in range(len(depths))]
-        super().__init__(blueprint, body, ["embedder", *stages] if stages else [])
+        super().__init__(backbone_config, body, ["embedder", *stages] if stages else [])
         self._has_class_token = arguments["class_token"]
         self._blocks = arguments["blocks"] if self._has_class_token else 1
         self._first_patch = 1 + getattr(body.config, "num_register_tokens", kind == "deit")
@@ -63,7 +63,7 @@ class TransformersBackbone(Backbone):
         return tokens.mean(1) if tokens.ndim == 3 else tokens.mean((2, 3))
 
     def portable_state(self) -> dict[str, Tensor]:
-        stored = weight_names.to_checkpoint(self.body.state_dict(), self.blueprint.arguments["config"])
+        stored = weight_names.to_checkpoint(self.body.state_dict(), self.config.arguments["config"])
         return {f"body.{name}": tensor for name, tensor in stored.items()}
 
     def _run(self, images: Tensor) -> Any:
@@ -100,10 +100,10 @@ def fetch(name: str, folder: Path, blocks: int, pretrained: bool, is_naive: bool
             "pooler": not any(key.startswith("pooler.") for key in missing),
             "bgr": normalisation.is_bgr,
         }
-    blueprint = Blueprint(
+    backbone_config = BackboneConfig(
         name, "transformers", arguments, normalisation.mean, normalisation.std, licence(folder)
     )
-    backbone = TransformersBackbone(blueprint, model)
+    backbone = TransformersBackbone(backbone_config, model)
     used = {key for key, _ in backbone.body.named_parameters() if not key.endswith("mask_token")}
     used |= {key for key, buffer in backbone.body.named_buffers() if buffer.is_floating_point()}
     if lacking := used.intersection(missing):
@@ -111,11 +111,11 @@ def fetch(name: str, folder: Path, blocks: int, pretrained: bool, is_naive: bool
     return backbone
 
 
-def rebuild(blueprint: Blueprint) -> Backbone:
-    config = blueprint.arguments["config"]
+def rebuild(backbone_config: BackboneConfig) -> Backbone:
+    config = backbone_config.arguments["config"]
     if config["model_type"] == "vit_mae" and config["mask_ratio"]:
         log.warning("This model hides patches at random, so its answers vary. Train it again to mend that.")
-    return TransformersBackbone(blueprint, weight_names.build(config))
+    return TransformersBackbone(backbone_config, weight_names.build(config))
 
 
 def _untrained(config: Any) -> Any:
@@ -176,7 +176,7 @@ def _accept_any_version(
     prefix += "body."
     stored = {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}
     live = backbone.body.state_dict()
-    installed = weight_names.to_installed(stored, live, backbone.blueprint.arguments["config"])
+    installed = weight_names.to_installed(stored, live, backbone.config.arguments["config"])
     state.update({prefix + key: tensor for key, tensor in installed.items()})
     # A training checkpoint, unlike a saved model, has modules' metadata. Its optimizer and averages go by
     # the parameters' order.
@@ -185,5 +185,5 @@ def _accept_any_version(
     if "version" in metadata and len(order) == len(parameters) and order != list(parameters):
         raise UsageError(
             "This checkpoint was written under a version of Transformers that arranges the layers of "
-            f"{backbone.blueprint.name} differently. Finish the run under that version, or start it anew."
+            f"{backbone.config.name} differently. Finish the run under that version, or start it anew."
         )

@@ -13,7 +13,7 @@ from nudg.base.errors import UsageError, first_line
 from nudg.data.dataset_reader import seeded
 from nudg.data.form import IMAGES, Form
 from nudg.models.backbones import repository, small
-from nudg.models.backbones.backbone import Backbone, Blueprint, example_inputs, first_not_finite
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, example_inputs, first_not_finite
 from nudg.models.backbones.own import OwnNetwork, is_file_name
 
 
@@ -109,7 +109,7 @@ def fetch_own(network: OwnNetwork, form: Form, image_size: int, seed: int = 0) -
 
 
 def _measured(backbone: Backbone, form: Form, image_size: int, count: int = 1) -> Backbone:
-    name = backbone.blueprint.name
+    name = backbone.config.name
     try:
         backbone.measure(example_inputs(form, image_size, count))
     except UsageError:
@@ -127,20 +127,22 @@ def _measured(backbone: Backbone, form: Form, image_size: int, count: int = 1) -
     return backbone
 
 
-def rebuild_backbone(blueprint: Blueprint, form: Form, image_size: int, own: OwnNetwork | None) -> Backbone:
-    """The architecture alone, offline. A user's own is never looked for under the blueprint's name."""
+def rebuild_backbone(
+    backbone_config: BackboneConfig, form: Form, image_size: int, own: OwnNetwork | None
+) -> Backbone:
+    """The architecture alone, offline. A user's own is never looked for under the config's name."""
     if own:
-        return _measured(own.build(0, blueprint), form, image_size, count=2)
-    if blueprint.library == "transformers":
+        return _measured(own.build(0, backbone_config), form, image_size, count=2)
+    if backbone_config.library == "transformers":
         from nudg.models.backbones import from_transformers
 
-        backbone = from_transformers.rebuild(blueprint)
-    elif blueprint.library == "timm":
+        backbone = from_transformers.rebuild(backbone_config)
+    elif backbone_config.library == "timm":
         from nudg.models.backbones import from_timm
 
-        backbone = from_timm.rebuild(blueprint)
+        backbone = from_timm.rebuild(backbone_config)
     else:
-        backbone = small.build(blueprint.name)
+        backbone = small.build(backbone_config.name)
     backbone.measure(example_inputs(form, image_size))
     return backbone
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nudg.base.errors import UsageError, first_line, unknown
 from nudg.base.user_code import code_digest, run_file
 from nudg.data.dataset_reader import seeded
-from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.backbones.backbone import Backbone, BackboneConfig
 
 NetworkSource = nn.Module | Callable[[], nn.Module]
 
@@ -37,7 +37,7 @@ class OwnBackbone(Backbone):
                 else f"a {type(features).__name__}"
             )
             raise UsageError(
-                f"{self.blueprint.name} gives {found} for {count} inputs. It should give one row of features "
+                f"{self.config.name} gives {found} for {count} inputs. It should give one row of features "
                 "for each: end it with pooling and nn.Flatten, and leave the last layer to nudg."
             )
         return features.flatten(1).float()
@@ -90,9 +90,11 @@ class OwnNetwork:
                 layer.sparse = False  # Fused optimizers take only dense gradients.
         return module
 
-    def build(self, seed: int, blueprint: Blueprint | None = None) -> Backbone:
+    def build(self, seed: int, backbone_config: BackboneConfig | None = None) -> Backbone:
         shown = Path(self.name).name if is_file_name(self.name) else self.name.removeprefix(_IN_MEMORY)
-        return OwnBackbone(blueprint or Blueprint(shown, LIBRARY, {LAYERS: self.layers}), self.make(seed), [])
+        return OwnBackbone(
+            backbone_config or BackboneConfig(shown, LIBRARY, {LAYERS: self.layers}), self.make(seed), []
+        )
 
     @cached_property
     def layers(self) -> str:

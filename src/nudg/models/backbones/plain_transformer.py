@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, scaled_dot_product_attention
 
-from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.backbones.backbone import Backbone, BackboneConfig
 from nudg.models.backbones.weight_names import plain_name
 
 _GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}
@@ -33,10 +33,10 @@ _RENAMED = (
 )
 
 
-def plain_transformer(blueprint: Blueprint) -> Backbone | None:
+def plain_transformer(backbone_config: BackboneConfig) -> Backbone | None:
     """Its weights are yet to be loaded. None for any variant that it does not know."""
-    arguments = blueprint.arguments
-    if blueprint.library != "transformers" or arguments.get("bgr"):
+    arguments = backbone_config.arguments
+    if backbone_config.library != "transformers" or arguments.get("bgr"):
         return None
     config = arguments["config"].get("vision_config", arguments["config"])
     is_dinov2 = config["model_type"] == "dinov2" and config["qkv_bias"] and not config["use_swiglu_ffn"]
@@ -50,7 +50,7 @@ def plain_transformer(blueprint: Blueprint) -> Backbone | None:
     body.load_state_dict(
         {name: torch.empty(each.shape) for name, each in body.state_dict().items()}, assign=True
     )
-    backbone = Backbone(blueprint, body, [])
+    backbone = Backbone(backbone_config, body, [])
     backbone.width = body.width
     body.register_load_state_dict_pre_hook(_rename)
     return backbone

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.backbones.backbone import Backbone, BackboneConfig
 
 # For inputs that are features already.
 NO_BACKBONE = "none"
@@ -16,7 +16,7 @@ NAMES = (*SMALL_NETWORKS, NO_BACKBONE)
 
 def build(name: str) -> Backbone:
     if name == NO_BACKBONE:
-        return Backbone(Blueprint(name, "nudg"), nn.Identity(), [])
+        return Backbone(BackboneConfig(name, "nudg"), nn.Identity(), [])
     blocks, channels = [], 3
     for width, stride in SMALL_NETWORKS[name]:
         blocks.append(
@@ -24,5 +24,5 @@ def build(name: str) -> Backbone:
         )
         channels = width
     body = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    blueprint = Blueprint(name, "nudg", mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0), licence="MIT")
-    return Backbone(blueprint, body, [str(index) for index in range(len(blocks))])
+    backbone_config = BackboneConfig(name, "nudg", mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0), licence="MIT")
+    return Backbone(backbone_config, body, [str(index) for index in range(len(blocks))])
