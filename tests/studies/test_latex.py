@@ -9,9 +9,9 @@ from sweeps import flat, write_own_run, write_run
 
 from nudg.analysis.summary import summarise
 from nudg.base import escaping
+from nudg.base.tables import Table
 from nudg.report.comparison.latex import as_latex
 from nudg.report.comparison.tables import formatted
-from nudg.report.tables import Table
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on the PATH")
 AWKWARD = [

@@ -64,7 +64,9 @@ def test_a_result():
     table = result.to_pandas()
     assert table["role"].tolist() == ["validation", "target"]
     assert table["accuracy"].tolist() == [stored["validation_accuracy"], stored["target_accuracy"][NAME]]
-    assert f"Held-out accuracy on {NAME}  {stored['target_accuracy'][NAME]:.1%}" in repr(result)
+    assert f"Held-out accuracy on {NAME} {stored['target_accuracy'][NAME]:.1%}" in " ".join(
+        repr(result).split()
+    )
     assert f"Held-out accuracy on {ESCAPED}</th>" in result._repr_html_()
 
 

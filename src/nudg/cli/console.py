@@ -15,7 +15,7 @@ from rich.text import Text
 
 from nudg.base import progress
 from nudg.base.escaping import printable
-from nudg.report.tables import Table, as_text
+from nudg.base.tables import Table, as_text
 
 _LINE_SECONDS = 10
 

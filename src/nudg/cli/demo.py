@@ -35,7 +35,7 @@ def demo(
     """The whole job on built-in digits, offline: a model, a test of whether NU helps, and its report."""
     from nudg.api.comparing import compare
     from nudg.api.training import train
-    from nudg.cli.train import result_json, say_result
+    from nudg.cli.train import result_json
     from nudg.report.comparison.records import as_json
     from nudg.studies.compare.comparison import require_own_comparison
 
@@ -45,7 +45,7 @@ def demo(
     shared: dict[str, Any] = {"target": "unrelated", "nu": _NU, "device": device}
     result = train("digits", out=out / "training", **shared)
     if not json:
-        say_result(result)
+        say(repr(result))
     comparison = compare("digits", methods="swad,swad-nu", trials=_TRIALS, out=out / "comparison", **shared)
     if json:
         trained = {"train": result_json(result), "model": result.model}

@@ -29,13 +29,13 @@ def evaluate(
     """Score a model by domain, class and group, with its calibration and a page of its worst mistakes."""
     import numpy as np
 
+    from nudg.base.tables import as_text
     from nudg.data.catalog import build_catalog
     from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
     from nudg.evaluation import saved_model
     from nudg.evaluation.model_feed import view_of
     from nudg.models.saving import load_with_cache
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
-    from nudg.report.tables import as_text
     from nudg.runs.seen import read_seen
 
     classifier, spec = load_with_cache(model, device, backbone), DataSpec.of(data, **data_flags.arguments())

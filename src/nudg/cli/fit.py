@@ -7,7 +7,7 @@ from typer import Option
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, Workers, call_arguments
-from nudg.cli.train import result_json, say_result
+from nudg.cli.train import result_json
 
 
 def fit(
@@ -27,8 +27,6 @@ def fit(
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
     from nudg.api.fitting import fit
     from nudg.data.spelling import some_of
-    from nudg.runs.class_figures import class_facts
-    from nudg.runs.headlines import describe_estimate
 
     own = {"method": method, "trial": trial, "workers": workers, "time_limit": time_limit}
     result = fit(data, **call_arguments(flags, data_flags, **own))
@@ -70,9 +68,4 @@ def fit(
         say_table(["Recipe", "NU weight", "Points gained there"], rows)
     if baselines and "zero-shot" not in baselines:
         say("There is no zero-shot row, since this backbone reads no class names.")
-    say()
-    say_result(result)
-    if result.estimate:
-        say(f"\nOn a new domain like these, expect {describe_estimate(result.estimate)}.")
-        for name, value in class_facts(result.estimate):
-            say(f"  {name}: {value}")
+    say(f"\n{result!r}")

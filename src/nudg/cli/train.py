@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from nudg.cli.console import say, say_json, say_table
+from nudg.cli.console import say, say_json
 from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, call_arguments
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def train(
     if json:
         say_json(result_json(result))
     else:
-        say_result(result)
+        say(repr(result))
 
 
 def result_json(result: "Result") -> dict[str, Any]:
@@ -36,9 +36,3 @@ def result_json(result: "Result") -> dict[str, Any]:
     worst = [scores["worst_group"] for scores in details["targets"].values() if "worst_group" in scores]
     groups = {"worst_group_accuracy": min(worst)} if worst else {}
     return {**details, **groups, "model": str(result.model), "resumed_from_step": result.resumed_from_step}
-
-
-def say_result(result: "Result") -> None:
-    say_table([result.method, ""], result._figures())
-    for kind, remark in result._remarks():
-        say(f"{kind}: {remark}")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nudg.base.tables import Table
 from nudg.data.catalog import Catalog
 from nudg.data.images.views import PlainView, render
 from nudg.report.html import write_html
-from nudg.report.tables import Table
 from nudg.report.thumbnails import data_address
 from nudg.runs.class_figures import class_facts
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from nudg.base.tables import Table
 from nudg.data.images.decoding import UnreadableImageError
 from nudg.data.images.views import PlainView
 from nudg.monitoring.shift import USUAL
 from nudg.monitoring.verdict import Shown, Verdict
 from nudg.report.html import write_html
-from nudg.report.tables import Table
 from nudg.report.thumbnails import data_address
 
 _LABELS_SHOWN = 30

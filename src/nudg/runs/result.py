@@ -9,9 +9,11 @@ import pandas as pd
 
 from nudg.base.escaping import printable
 from nudg.base.files import read_document
+from nudg.base.tables import Table, as_text
+from nudg.runs.class_figures import class_facts
 from nudg.runs.documents import FitResultDocument, ResultDocument
 from nudg.runs.file_names import MODEL, RESULT
-from nudg.runs.headlines import accuracy_facts, estimate_facts
+from nudg.runs.headlines import accuracy_facts, describe_estimate, estimate_facts
 
 # A role, a domain, its accuracy and that of its worst group.
 _Score = tuple[str, str | None, float | None, float | None]
@@ -59,9 +61,9 @@ class Result:
         return frame.astype({"accuracy": float, "worst_group_accuracy": float})
 
     def __repr__(self) -> str:
-        facts = [(printable(name), printable(value)) for name, value in self._shown()]
-        width = max(len(name) for name, _ in facts)
-        return "\n".join(f"{name:{width}}  {value}" for name, value in facts)
+        """What the commands print."""
+        remarks = (printable(f"{kind}: {remark}") for kind, remark in self._remarks())
+        return "\n".join([as_text(Table("", [self.method, ""], self._figures())), *remarks])
 
     def _repr_html_(self) -> str:
         def cell(tag: str, text: str) -> str:
@@ -117,6 +119,13 @@ class Fit(Result):
         It is None if no domain could be held out, and `details["notes"]` then says why.
         """
         return self.details["estimate"]
+
+    def __repr__(self) -> str:
+        if not self.estimate:
+            return super().__repr__()
+        lines = [f"On a new domain like these, expect {describe_estimate(self.estimate)}."]
+        lines += [f"  {name}: {value}" for name, value in class_facts(self.estimate)]
+        return "\n".join([super().__repr__(), "", *map(printable, lines)])
 
     def _scores(self) -> list[_Score]:
         domains = self.estimate["domains"] if self.estimate else {}

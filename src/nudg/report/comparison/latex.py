@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
 from nudg.base import escaping
-from nudg.report.tables import Table
+from nudg.base.tables import Table
 
 # A float cannot run over a page, and a wider table would shrink until nobody could read it.
 _MOST_ROWS, _MOST_COLUMNS = 30, 8

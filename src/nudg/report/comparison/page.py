@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from nudg.analysis.rules import RULES
 from nudg.analysis.summary import DatasetResults, Row, Summary
+from nudg.base.tables import Table
 from nudg.planning.protocols.protocol import find_protocol
 from nudg.report.canvas import COLOURS, data_address, styled
 from nudg.report.comparison import plots
@@ -18,7 +19,6 @@ from nudg.report.comparison.search import draws_table
 from nudg.report.comparison.tables import dataset_tables, left_out_table, overall_table
 from nudg.report.comparison.wording import describe_setting, value_range
 from nudg.report.html import write_html
-from nudg.report.tables import Table
 from nudg.settings import RunSettings
 
 _PLOTTED_DATASETS, _PLOTTED_TARGETS, _MATRIX_CLASSES, _LISTED_RUNS = 8, 12, 12, 200

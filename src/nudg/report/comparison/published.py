@@ -5,8 +5,8 @@ from functools import cache
 from importlib import resources
 
 from nudg.analysis.summary import DatasetResults
+from nudg.base.tables import Table
 from nudg.report.comparison.wording import describe_network
-from nudg.report.tables import Table
 
 
 @cache

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from nudg.analysis.rules import RULES, Pick
 from nudg.analysis.summary import DatasetResults, Row
+from nudg.base.tables import Table
 from nudg.report.comparison.wording import counted, listed, value_range, value_text
-from nudg.report.tables import Table
 
 
 def describe_search(dataset: DatasetResults) -> str:

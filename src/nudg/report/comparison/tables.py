@@ -8,6 +8,7 @@ from nudg.analysis.rules import RULES
 from nudg.analysis.statistics import MOST_TRIALS, Cell, Difference
 from nudg.analysis.summary import DatasetResults, Summary
 from nudg.base import escaping
+from nudg.base.tables import Table, as_markdown, as_text
 from nudg.methods.names import BASELINES
 from nudg.planning.protocols.protocol import find_protocol
 from nudg.report.comparison.answer import answer, dataset_answer
@@ -16,7 +17,6 @@ from nudg.report.comparison.published import published_table
 from nudg.report.comparison.records import as_csv
 from nudg.report.comparison.search import describe_search, winners_table
 from nudg.report.comparison.wording import METRICS, counted, describe_setting, listed
-from nudg.report.tables import Table, as_markdown, as_text
 
 FORMATS = ("text", "markdown", "latex", "csv")
 _BOLD_MEANS = "Bold marks the highest mean of a column, which alone does not show that a method is better."
