@@ -23,7 +23,7 @@ def table_facts(settings: Mapping[str, Any], *, for_baseline: bool = False) -> d
     facts = {"splits": splits, **{name: settings.get(name) for name in _FOR_A_TABLE}}
     facts["images_per_class"] = facts["images_per_class"] or 0.0  # DomainBed's runs lack it.
     # A baseline freezes the others' backbone, or reads a file's features without one.
-    own = ("tune", *["backbone"] * (facts["backbone"] == "none")) if for_baseline else ()
+    own = ("tune", *(["backbone"] if facts["backbone"] == "none" else [])) if for_baseline else ()
     return {name: value for name, value in facts.items() if name not in own}
 
 
@@ -91,7 +91,9 @@ def comparable_rows(
         if twin is run:
             rows[row(run)].append(run)
         else:
-            cause = ", with the same seeds and split, so it is no new trial" * (twin.trial != run.trial)
+            cause = (
+                ", with the same seeds and split, so it is no new trial" if twin.trial != run.trial else ""
+            )
             left_out.append(LeftOut(str(run.folder), f"it repeats {twin.folder}{cause}"))
     return rows
 

@@ -113,7 +113,8 @@ class Request:
         defining = sorted(
             (name, str(value)) for name, value in self.design.settings.items() if name not in extensible
         )
-        defining += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
+        if self.design.selection == "leave-one-out":
+            defining += [("track_targets", "True")]
         if own := find_own(shared.get("backbone", ""), self.design.plugins.network):
             defining += [("network", own.version)]
         name = f"{slug(Path(self.specs[0].location).stem)}-compare"

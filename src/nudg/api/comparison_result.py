@@ -76,5 +76,5 @@ class Comparison:
         )
 
     def _closing_lines(self) -> list[str]:
-        failures = [f"Failed jobs: {len(self.failed)}. They are listed in .failed."] * bool(self.failed)
+        failures = [f"Failed jobs: {len(self.failed)}. They are listed in .failed."] if self.failed else []
         return [*failures, printable(f"Report: {self.report}")]

@@ -101,7 +101,8 @@ def _choose_device(name: str) -> torch.device:
     kind = name.partition(":")[0]
     fault = _cuda_fault() if kind in ("auto", "cuda") else None
     gpus = torch.cuda.device_count() if torch.cuda.is_available() and not fault else 0
-    present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    offered = {"cuda": gpus, "mps": torch.backends.mps.is_available(), "cpu": True}
+    present = [each for each in offered if offered[each]]
     if name == "auto":
         name = present[0]
         if fault:

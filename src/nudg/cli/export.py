@@ -34,7 +34,7 @@ def export(
     if classifier.network.predicts_from_batch:
         log.warning(BATCH_CAVEAT)
     card = (folder / CARD).read_text(encoding="utf-8", errors="replace") if (folder / CARD).exists() else ""
-    further = ["novelty"] * novelty + ["features"] * features
+    further = [name for name, is_asked in (("novelty", novelty), ("features", features)) if is_asked]
     difference = export_onnx(classifier, card, file, further)
 
     if json:

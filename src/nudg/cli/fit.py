@@ -44,7 +44,7 @@ def fit(
         }
         shown = [key for key in titles if key in recipes[0]]
         rows = [
-            [each["recipe"] + " (chosen)" * each["chosen"], f"{each['nu']:g}"]
+            [each["recipe"] + (" (chosen)" if each["chosen"] else ""), f"{each['nu']:g}"]
             + [f"{each[key]:.1%}" for key in shown]
             for each in recipes
         ]

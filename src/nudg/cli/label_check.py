@@ -56,8 +56,10 @@ def check_labels(
     advice = f"All are listed in {table}. The examples are not files, so correct them in the data itself."
     if place := label_page.whereabouts(catalog):
         command = f"nudg fit {shlex.quote(str(table))}"
-        command += " --subject-column subject" * catalog.outline.has_subjects
-        command += " --image-root FOLDER, where you have unpacked the archive" * (place == "archive")
+        if catalog.outline.has_subjects:
+            command += " --subject-column subject"
+        if place == "archive":
+            command += " --image-root FOLDER, where you have unpacked the archive"
         advice = f"Correct the label column of {table}, and train on that: {command}"
     rows = [{key: getattr(suspect, key) for key in _COLUMNS} for suspect in suspects]
     return LabelCheck(rows, label_page.summary(catalog, suspects), page, table, advice)

@@ -84,7 +84,7 @@ class Outline:
     @property
     def possible_targets(self) -> tuple[str, ...]:
         has_own_name = self.has_test_split and TEST_SPLIT not in self.domains
-        return (*self.domains, *[TEST_SPLIT] * has_own_name, *self.folds)
+        return (*self.domains, *([TEST_SPLIT] if has_own_name else []), *self.folds)
 
     def needs_pools(self, domains: Sequence[str]) -> bool:
         return calls_for_pools(len(domains), len(self.too_small.intersection(domains)))

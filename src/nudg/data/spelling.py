@@ -19,7 +19,7 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
     """The first few in order, for a message."""
     ordered = sorted(names)
     shown = ordered if len(ordered) <= most + 1 else ordered[:most]
-    more = f" and {len(ordered) - most:,} more" * (len(shown) < len(ordered))
+    more = f" and {len(ordered) - most:,} more" if len(shown) < len(ordered) else ""
     return ", ".join(name if len(name) <= 40 else f"{name[:37]}..." for name in shown) + more
 
 

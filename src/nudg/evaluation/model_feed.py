@@ -24,7 +24,11 @@ def view_of(model: Classifier) -> PlainView | None:
 
 def check_feedable(model: Classifier, catalog: Catalog, rows: Rows) -> None:
     if model.form.is_images != catalog.form.is_images or model.form.shape != catalog.form.shape:
-        hint = " `nudg embed` makes features of images." * (catalog.form.is_images and model.form.is_vectors)
+        hint = (
+            " `nudg embed` makes features of images."
+            if catalog.form.is_images and model.form.is_vectors
+            else ""
+        )
         raise UsageError(f"This model takes {model.form}, and the data is {catalog.form}.{hint}")
     if view := view_of(model):
         announce(catalog.problems_under(view.levels, rows))

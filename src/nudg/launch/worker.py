@@ -53,7 +53,7 @@ def explained(error: BaseException) -> str:
         return f"{type(error).__name__}: {first_line(error)}\n{error.__cause__ or ''}"
     status = "".join(re.findall(r"\((-?\d+)\)}", str(error)))  # loky gives none on Windows.
     hint = " The system may have run out of memory: lower --workers or --batch-size."
-    return f"Its process died with status {status or 'unknown'}.{hint * (status in ('-9', ''))}"
+    return f"Its process died with status {status or 'unknown'}.{hint if status in ('-9', '') else ''}"
 
 
 def _set_up(stopped: Connection, orphaned: Connection) -> None:

@@ -27,4 +27,4 @@ class MethodName:
 
     def __str__(self) -> str:
         base = "" if self.averaging and self.base == "erm" else self.base
-        return "-".join(word for word in (self.averaging, base, "nu" * self.nu) if word)
+        return "-".join(word for word in (self.averaging, base, ("nu" if self.nu else "")) if word)

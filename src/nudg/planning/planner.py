@@ -73,8 +73,10 @@ def plan_run(
         for key, value in values.items()
         if value != expected[key] and key not in {*CIRCUMSTANCES, "track_targets"}
     ]
-    departures += [f"{form.kind} in place of image files"] * (not form.is_images)
-    departures += ["splits that keep each subject whole"] * outline.has_subjects
+    if not form.is_images:
+        departures.append(f"{form.kind} in place of image files")
+    if outline.has_subjects:
+        departures.append("splits that keep each subject whole")
     departures += [f"without the label {label}" for label in data.exclude_label]
     return Plan(
         data=data,

@@ -68,7 +68,9 @@ def write_label_table(catalog: Catalog, suspects: Sequence[Suspect], folder: Pat
         writer.writerow(map(spreadsheet, [paths[row], label, *notes.get(row, ("", "")), *others]))
     text = content.getvalue()
     text = text if text.isascii() else f"\N{BYTE ORDER MARK}{text}"  # Without it, Excel garbles accents.
-    files = (folder / f"labels{f'-{number}' * (number > 1)}.csv" for number in itertools.count(1))
+    files = (
+        folder / (f"labels-{number}.csv" if number > 1 else "labels.csv") for number in itertools.count(1)
+    )
     file = next(each for each in files if _can_take(each, text))
     if not file.exists():
         write_text(file, text)

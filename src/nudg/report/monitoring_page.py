@@ -35,7 +35,7 @@ def write_monitoring_page(
         return entry, ""
 
     rows = [(label, f"{count:,}", f"{count / verdict.images:.1%}") for label, count in verdict.labels.items()]
-    rest = [f"The commonest {_LABELS_SHOWN} of {len(rows):,}."] * (len(rows) > _LABELS_SHOWN)
+    rest = [f"The commonest {_LABELS_SHOWN} of {len(rows):,}."] if len(rows) > _LABELS_SHOWN else []
     write_html(
         path,
         "monitoring.html",

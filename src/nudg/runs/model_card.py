@@ -54,7 +54,11 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "Validation accuracy is of the domains that it trained on, and overstates what a new one will give.",
         f"Every {form.noun} gets one of the classes above, even one that belongs to none of them, unless "
         "`predict` is given `--unknown-above`. `nudg monitor` judges new ones without their labels.",
-        *["The folder holds weights but no code, so opening it takes the network as `backbone`."] * is_own,
+        *(
+            ["The folder holds weights but no code, so opening it takes the network as `backbone`."]
+            if is_own
+            else []
+        ),
         *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
         *map(markdown, [*result["warnings"], *result["notes"]]),
     ]

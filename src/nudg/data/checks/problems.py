@@ -34,15 +34,18 @@ def question(cause: str, options: Mapping[str, str]) -> UsageError:
     """The error for data that can be read in several ways: what to type for each, and what that gives."""
     width = max(map(len, options), default=0)
     lines = [f"  {flag:{width}}  {gives}".rstrip() for flag, gives in options.items()]
-    return UsageError(
-        "\n".join([cause, *lines[:12], *[f"  ...and {len(lines) - 12} more."] * (len(lines) > 12)])
-    )
+    return UsageError(f"{cause}\n{_first(lines, 12, '  ')}".rstrip())
+
+
+def _first(lines: list[str], most: int, indent: str = "") -> str:
+    rest = f"\n{indent}...and {len(lines) - most} more." if len(lines) > most else ""
+    return "\n".join(lines[:most]) + rest
 
 
 def raise_errors(problems: Iterable[Problem]) -> None:
     errors = [str(problem) for problem in problems if problem.severity == "error"]
     if errors:
-        raise UsageError("\n".join(errors[:10] + [f"...and {len(errors) - 10} more."] * (len(errors) > 10)))
+        raise UsageError(_first(errors, 10))
 
 
 def announce(problems: Iterable[Problem]) -> None:

@@ -85,7 +85,7 @@ def _missing_classes(table: pd.DataFrame, noun: str) -> Iterator[Problem]:
         return
     for domain, labels in lacking.items():
         absent = sorted(classes - set(labels))
-        names = ", ".join(f"'{name}'" for name in absent[:8]) + ", ..." * (len(absent) > 8)
+        names = ", ".join(f"'{name}'" for name in absent[:8]) + (", ..." if len(absent) > 8 else "")
         yield Problem(
             "missing-class", str(domain), f"this domain has no {noun} of {names}. {consequence}", "note"
         )

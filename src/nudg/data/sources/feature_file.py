@@ -87,7 +87,7 @@ def write_feature_file(
     arrays: dict[str, Any] = {
         f"{role}s": np.array(table[role].tolist(), str)
         for role in ROLES
-        if set(table[role]) - {"", *[SOLE_DOMAIN] * (role == "domain")}
+        if set(table[role]) - {"", SOLE_DOMAIN if role == "domain" else ""}
     }
     if catalog.form.is_images or catalog.form.is_embedding:
         # Named by a digest, clusters stay apart when a user joins two files.

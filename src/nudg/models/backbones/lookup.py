@@ -116,7 +116,7 @@ def _measured(backbone: Backbone, form: Form, image_size: int, count: int = 1) -
         raise
     except (RuntimeError, AssertionError, ValueError) as error:
         if not form.is_images:
-            fix = " Make them float32, as most networks need." * (form.dtype == "float64")
+            fix = " Make them float32, as most networks need." if form.dtype == "float64" else ""
             raise UsageError(f"{name} cannot take a batch of {form} ({first_line(error)}).{fix}") from error
         message = f"{name} cannot take images of {image_size} px ({first_line(error)}). Change --image-size."
         raise UsageError(message) from error

@@ -25,7 +25,7 @@ def dataset_answer(dataset: DatasetResults, selection: str) -> str:
 
 
 def _sentence(clauses: list[str], selection: str) -> str:
-    caveat = [f"models were selected by {RULES[selection]}"] * (selection == "oracle")
+    caveat = [f"models were selected by {RULES[selection]}"] if selection == "oracle" else []
     return "; ".join(clauses + caveat) + "."
 
 
@@ -62,7 +62,7 @@ def _findings(differences: list[tuple[Row, Difference]], baseline: str) -> str:
             by = listed(points) if len(points) <= _NAMED + 1 else f"{points[-1]} to {points[0]}"
             verb = "are" if len(sizes) > 1 else "is"
             shown.append(f"that {listed(list(sizes), _NAMED)} {verb} {verdict} by {by} points")
-    parts = [f"show {' and '.join(shown)}"] * bool(shown)
+    parts = [f"show {' and '.join(shown)}"] if shown else []
     if undecided := [row.label for row, lead in differences if lead.verdict == "cannot tell"]:
         parts.append(f"cannot tell {listed(undecided, _NAMED)} from {baseline}")
     return f"{counted([lead.trials for _, lead in differences], 'trial')} {', but '.join(parts)}"

@@ -85,7 +85,9 @@ def draw_records(summary: Summary) -> Iterator[dict[str, Any]]:
                 facts |= {"target": run.targets[0], "trial": run.trial, "draw": run.draw}
                 facts |= {"score": pick.score, "chosen": row.has_chosen(pick)}
                 # A plugin may have given its setting the name of a column.
-                yield facts | {name + "_" * (name in facts): run.settings.get(name) for name in row.varied}
+                yield facts | {
+                    name + ("_" if name in facts else ""): run.settings.get(name) for name in row.varied
+                }
 
 
 def _row_records(dataset: DatasetResults, metric: str) -> Iterator[dict[str, Any]]:

@@ -22,9 +22,11 @@ def describe_search(dataset: DatasetResults) -> str:
         f"{budget} for {listed(labels) if len(by_budget) > 1 else 'each method'}"
         for budget, labels in by_budget.items()
     )
-    varied = [listed(shared)] * bool(shared)
-    varied += [f"{'also ' * bool(shared)}{names} for {listed(labels)}" for names, labels in by_own.items()]
-    return f"Search, in each trial and target: {budgets}." + f" It varied {'; '.join(varied)}." * bool(varied)
+    varied = [listed(shared)] if shared else []
+    varied += [f"{'also ' if shared else ''}{names} for {listed(labels)}" for names, labels in by_own.items()]
+    return f"Search, in each trial and target: {budgets}." + (
+        f" It varied {'; '.join(varied)}." if varied else ""
+    )
 
 
 def winners_table(dataset: DatasetResults, selection: str) -> Table | None:

@@ -24,7 +24,7 @@ def listed(items: Sequence[str], most: int | None = None) -> str:
 def counted(counts: Iterable[int], noun: str) -> str:
     """As in "1 trial", or "2 to 3 trials" if the counts differ."""
     ends = sorted(set(counts)) or [0]
-    return f"{value_range(ends)} {noun}{'s' * (ends != [1])}"
+    return f"{value_range(ends)} {noun}{'s' if ends != [1] else ''}"
 
 
 def value_text(value: Any) -> str:
@@ -56,5 +56,5 @@ def describe_setting(dataset: DatasetResults) -> str:
     settings = dataset.example.settings
     protocols = " and ".join(dict.fromkeys(row.runs[0].settings["protocol"] for row in dataset.rows))
     size = f", {settings['image_size']} px" if "image_size" in settings else ""
-    pools = ", with the sources pooled" * bool(settings.get("pools"))
+    pools = ", with the sources pooled" if settings.get("pools") else ""
     return f"{describe_network(settings)}{size}; {protocols} protocol{pools}"

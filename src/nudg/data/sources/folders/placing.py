@@ -145,7 +145,7 @@ def _require_classes(levels: Branching) -> None:
     )
     if is_mostly_loose or not levels.branches:
         fullest = max(tree.images, key=lambda folder: len(tree.images[folder]))
-        are_folders = " If these folders are the classes, add --layout class." * (len(tree.images) > 1)
+        are_folders = " If these folders are the classes, add --layout class." if len(tree.images) > 1 else ""
         raise UsageError(
             f"The images in '{'/'.join(fullest) or '.'}' are not in class folders. {EXPECTED} "
             f"If a table holds their labels, give that file as the data.{are_folders}"
@@ -214,7 +214,7 @@ def _extra_levels(levels: Branching, layout: Layout) -> Iterator[Problem]:
     )
     for folders, what in ((passed, "passed over"), (levels.absorbed, "read as part of the folder above")):
         if folders:
-            more = f", as are {len(folders) - 1:,} more" * (len(folders) > 1)
+            more = f", as are {len(folders) - 1:,} more" if len(folders) > 1 else ""
             yield Problem("extra-level", "/".join(folders[0]), f"this level is {what}{more}.", "note")
 
 

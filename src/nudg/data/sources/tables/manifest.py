@@ -139,8 +139,11 @@ def locate(sheet: Sheet, columns: Mapping[str, str], index: ImageIndex, home: Pa
             f"None of the images that {sheet.path} names, such as '{example}' in column "
             f"'{sheet.header[place]}', is in {index.root}. Give their folder as --image-root, "
             "or name their column with --path-column."
-            + " For features, give each row's numbers as one list, in a column named 'features'."
-            * (sheet.path.suffix.lower() == ".parquet")
+            + (
+                " For features, give each row's numbers as one list, in a column named 'features'."
+                if sheet.path.suffix.lower() == ".parquet"
+                else ""
+            )
         )
     given = (cell and os.path.join(*home, _slashed(cell)) for cell in cells)  # noqa: PTH118
     found = set(filter(None, paths))
