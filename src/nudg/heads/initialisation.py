@@ -38,12 +38,14 @@ def fit_head(
     prior: float | None = None,
     class_balanced: bool = False,
 ) -> Head:
-    """A logistic regression. A strength that is None is cross-validated. Rows must be in a random order.
+    """A logistic regression. The rows must be in a random order.
 
     Args:
         subjects: For each row, a number that it shares with its copies and its subject's other examples.
         domains: Each row's, if there are several. They are then what is held out.
         names: The `zero_shot_weights` that the head is drawn towards.
+        l2: The penalty. If None, it is cross-validated over the domains, or without any is the usual one.
+        prior: The strength of the names. If None, it is cross-validated.
     """
     if names is None:
         names, prior = torch.zeros(classes, features.shape[1]), 0.0
