@@ -9,7 +9,7 @@ from nudg.methods.method import Batch, Method
 
 
 def irm_penalty(logits: Tensor, labels: Tensor) -> Tensor:
-    """For E×B×K logits, the mean over domains of the squared grad of the loss in a scale on them.
+    """For E×B×K logits, the mean over domains of the squared gradient of the loss in a scale on them.
 
     The square is a product of the gradients on the even and the odd rows: unbiased, and possibly negative.
     """

@@ -25,6 +25,10 @@ class MethodName:
         base = "-".join(words[:-1] if nu else words)
         return cls(base or ("erm" if averaging else ""), averaging, nu)
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.base in BASELINES
+
     def __str__(self) -> str:
         base = "" if self.averaging and self.base == "erm" else self.base
-        return "-".join(word for word in (self.averaging, base, ("nu" if self.nu else "")) if word)
+        return "-".join(word for word in (self.averaging, base, "nu" if self.nu else "") if word)

@@ -22,8 +22,8 @@ def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
 
 
 def defaults_for(form: Form, own: OwnNetwork | None) -> Values:
-    if own:  # Its code may not bear bfloat16, or compiling.
-        return {"precision": "float32", "compile": "off"}
+    if own:  # Its code may not bear bfloat16.
+        return {"precision": "float32"}
     if form.is_vectors:
         # A fitted head scales rows to one length, and a few readings may tell much by their length.
         is_narrow = form.shape[0] < _FEWEST_FOR_A_FITTED_HEAD and not form.is_embedding

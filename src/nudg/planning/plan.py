@@ -83,6 +83,11 @@ class Plan:
         return min(self.settings.pools, len(self.sources) - 1)
 
     @property
+    def for_folds(self) -> dict[str, Any]:
+        """Settings for a run that holds out some of these sources. It must pool them if this one does."""
+        return {"pools": self.settings.pools} if self.settings.pools else {}
+
+    @property
     def facts(self) -> RunFacts:
         settings = self.settings
         return RunFacts(

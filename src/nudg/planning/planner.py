@@ -113,7 +113,7 @@ def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO
     find_tuning(chosen.get("tune", "all"))
     if "backbone" in chosen:
         chosen["backbone"] = canonical_name(chosen["backbone"])
-    if method_type.fixed_settings and str(name) != name.base:
+    if name.is_baseline and str(name) != name.base:
         raise UsageError(f"{name.base} takes no steps, so NU and averaging cannot act on it. Name it alone.")
     if chosen.get("nu") and not name.nu:
         raise UsageError(f"--nu has no effect on {name}. Use --method {dataclasses.replace(name, nu=True)}.")

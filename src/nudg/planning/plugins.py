@@ -1,7 +1,6 @@
 """The code that a user brings to a run: methods, and a network."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from nudg.base.user_code import code_digest
 from nudg.methods.method import Method
 from nudg.methods.registry import Methods, load_methods
 from nudg.models.backbones.own import OwnNetwork
-from nudg.planning.request import plugin_paths
+from nudg.planning.request import as_items, plugin_paths
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,12 @@ class Plugins:
             classes[item] = code_digest(*item.__mro__[: item.__mro__.index(Method)])
             return item.name
 
-        plugins = _listed(asked.pop("plugin", []))
+        plugins = as_items(asked.pop("plugin", []))
         files = [item for item in plugins if named(item) is item]
         if "method" in asked:
             asked["method"] = named(asked["method"])
         if "methods" in asked:
-            asked["methods"] = [*map(named, _listed(asked["methods"]))]
+            asked["methods"] = [*map(named, as_items(asked["methods"]))]
         network = None
         if isinstance(backbone := asked.get("backbone", ""), os.PathLike):
             asked["backbone"] = os.fspath(backbone)
@@ -63,7 +62,3 @@ class Plugins:
 
 
 NO_PLUGINS = Plugins()
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -71,12 +71,15 @@ def read_config(config: StrPath) -> dict[str, Any]:
     return values
 
 
-def as_names(value: Any) -> list[str]:
-    """One name or path, or several."""
+def as_items(value: Any) -> list[Any]:
+    """One thing, or several, or None."""
     if value is None:
         return []
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    return [str(item) for item in value] if several else [str(value)]
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def as_names(value: Any) -> list[str]:
+    return [str(item) for item in as_items(value)]
 
 
 def as_list(value: Any) -> list[str]:

@@ -17,7 +17,7 @@ _CLASSES_SHOWN = 100
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
     settings, backbone_config, form = plan.settings, model.backbone_config, model.form
-    is_own, is_baseline = backbone_config.library == LIBRARY, bool(plan.method_type.fixed_settings)
+    is_own, is_baseline = backbone_config.library == LIBRARY, plan.method.is_baseline
 
     def names(items: Any) -> str:
         return ", ".join(map(markdown, items))
@@ -80,7 +80,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
 
 
 def _training(plan: Plan) -> str:
-    if plan.method_type.fixed_settings:
+    if plan.method.is_baseline:
         return "a last layer alone, which takes no training steps"
     settings = plan.settings
     return (

@@ -58,7 +58,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         is_plain = refitted or not plan.protocol.logs_like_domainbed
         chosen = last | evaluator.validate(network, last["step"], by_domain if is_plain else None)
 
-    is_checked, estimator = plan.is_fold and not trainer.method.fixed_settings, None
+    is_checked, estimator = plan.is_fold and not plan.method.is_baseline, None
     if keep_model or is_checked:
         temperature = (
             fit_temperature(validation.logits, validation.sampled_labels) if splits.validation else 1.0

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from PIL import Image
@@ -29,19 +28,6 @@ from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteEr
 from nudg.data.listing import Rows
 
 SMALLEST_CROP = 0.7
-
-
-class View(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def side(self) -> int: ...
-
-    @property
-    def levels(self) -> Levels: ...
-
-    def __call__(self, source: Encoded) -> Pixels: ...
 
 
 @dataclass(frozen=True)
@@ -99,6 +85,9 @@ class CropView:
         square = np.zeros((self.side, self.side, 3), np.uint8)
         square[:height, :width] = np.asarray(fitted)
         return square
+
+
+View = PlainView | CropView
 
 
 def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:

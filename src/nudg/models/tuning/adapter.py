@@ -86,9 +86,8 @@ class AdapterTuning(Tuning):
         self, settings: RunSettings, backbone: Callable[[], Backbone], sample: Callable[[], Tensor]
     ) -> Featurizer:
         features, is_plain = sample().cpu(), settings.head_start == "random"
-        adapter = Adapter(
-            features.shape[1], settings.adapter_width, settings.adapter_dropout, settings.dropout * is_plain
-        )
+        dropout = settings.dropout if is_plain else 0.0
+        adapter = Adapter(features.shape[1], settings.adapter_width, settings.adapter_dropout, dropout)
         adapter.standardise_like(features if is_plain else l2_normalise(features))
         return adapter if is_plain else ResidualAdapter(adapter, settings.dropout)
 

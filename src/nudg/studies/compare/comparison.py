@@ -16,7 +16,6 @@ from nudg.data.stored_listing import store_listing
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.launch.slurm import require_slurm, wait_for_earlier_arrays
-from nudg.methods.names import BASELINES
 from nudg.planning.plan import Plan
 from nudg.runs import run_folder
 from nudg.runs.documents import ComparisonDocument
@@ -30,9 +29,9 @@ def check_jobs(jobs: Sequence[Job]) -> None:
     plans = [plan for job in jobs for plan in job.runs.values()]
     kinds = {(plan.outline.name, plan.method, plan.facts, plan.settings.nu > 0): plan for plan in plans}
     first_facts: dict[str, dict[str, Any]] = {}
-    for plan in sorted(kinds.values(), key=lambda plan: plan.method.base in BASELINES):
+    for plan in sorted(kinds.values(), key=lambda plan: plan.method.is_baseline):
         plan.check()
-        facts = table_facts(plan.identity, for_baseline=plan.method.base in BASELINES)
+        facts = table_facts(plan.identity, for_baseline=plan.method.is_baseline)
         usual = first_facts.setdefault(plan.outline.name, facts)
         if differing := [name for name in facts if facts[name] != usual[name]]:
             raise UsageError(

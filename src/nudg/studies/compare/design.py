@@ -14,7 +14,7 @@ from nudg.data.benchmarks.known import find_benchmark
 from nudg.data.loading import DataSpec
 from nudg.data.outline import TEST_SPLIT, Outline
 from nudg.launch.jobs import Job
-from nudg.methods.names import BASELINES, MethodName
+from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method
 from nudg.planning.plan import Plan
 from nudg.planning.planner import checked_choices, plan_run
@@ -114,7 +114,6 @@ class Design:
         targets: list[str],
         sources: list[str],
     ) -> dict[str, Any]:
-        """A run that leaves a source out has fewer, and must pool them if the run that it judges does."""
         if len(targets) == 1:
             return {}
         shared = {key: value for key, value in given.items() if key in RunSettings.fields() and key != "nu"}
@@ -122,7 +121,7 @@ class Design:
         judged = plan_run(
             spec, outline, "erm", shared, targets=targets[:1], sources=whole, plugins=self.plugins
         )
-        return {"pools": judged.settings.pools} if judged.settings.pools else {}
+        return judged.for_folds
 
     def _holdouts(self, outline: Outline) -> Iterator[tuple[list[str], list[str]]]:
         """The targets and sources of each training."""
@@ -173,7 +172,7 @@ class Design:
         if method.nu and weights:
             yield from ((given | {"nu": weight}, draws) for weight in weights)
         else:
-            yield given, 1 if method.base in BASELINES else draws
+            yield given, 1 if method.is_baseline else draws
 
     def _check(self) -> None:
         if not self.methods:

@@ -35,13 +35,11 @@ class Folds:
         default, given = self.default, self.given
         if recipe.method in BASELINES:  # They have none of the method's own settings.
             given = {name: value for name, value in given.items() if name in RunSettings.fields()}
-        # A fold has fewer sources than the final run, and must pool them if that does.
-        pools = {"pools": default.settings.pools} if held_out and default.settings.pools else {}
         plan = plan_run(
             default.data,
             default.outline,
             recipe.method,
-            {**pools, **given, **recipe.settings},
+            {**(default.for_folds if held_out else {}), **given, **recipe.settings},
             targets=sorted(held_out) or default.targets,
             sources=[name for name in default.sources if name not in held_out],
             trial=default.trial,

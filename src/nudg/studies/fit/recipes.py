@@ -59,7 +59,7 @@ def recipes_around(default: Plan, weights: Sequence[str]) -> tuple[list[Recipe],
         if "tune" not in default.given:
             recipes.append(recipe("last blocks", nus[0], backbone=DINOV2, tune="last"))
     count = len(nus) if asked else 1
-    return recipes[:count], [] if default.method_type.fixed_settings else recipes[count:]
+    return recipes[:count], [] if default.method.is_baseline else recipes[count:]
 
 
 def may_change_backbone(default: Plan) -> bool:
