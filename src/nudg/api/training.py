@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +106,9 @@ def plan_and_open(
     chosen = checked_choices(method, asked, plugins)
     device_kind(chosen.get("device", "auto"))
     spec = DataSpec.of(data, **options, loader_workers=chosen.get("loader_workers"))
-    plan_on = partial(plan_run, spec, method=method, given=asked, draw=draw, **which)
+
+    def plan_on(outline: Outline) -> Plan:
+        return plan_run(spec, outline, method, asked, draw=draw, **which)
 
     def folder_for(plan: Plan, fingerprint: str) -> Path:
         return out or _default_folder(plan, fingerprint, *naming)

@@ -31,7 +31,13 @@ _EARLIER_SETTINGS = {
     "safeguards": False,
     "favour_rare": False,
 }
-_EARLIER_DATA = {"kind": "images", "folds": [], "layout": None, "image_root": None, "exclude_label": []}
+_EARLIER_DATA: Content = {
+    "kind": "images",
+    "folds": [],
+    "layout": None,
+    "image_root": None,
+    "exclude_label": [],
+}
 _READ_BY_CLASS_TOKEN = ("dinov2", "dinov2_with_registers", "vit", "deit")
 
 
@@ -78,7 +84,12 @@ def _fit(stored: Content) -> Content:
 
 def _result(stored: Content) -> Content:
     # For telling whether two runs had one split, the rank to its last digit is as good as the split's digest.
-    added = {"split": repr(stored["stable_rank"]), "notes": [], "input_notes": [], "rare_classes": []}
+    added: Content = {
+        "split": repr(stored["stable_rank"]),
+        "notes": [],
+        "input_notes": [],
+        "rare_classes": [],
+    }
     if "recipes" in stored:
         added |= {"baselines": {}, "dropped": []}
     # The answers were not tallied by class.

@@ -48,8 +48,10 @@ class Schedule:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Schedule":
-        recipes = {key: [Recipe(**each) for each in stored[key]] for key in ("recipes", "baselines")}
-        return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)} | recipes)
+        values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
+        for key in ("recipes", "baselines"):
+            values[key] = [Recipe(**each) for each in stored[key]]
+        return cls(**values)
 
 
 class Scheduler:
