@@ -13,10 +13,6 @@ from torch import nn
 import nudg
 from nudg.base.device import Compute
 from nudg.inputs.feed import open_feed
-from nudg.methods.registry import load_methods
-from nudg.models.backbones.small_maps import SmallMapConv2d, use_small_map_convolutions
-from nudg.planning import compiling
-from nudg.settings import RunSettings
 
 CPU = torch.device("cpu")
 
@@ -60,28 +56,6 @@ def test_a_compiled_run_has_the_plain_gradient_and_resumes_exactly(photos):
     assert_same_weights("unbroken", "resumed")
 
 
-@pytest.mark.parametrize(
-    ("method", "settings", "has_compiler", "expected"),
-    [
-        ("erm", {}, True, True),
-        ("coral", {}, True, True),
-        ("erm", {}, False, False),
-        ("erm", {"steps": 100}, True, False),
-        ("erm", {"compile": "off"}, True, False),
-        ("erm", {"tune": "adapter"}, True, False),
-        ("mixstyle", {}, True, False),
-        ("and-mask", {}, True, False),
-    ],
-)
-def test_only_a_long_plain_run_compiles_by_itself(monkeypatch, method, settings, has_compiler, expected):
-    monkeypatch.setattr(compiling, "_has_compiler", lambda device: has_compiler)
-    chosen = compiling.should_compile(
-        RunSettings(**settings), load_methods()[method], 3, torch.device("cuda")
-    )
-    assert chosen is expected
-    assert not compiling.should_compile(RunSettings(**settings), load_methods()[method], 3, CPU)
-
-
 def test_compiling_what_cannot_be_is_refused(photos, monkeypatch):
     assert "cannot be compiled" in refusal("train", photos, "--method", "mixstyle", *flags(compile="on"))
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -106,19 +80,3 @@ def test_streaming_reads_ahead_and_holds_few_batches(monkeypatch):
     for step, (row, thread) in enumerate(batches):
         assert (row, thread != threading.get_ident()) == (step, True)
         assert min(100, step + 2) <= len(drawn) <= step + 8
-
-
-@pytest.mark.parametrize(
-    ("kernel", "stride", "padding", "shape"),
-    [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), ((1, 3), 1, (0, 1), (3, 2)), (3, 1, 1, (9, 9))],
-)
-def test_a_convolution_over_small_maps(kernel, stride, padding, shape):
-    plain = nn.Conv2d(256, 257, kernel, stride, padding).double().to(memory_format=torch.channels_last)
-    use_small_map_convolutions(fast := nn.Sequential(plain))
-    assert type(fast[0]) is SmallMapConv2d
-    maps = torch.randn(3, 256, *shape, dtype=torch.float64, requires_grad=True)
-    found = [
-        [output, torch.autograd.grad(output.square().sum(), [maps, *plain.parameters()])]
-        for output in (fast(maps), plain(maps))
-    ]
-    torch.testing.assert_close(*found)

@@ -25,7 +25,6 @@ from nudg.models.backbones import backbone as backbone_module
 from nudg.models.backbones.lookup import fetch_backbone
 from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.saving import save_model
-from nudg.models.tuning.tuning import find_tuning
 
 STORED = PROJECT / "tests/released/transformers"
 
@@ -131,7 +130,7 @@ def test_the_librarys_checkpoint_loads_as_the_library_loads_it():
     torch.testing.assert_close(
         copied(IMAGES), transformers.AutoModel.from_pretrained(name)(IMAGES).pooler_output
     )
-    torch.testing.assert_close(copied.lasting_state(), stored, atol=0, rtol=0)
+    torch.testing.assert_close(copied.portable_state(), stored, atol=0, rtol=0)
 
 
 def test_a_checkpoint_whose_parameters_come_in_another_order_is_refused():
@@ -147,13 +146,7 @@ def test_a_checkpoint_whose_parameters_come_in_another_order_is_refused():
 def test_a_model_keeps_its_levels_for_deep_images(trained):
     model, grey = nudg.load(trained), np.arange(256, dtype=np.uint8).reshape(16, 16)
     model.levels = {"16-bit": [0, 2550]}
-    save_model(
-        model,
-        find_tuning("all" if model.frozen is None else "adapter"),
-        Path("deep"),
-        "",
-        np.empty(0, np.uint64),
-    )
+    save_model(model, Path("deep"), "")
     deep, plain = nudg.load("deep").predict([Image.fromarray(grey * np.uint16(10)), Image.fromarray(grey)])
     assert deep.confidence == pytest.approx(plain.confidence, abs=1e-6)
 
@@ -183,12 +176,8 @@ def test_an_output_that_is_not_finite_is_no_label(trained, photos):
 
 def test_every_key_of_the_configuration_is_checked(model):
     whole = read_json(model / "config.json")
-    places = [[key] for key in whole.keys() - {"format_version", "sha256"}]
-    places += [
-        [part, key]
-        for part in ("backbone", "preprocessing", "network")
-        for key in whole[part].keys() - {"levels", "tune"}
-    ]
+    places = [[key] for key in whole.keys() - {"format_version"}]
+    places += [[part, key] for part in ("backbone", "preprocessing", "network") for key in whole[part]]
     for *parents, key in places:
         for wrong in ({}, {key: [[]]}):
             config = copy.deepcopy(whole)
@@ -226,8 +215,8 @@ def test_the_default_backbones_in_torch_alone_give_the_librarys_features(kind, s
     library = fetch_backbone(local_backbone(kind), size, blocks=blocks)
     for parameter in library.parameters():  # Biases and scales start out alike, which would hide a swap.
         nn.init.normal_(parameter, std=0.4)
-    plain, images = plain_transformer(library.blueprint), torch.randn(3, 3, size, size)
-    plain.load_state_dict(library.lasting_state())
+    plain, images = plain_transformer(library.config), torch.randn(3, 3, size, size)
+    plain.load_state_dict(library.portable_state())
     plain.load_state_dict(plain.state_dict())
     assert plain.width == library.width
     torch.testing.assert_close(plain(images), library(images), atol=1e-4, rtol=1e-4)

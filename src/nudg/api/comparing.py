@@ -12,15 +12,16 @@ from nudg.api.training import Data
 from nudg.base.errors import UsageError
 from nudg.base.files import sole_writer
 from nudg.data.catalog import build_catalog
-from nudg.data.loading import DataSpec, list_aloud, outline_data, refuse_output_inside, usable
+from nudg.data.loading import DataSpec, checked_listing, outline_data, refuse_output_inside, usable
 from nudg.data.outline import Outline
+from nudg.data.stored_listing import stored_catalog
 from nudg.launch.jobs import Job
 from nudg.launch.launcher import Launcher
 from nudg.methods.method import Method
 from nudg.models.backbones.own import find_own
 from nudg.planning.planner import checked_choices
 from nudg.planning.request import Names, StrPath, as_count, gather, setting_name
-from nudg.report.comparison_page import write_page
+from nudg.report.comparison.page import write_page
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.run_folder import default_folder, slug
 from nudg.settings import CIRCUMSTANCES
@@ -109,15 +110,16 @@ class Request:
         ]
 
         extensible = {*CIRCUMSTANCES, "nu", "search"}
-        lasting = sorted(
+        defining = sorted(
             (name, str(value)) for name, value in self.design.settings.items() if name not in extensible
         )
-        lasting += [("track_targets", "True")] * (self.design.selection == "leave-one-out")
+        if self.design.selection == "leave-one-out":
+            defining += [("track_targets", "True")]
         if own := find_own(shared.get("backbone", ""), self.design.plugins.network):
-            lasting += [("network", own.version)]
+            defining += [("network", own.version)]
         name = f"{slug(Path(self.specs[0].location).stem)}-compare"
         self.out = (
-            Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, lasting)
+            Path(out).expanduser() if out else default_folder(name, self.specs, self.design.sources, defining)
         )
         for spec in self.specs:
             refuse_output_inside(spec, self.out)
@@ -133,11 +135,15 @@ class Request:
 
     def run(self) -> Comparison:
         require_own_comparison(self.out)
-        listed = [list_aloud(spec) for spec in self.specs]
+        known = [stored_catalog(spec, self.out) for spec in self.specs]
+        listed = [
+            (catalog.listing, catalog.benchmark) if catalog else checked_listing(spec)
+            for spec, catalog in zip(self.specs, known, strict=True)
+        ]
         for spec, (listing, _) in zip(self.specs, listed, strict=True):
             refuse_output_inside(spec, self.out, listing)
         self.jobs([Outline.of(*each) for each in listed])
-        catalogs = [usable(build_catalog(*each)) for each in listed]
+        catalogs = [usable(old or build_catalog(*each)) for old, each in zip(known, listed, strict=True)]
         data = list(zip(self.specs, catalogs, strict=True))
         for spec, catalog in data:
             check_reading(self.design.reference(spec, catalog.outline), catalog, self.out)

@@ -1,7 +1,6 @@
 """Files that are whole or absent, folders with one writer, and the text files that users save."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -14,14 +13,12 @@ import platformdirs
 
 from nudg.base.errors import DamagedError, UsageError
 from nudg.base.progress import log
+from nudg.base.upgrade import stamped, upgraded
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-FORMAT_VERSION = 3
 LOCK_FILE = ".lock"
-# The strictest first, since nearly any bytes pass for Windows-1252.
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 # What `atomic_write` leaves. Releases did not put nudg's name in it, so theirs go by what was being written.
 _PARTIAL = re.compile(
     r"\.(.+\.nudg|(settings|result|comparison|fit|config)\.json|metrics\.jsonl|(state|segment-\d+)\.pt"
@@ -63,19 +60,16 @@ def write_text(path: Path, text: str) -> None:
 
 def write_document(path: Path, content: Mapping[str, Any]) -> None:
     """Store a JSON object, stamped with the format's version."""
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+    write_text(path, json.dumps(stamped(content), indent=2) + "\n")
 
 
 def read_document(path: Path, shape: "type[BaseModel] | None" = None) -> dict[str, Any]:
-    """Read what `write_document` stored, and check that it holds what `shape` describes."""
+    """Read what `write_document` stored, in today's form, and check that it holds what `shape` describes."""
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise DamagedError(f"{path} is damaged: {error}.") from error
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise DamagedError(f"{path} is damaged, or was not written by nudg.")
-    if content["format_version"] > FORMAT_VERSION:
-        raise UsageError(f"{path} was written by a newer nudg. Upgrade nudg to open it.")
+    content = upgraded(content, path)
     if shape:
         try:
             shape.model_validate(content)
@@ -83,7 +77,6 @@ def read_document(path: Path, shape: "type[BaseModel] | None" = None) -> dict[st
             fault = error.errors()[0]  # type: ignore[attr-defined]
             place = ".".join(map(str, fault["loc"])) or "as a whole"
             raise DamagedError(f"{path} is damaged ({place}: {fault['msg'].lower()}).") from None
-    del content["format_version"]
     return content
 
 
@@ -91,16 +84,15 @@ def read_user_text(path: Path) -> str:
     """The text of a file in one of the encodings that editors and spreadsheets save."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
-    import charset_normalizer  # Slow to import, and most commands read no such file.
+    import chardet  # Slow to import, and most commands read no such file.
 
-    # No threshold: the library would take a short table's few accents or signs for noise.
-    matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
-        raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
-    if match.encoding == "cp1252":
-        log.warning("%s was read as Windows-1252. If names look wrong, save it as UTF-8.", path)
-    return str(match)
+    content = path.read_bytes()
+    found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
+    if not (encoding := found["encoding"]):
+        raise UsageError(f"{path} is not text. Save it as UTF-8.")
+    if not encoding.lower().startswith(("ascii", "utf")):  # Other files do not say which they are.
+        log.warning("%s was read as %s. If names look wrong, save it as UTF-8.", path, encoding)
+    return content.decode(encoding, errors="backslashreplace")
 
 
 @contextmanager

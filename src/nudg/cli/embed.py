@@ -34,10 +34,10 @@ def embed(
     import numpy as np
 
     from nudg.data.catalog import build_catalog
-    from nudg.data.loading import DataSpec, list_aloud, refuse_output_inside, usable
+    from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
     from nudg.data.sources.feature_file import write_feature_file
     from nudg.inputs.class_vectors import class_vectors
-    from nudg.models.saving import load
+    from nudg.models.saving import load_with_cache
     from nudg.studies import embedding
 
     spec, out = DataSpec.of(data, **data_flags.arguments()), out.expanduser()
@@ -49,7 +49,7 @@ def embed(
     if model and given:
         raise UsageError(f"A trained model has its own {min(given)}. Leave that out, or leave out --model.")
     if model:
-        source = load(model, device, backbone=backbone)
+        source = load_with_cache(model, device, backbone)
     else:
         chosen = embedding.backbone_settings(
             {"device": device, **given, **({"backbone": backbone} if backbone else {})}
@@ -60,7 +60,7 @@ def embed(
         benchmark = None
     else:
         try:
-            listing, benchmark = list_aloud(spec)
+            listing, benchmark = checked_listing(spec)
         except UsageError as error:
             raise UsageError(f"{error}\nIf the images have no labels, add --unlabelled.") from error
     refuse_output_inside(spec, out, listing)

@@ -7,7 +7,7 @@ from typer import Option
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, Workers, call_arguments
-from nudg.cli.train import result_json, say_result
+from nudg.cli.train import result_json
 
 
 def fit(
@@ -27,8 +27,6 @@ def fit(
     """Choose a recipe by held-out domains, train it on all, and say what to expect on a new one."""
     from nudg.api.fitting import fit
     from nudg.data.spelling import some_of
-    from nudg.runs.class_figures import class_facts
-    from nudg.runs.headlines import describe_estimate
 
     own = {"method": method, "trial": trial, "workers": workers, "time_limit": time_limit}
     result = fit(data, **call_arguments(flags, data_flags, **own))
@@ -37,7 +35,7 @@ def fit(
             log.warning("%s", note)
         say_json(result_json(result))
         return
-    recipes, baselines = result.details["recipes"], result.details.get("baselines", {})
+    recipes, baselines = result.details["recipes"], result.details["baselines"]
     if recipes:
         titles = {
             "accuracy": "On held-out sources",
@@ -46,7 +44,7 @@ def fit(
         }
         shown = [key for key in titles if key in recipes[0]]
         rows = [
-            [each["recipe"] + " (chosen)" * each["chosen"], f"{each['nu']:g}"]
+            [each["recipe"] + (" (chosen)" if each["chosen"] else ""), f"{each['nu']:g}"]
             + [f"{each[key]:.1%}" for key in shown]
             for each in recipes
         ]
@@ -57,7 +55,7 @@ def fit(
             ["Baseline", "On validation images"],
             [[name, f"{value:.1%}"] for name, value in baselines.items()],
         )
-    if dropped := result.details.get("dropped"):
+    if dropped := result.details["dropped"]:
         say(f"\nThese gained too little on the default's hardest fold, {some_of(dropped[0]['held_out'])}:")
         rows = [
             [
@@ -70,9 +68,4 @@ def fit(
         say_table(["Recipe", "NU weight", "Points gained there"], rows)
     if baselines and "zero-shot" not in baselines:
         say("There is no zero-shot row, since this backbone reads no class names.")
-    say()
-    say_result(result)
-    if result.estimate:
-        say(f"\nOn a new domain like these, expect {describe_estimate(result.estimate)}.")
-        for name, value in class_facts(result.estimate):
-            say(f"  {name}: {value}")
+    say(f"\n{result!r}")

@@ -150,13 +150,13 @@ def inspect_data(spec: DataSpec) -> Catalog:
 def outline_data(spec: DataSpec) -> Outline:
     """Enough to plan runs, without opening an image. A benchmark with known domains need not be there."""
     try:
-        return Outline.of(*list_aloud(spec))
+        return Outline.of(*checked_listing(spec))
     except _NotFetchedError as error:
         log.warning("%s", error)
         return Outline.official(BENCHMARKS[spec.location])
 
 
-def list_aloud(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
+def checked_listing(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     """Say how the data was read, and refuse what is wrong with it before any image is opened."""
     listing, benchmark = list_data(spec)
     log.info("%s", listing.describe())
@@ -206,7 +206,7 @@ def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     listing = _read_benchmark(benchmark, data_folder(spec.data_dir)) if benchmark else _read_own(spec)
     if spec.exclude_label:
         listing = listing.without_labels(spec.exclude_label)
-    if listing.reading.startswith("through") and not listing.is_our_table:
+    if listing.has_typed_labels:
         listing.problems += several_labels(listing.table)
     if benchmark is None:
         is_birds = listing.name == "Waterbirds"

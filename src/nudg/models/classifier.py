@@ -15,12 +15,15 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from nudg.averaging.weights import evaluating
-from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
-from nudg.base.progress import log, task
+from nudg.base.progress import log
+from nudg.data.cache.features import FeatureCache
+from nudg.data.cache.store import Keys
 from nudg.data.form import Form
-from nudg.models.backbones.backbone import Backbone, Blueprint
+from nudg.models.backbones.backbone import Backbone, BackboneConfig
+from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
+from nudg.models.tuning.tuning import Tuning
 from nudg.monitoring.reference import Reference
 from nudg.monitoring.verdict import Verdict, judge
 
@@ -28,8 +31,6 @@ StrPath = str | os.PathLike[str]
 # Each input's name, if it has one, and the input or its file.
 Found = Sequence[tuple[str | None, Any]]
 
-# Networks that predict from the batch get this many images at once, in evaluation and prediction alike.
-CONTEXT_IMAGES = 64
 BATCH_CAVEAT = (
     f"This model predicts from batches of up to {CONTEXT_IMAGES} images, so a label depends on the images "
     "given with it. Give it images from one domain at a time, with their classes mixed."
@@ -62,14 +63,6 @@ class Prediction:
     novelty: float | None = None
 
 
-def inference_batch(network: type[Network], example_size: int, device: torch.device) -> int:
-    """A CPU is quickest when the activations fit its cache, and a GPU when it is full."""
-    if network.predicts_from_batch:
-        return CONTEXT_IMAGES
-    pixels = 800_000 if device.type == "cpu" else 6_500_000
-    return max(1, min(512, pixels // example_size))
-
-
 def inputs_of(given: Any) -> Iterator[Any]:
     """The items of any iterable or Dataset, without the labels that a Dataset pairs them with."""
     # A Dataset need not raise IndexError past its end.
@@ -83,24 +76,33 @@ class Classifier(nn.Module, ABC):
 
     Attributes:
         classes: The class names, in the order of the logits.
+        backbone_identity: What the feature cache knows `frozen` by. It holds only while that is unchanged.
     """
 
     form: Form
     reference: Reference | None
+    backbone_identity: str | None = None
+    feature_cache: FeatureCache | None = None
 
     def __init__(
-        self, network: Network, classes: Sequence[str], frozen: Backbone | None, temperature: float
+        self,
+        network: Network,
+        classes: Sequence[str],
+        tuning: Tuning,
+        frozen: Backbone | None,
+        temperature: float,
     ) -> None:
         super().__init__()
         self.classes = list(classes)
         self.temperature = temperature
+        self.tuning = tuning
         self.frozen = frozen
         self.network = network
         self.reference = None
 
     @property
-    def blueprint(self) -> Blueprint:
-        return (self.frozen or self.network.backbone).blueprint
+    def backbone_config(self) -> BackboneConfig:
+        return (self.frozen or self.network.backbone).config
 
     @property
     def device(self) -> torch.device:
@@ -131,16 +133,22 @@ class Classifier(nn.Module, ABC):
         return sources
 
     @abstractmethod
-    def _stack(self, examples: list[Any]) -> Tensor:
-        """Some of those that `_read` gave, as a batch on the model's device."""
+    def _stack(self, examples: list[Any]) -> tuple[Tensor, Keys | None]:
+        """Some of those that `_read` gave, as a batch on the model's device, and any keys in the cache."""
 
     def _looks(self, inputs: Tensor) -> dict[str, Tensor]:
         """The `thumbnail` by which copies are found, if its inputs have one."""
         return {}
 
-    def network_inputs(self, images: Tensor) -> Tensor:
-        prepared = self.preprocess(images)
-        return prepared if self.frozen is None else self.frozen(prepared)
+    def network_inputs(self, inputs: Tensor, keys: Keys | None = None) -> Tensor:
+        """With the images' `keys`, the frozen backbone runs only on those that `feature_cache` lacks."""
+        if keys is None or self.feature_cache is None:
+            prepared = self.preprocess(inputs)
+            return prepared if self.frozen is None else self.frozen(prepared)
+        rows = self.feature_cache.get(
+            keys, lambda new: self.network_inputs(inputs[new]).cpu().numpy(), keep=True
+        )
+        return torch.from_numpy(rows).to(self.device)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.network_inputs(images)) / self.temperature
@@ -148,9 +156,9 @@ class Classifier(nn.Module, ABC):
     def features(self, inputs: Tensor) -> Tensor:
         return self.network.features(self.network_inputs(inputs))
 
-    def outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+    def outputs(self, inputs: Tensor, keys: Keys | None = None) -> dict[str, Tensor]:
         """From one pass: `logits`, `features`, and `novelty` if it has a reference."""
-        features = self.features(inputs)
+        features = self.network.features(self.network_inputs(inputs, keys))
         outputs = {"logits": self.network.classify(features) / self.temperature, "features": features}
         return outputs if self.reference is None else outputs | {"novelty": self.reference(features)}
 
@@ -161,7 +169,7 @@ class Classifier(nn.Module, ABC):
 
     def predict(
         self,
-        images: Any,
+        inputs: Any,
         top_k: int = 1,
         *,
         unknown_above: float | None = None,
@@ -174,7 +182,7 @@ class Classifier(nn.Module, ABC):
         `error` set, and costs nothing else.
 
         Args:
-            images: For a model of images: files, folders, archives, manifests or Pillow images. For any
+            inputs: For a model of images: files, folders, archives, manifests or Pillow images. For any
                 other: a file of features, or an array or tensor with an example in each row. Or a Dataset.
             unknown_above: An input whose novelty is higher gets no label.
             path_column: A manifest's column of paths.
@@ -188,7 +196,7 @@ class Classifier(nn.Module, ABC):
                 raise UsageError(
                     f"unknown_above is a novelty from 0 to 1, such as 0.95, not {unknown_above:g}."
                 )
-        found = self._find(images, path_column, image_root)
+        found = self._find(inputs, path_column, image_root)
         rows, limit = (
             self._each(self.outputs, found, "Predicting"),
             1 if unknown_above is None else unknown_above,
@@ -197,7 +205,7 @@ class Classifier(nn.Module, ABC):
         return [replace(each, label=None) if (each.novelty or 0) > limit else each for each in predictions]
 
     def embed(
-        self, images: Any, *, path_column: str | None = None, image_root: StrPath | None = None
+        self, inputs: Any, *, path_column: str | None = None, image_root: StrPath | None = None
     ) -> NDArray[np.float32]:
         """The n×d features that the last layer reads, of whatever `predict` takes, in the same order.
 
@@ -205,8 +213,8 @@ class Classifier(nn.Module, ABC):
             ValueError: If an input cannot be read.
         """
         rows: list[Tensor] = []
-        found = self._find(images, path_column, image_root)
-        for path, row in self._each(lambda batch: {"features": self.features(batch)}, found, "Embedding"):
+        found = self._find(inputs, path_column, image_root)
+        for path, row in self._each(lambda batch, _: {"features": self.features(batch)}, found, "Embedding"):
             if isinstance(row, str):
                 raise UsageError(f"Cannot embed {path or f'input {len(rows)}'}: {row}.")
             rows.append(row["features"])
@@ -216,7 +224,7 @@ class Classifier(nn.Module, ABC):
 
     def monitor(
         self,
-        images: Any,
+        inputs: Any,
         *,
         to_label: int = 20,
         path_column: str | None = None,
@@ -230,7 +238,7 @@ class Classifier(nn.Module, ABC):
         Raises:
             ValueError: If no input can be read.
         """
-        reference, found = self.required_reference(), self._find(images, path_column, image_root)
+        reference, found = self.required_reference(), self._find(inputs, path_column, image_root)
         if to_label < 0:
             raise UsageError(f"to_label must be 0 or more, not {to_label}.")
         most = int(
@@ -238,19 +246,21 @@ class Classifier(nn.Module, ABC):
         )
         places = np.random.default_rng(0).permutation(len(found))[:most].tolist()
         sample = [found[place] for place in places]
-        read = self._each(lambda batch: self.outputs(batch) | self._looks(batch), sample, "Monitoring")
-        inputs, rows, faults = [], [], []
+        read = self._each(
+            lambda batch, keys: self.outputs(batch, keys) | self._looks(batch), sample, "Monitoring"
+        )
+        named, rows, faults = [], [], []
         for place, (path, row) in zip(places, read, strict=True):
             if isinstance(row, str) or not row["logits"].isfinite().all():
                 faults.append(f"{path or f'input {place}'}: {row if isinstance(row, str) else NOT_FINITE}")
             else:
-                inputs.append((place if path is None else path, found[place][1]))
+                named.append((place if path is None else path, found[place][1]))
                 rows.append(row)
         if not rows:
             raise UsageError(f"There is nothing to monitor{f', since {min(faults)}' if faults else ''}.")
         features, logits = (torch.stack([row[key] for row in rows]).float() for key in ("features", "logits"))
         thumbnails = torch.stack([row["thumbnail"] for row in rows]) if "thumbnail" in rows[0] else None
-        verdict = judge(reference, self.classes, inputs, features, logits, to_label, faults, thumbnails)
+        verdict = judge(reference, self.classes, named, features, logits, to_label, faults, thumbnails)
         if len(found) > most:
             verdict.notes.append(f"This is of a random {most:,} of the {len(found):,}.")
         return verdict
@@ -267,20 +277,24 @@ class Classifier(nn.Module, ABC):
         return Prediction(path, *top[0], top=top, novelty=novelty)
 
     def _each(
-        self, function: Callable[[Tensor], dict[str, Tensor]], found: Found, doing: str, size: int = 0
+        self,
+        function: Callable[[Tensor, Keys | None], dict[str, Tensor]],
+        found: Found,
+        doing: str,
+        size: int = 0,
     ) -> Iterator[tuple[str | None, dict[str, Tensor] | str]]:
         """Each input's name, with its row of each of the function's outputs, or why it has none."""
         if self.network.predicts_from_batch:
             log.warning(BATCH_CAVEAT)
-        size = size or self.batch_size
+
+        def answers(batch: list[Any]) -> list[dict[str, Tensor] | str]:
+            readable = [each for each in batch if not isinstance(each, str)]
+            with evaluating(self):
+                outputs = function(*self._stack(readable)) if readable else {}
+            columns = (column.cpu() for column in outputs.values())
+            rows = (dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True))
+            return [each if isinstance(each, str) else next(rows) for each in batch]
+
         examples = self._read(source for _, source in found)
-        named = zip((name for name, _ in found), examples, strict=True)
-        with task(doing, len(found)) as advance:
-            while batch := list(itertools.islice(named, size)):
-                readable = [each for _, each in batch if not isinstance(each, str)]
-                with evaluating(self), torch.no_grad(), without_tf32():
-                    outputs = function(self._stack(readable)) if readable else {}
-                columns = (column.cpu() for column in outputs.values())
-                rows = (dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True))
-                yield from ((name, each if isinstance(each, str) else next(rows)) for name, each in batch)
-                advance(len(batch))
+        batches = infer(answers, in_batches(examples, size or self.batch_size, doing, len(found)))
+        return zip((name for name, _ in found), itertools.chain.from_iterable(batches), strict=True)

@@ -1,65 +1,67 @@
 """The model folder: weights, configuration and card. It loads offline, and holds no pickle."""
 
 import dataclasses
-import importlib.metadata
+import json
 import os
 import textwrap
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
-from nudg.base.progress import log
-from nudg.data.cache.store import Keys
+from nudg.base.seeds import digest
+from nudg.data.cache.features import FeatureCache, feature_key
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
-from nudg.models.backbones.backbone import Backbone, Blueprint, first_not_finite, placed
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, first_not_finite, placed
 from nudg.models.backbones.lookup import canonical_name, rebuild_backbone
-from nudg.models.backbones.own import LAYERS, LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
+from nudg.models.backbones.own import LIBRARY, NetworkSource, OwnNetwork, find_own, is_file_name
 from nudg.models.backbones.plain_transformer import plain_transformer
 from nudg.models.backbones.repository import sha256
 from nudg.models.classifier import Classifier
 from nudg.models.fingerprint import fingerprint, has_fingerprint
 from nudg.models.image_classifier import ImageClassifier
-from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config
+from nudg.models.model_config import ImagePreprocessing, ModelConfig, damaged, read_config, verify
 from nudg.models.networks import NETWORKS
 from nudg.models.scaling import Scaling
-from nudg.models.tuning.tuning import Tuning, find_tuning
+from nudg.models.tuning.tuning import find_tuning
+from nudg.models.upgrade import require_same_layers, upgraded_reference
 from nudg.monitoring.reference import Reference
 
 WEIGHTS, CONFIG, CARD, REFERENCE = "model.safetensors", "config.json", "README.md", "reference.safetensors"
 
 
-def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str) -> None:
+def save_model(model: Classifier, folder: Path, card: str) -> None:
+    """One that was just trained, or one that was loaded, whatever has been done to it since."""
     tensors = {  # Copies, since safetensors refuses weights that share their memory.
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in _lasting_state(model).items()
+        for name, tensor in _portable_state(model).items()
     }
     remove_partial_files(folder)
     with atomic_write(folder / WEIGHTS) as file:
         file.write(safetensors.torch.save(tensors))
     _write_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
-    config = {
-        "backbone": dataclasses.asdict(model.blueprint),
+    config: dict[str, Any] = {
+        "backbone": dataclasses.asdict(model.backbone_config),
         "classes": model.classes,
         "preprocessing": model.preprocessing(),
         "network": {
             "kind": model.network.kind,
             "batch_size": model.network.batch_size,
-            "tune": tuning.name,
-            "adapter_width": None,
-            **tuning.shape(model.network.featurizer),
+            "tune": model.tuning.name,
+            **model.tuning.shape(model.network.featurizer),
         },
         "temperature": model.temperature,
         "sha256": {name: sha256(folder / name) for name in (WEIGHTS, REFERENCE)},
     }
-    if model.blueprint.library == LIBRARY:
+    if model.backbone_identity:
+        config["cached_as"] = {_seal(config["backbone"], config["sha256"]): model.backbone_identity}
+    if model.backbone_config.library == LIBRARY:
         config["fingerprint"] = [response.model_dump() for response in fingerprint(model)]
     write_document(folder / CONFIG, config)
 
@@ -67,7 +69,7 @@ def save_model(model: Classifier, tuning: Tuning, folder: Path, card: str) -> No
 def add_reference(reference: Reference, folder: Path) -> None:
     """To a finished model. Its config.json changes only if that has the checksum of one that was lost."""
     config = read_document(folder / CONFIG)
-    if config.get("sha256", {}).pop(REFERENCE, None):
+    if config["sha256"].pop(REFERENCE, None):
         write_document(folder / CONFIG, config)
     _write_reference(reference, folder)
 
@@ -127,33 +129,43 @@ def load(
         raise UsageError(
             f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
         ) from error
-    if own:
-        _require_same_network(own, model, config, folder)
+    if own and not config.fingerprint:
+        require_same_layers(own, config, folder / CONFIG)
+    elif own and not has_fingerprint(model, config.fingerprint):
+        raise UsageError(
+            f"{own.name} is not the network that {folder} was trained with. The weights fit, but it computes "
+            "something else: its `forward`, a layer or an argument has changed. Give the network as it was "
+            "then, or train again."
+        )
+    elif model.frozen is not None and WEIGHTS in config.sha256:
+        seal = _seal(dict(config.backbone), config.sha256)
+        model.backbone_identity = config.cached_as.get(seal, seal)
     if (folder / REFERENCE).is_file():
         model.reference = _read_reference(folder / REFERENCE, config, model)
     return placed(model, compute.device).eval()
 
 
-def listed_digests(folder: Path) -> Keys | None:
-    """Of the examples that trained or chose a model of format 1 or 2, unless its owner has deleted them."""
-    if not (file := folder / "seen.npy").is_file():
-        return None
-    _verify(file, read_config(folder / CONFIG))
-    try:
-        seen = np.load(file, allow_pickle=False)
-    except Exception as error:  # A broken header reaches Python's parser, which has errors of its own.
-        raise damaged(file, "it is not a whole NumPy array") from error
-    if seen.dtype != np.uint64 or not np.array_equal(seen, np.unique(seen)):
-        raise damaged(file, "it is not a sorted list of digests")
-    return seen
+def load_with_cache(path: Path, device: str, backbone: str | None) -> Classifier:
+    """For a command. `load` uses no cache, since a program may change the weights or the arithmetic."""
+    model = load(path, device, backbone=backbone)
+    if isinstance(model, ImageClassifier) and model.frozen is not None and model.backbone_identity:
+        key = feature_key(model.backbone_identity, model.view.name, "float32")
+        model.feature_cache = FeatureCache(key, model.frozen.width)
+    return model
 
 
-def _lasting_state(model: Classifier) -> dict[str, torch.Tensor]:
+def _seal(backbone: dict[str, Any], checksums: dict[str, str]) -> str:
+    """A model that was edited, or that does not say what it is cached as, shares features with no other."""
+    described = json.dumps(json.loads(json.dumps(backbone)), sort_keys=True)
+    return f"{digest(described + checksums[WEIGHTS]):016x}"
+
+
+def _portable_state(model: Classifier) -> dict[str, torch.Tensor]:
     state = model.state_dict()
     for place, module in model.named_modules():
         if isinstance(module, Backbone):
             state = {name: tensor for name, tensor in state.items() if not name.startswith(f"{place}.")}
-            state |= {f"{place}.{name}": tensor for name, tensor in module.lasting_state().items()}
+            state |= {f"{place}.{name}": tensor for name, tensor in module.portable_state().items()}
     return state
 
 
@@ -173,45 +185,21 @@ def _own_network(config: ModelConfig, given: NetworkSource | str | None) -> OwnN
     return find_own(canonical_name(str(given)))
 
 
-def _require_same_network(own: OwnNetwork, model: Classifier, config: ModelConfig, folder: Path) -> None:
-    refusal = f"{own.name} is not the network that {folder} was trained with. The weights fit, but"
-    if config.fingerprint:
-        if not has_fingerprint(model, config.fingerprint):
-            raise UsageError(
-                f"{refusal} it computes something else: its `forward`, a layer or an argument has changed. "
-                "Give the network as it was then, or train again."
-            )
-    elif config.backbone.arguments.get(LAYERS, own.layers) != own.layers:
-        # That is a digest of the layers as they print, which changes between versions of torch.
-        run = folder.parent / "settings.json"
-        versions = read_document(run).get("versions", {}) if run.is_file() else {}
-        if versions.get("torch") == importlib.metadata.version("torch"):
-            raise UsageError(
-                f"{refusal} its layers, their names or their arguments differ. Give the network as it was "
-                f'then. If only a name has changed, delete "{LAYERS}" from {folder / CONFIG}.'
-            )
-        log.warning(
-            "Either %s or the version of torch has changed since %s was trained, and a model of its format "
-            "cannot tell which. Check it with `nudg evaluate`.",
-            own.name,
-            folder,
-        )
-
-
 def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
     inputs = config.preprocessing
     if isinstance(inputs, ImagePreprocessing):
         form, image_size = IMAGES, inputs.image_size
     else:
         form, image_size = Form(inputs.kind, tuple(inputs.shape), inputs.dtype), 0
-    blueprint = Blueprint(**dict(config.backbone))
-    tuning = find_tuning(config.network.tune or ("adapter" if config.network.adapter_width else "all"))
-    plain = plain_transformer(blueprint) if config.network.adapter_width else None
-    backbone = plain or rebuild_backbone(blueprint, form, image_size, own)
+    backbone_config = BackboneConfig(**dict(config.backbone))
+    tuning = find_tuning(config.network.tune)
+    # The plain form gives features alone, without the stages and blocks that other tunings reach into.
+    plain = plain_transformer(backbone_config) if tuning.takes_any_features else None
+    backbone = plain or rebuild_backbone(backbone_config, form, image_size, own)
     featurizer = tuning.rebuild(backbone, config.network.model_dump())
     network = NETWORKS[config.network.kind](featurizer, len(config.classes), config.network.batch_size)
     network, frozen = tuning.for_users(network, backbone)
-    rest: dict[str, Any] = {"frozen": frozen, "temperature": config.temperature}
+    rest: dict[str, Any] = {"tuning": tuning, "frozen": frozen, "temperature": config.temperature}
     if isinstance(inputs, ImagePreprocessing):
         return ImageClassifier(network, config.classes, **dict(inputs), **rest)
     scaling = Scaling(*form.shape) if inputs.is_scaled else None
@@ -219,7 +207,7 @@ def _build(config: ModelConfig, own: OwnNetwork | None) -> Classifier:
 
 
 def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:
-    _verify(file, config)
+    verify(file, config)
     try:
         weights = safetensors.torch.load_file(file)
     except (OSError, safetensors.SafetensorError) as error:
@@ -231,17 +219,10 @@ def _read_weights(file: Path, config: ModelConfig) -> dict[str, torch.Tensor]:
 
 def _read_reference(file: Path, config: ModelConfig, model: Classifier) -> Reference:
     try:
-        reference = Reference.from_stored(_read_weights(file, config))
+        reference = Reference.from_stored(upgraded_reference(_read_weights(file, config)))
     except KeyError as error:
         raise damaged(file, f"it lacks {error}") from error
     widths = reference.training_data.centre.shape[0], reference.validation.mean_logits.shape[0]
     if widths != (model.network.width, len(model.classes)):
         raise damaged(file, "it belongs to another model")
     return reference
-
-
-def _verify(file: Path, config: ModelConfig) -> None:
-    if not file.is_file():
-        raise UsageError(f"The model in {file.parent} is damaged or incomplete: it has no {file.name}.")
-    if file.name in config.sha256 and sha256(file) != config.sha256[file.name]:
-        raise damaged(file, f"its checksum is not the one in {CONFIG}")

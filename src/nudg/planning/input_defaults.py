@@ -6,7 +6,6 @@ from typing import Any
 from nudg.base.errors import UsageError
 from nudg.data.form import Form
 from nudg.models.backbones.own import OwnNetwork
-from nudg.models.backbones.repository import DINOV2, SIGLIP
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
 from nudg.planning.protocols.protocol import Values
@@ -22,14 +21,9 @@ def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
     return None if form.is_images else "adapter" if form.is_vectors else "all"
 
 
-def usual_backbone(chosen: Mapping[str, Any]) -> str:
-    """For an adapter. SigLIP knows one size of image and has no class tokens, where DINOv2 takes any size."""
-    return DINOV2 if str(chosen.get("image_size", 224)) != "224" or "adapter_blocks" in chosen else SIGLIP
-
-
 def defaults_for(form: Form, own: OwnNetwork | None) -> Values:
-    if own:  # Its code may not bear bfloat16, or compiling.
-        return {"precision": "float32", "compile": "off"}
+    if own:  # Its code may not bear bfloat16.
+        return {"precision": "float32"}
     if form.is_vectors:
         # A fitted head scales rows to one length, and a few readings may tell much by their length.
         is_narrow = form.shape[0] < _FEWEST_FOR_A_FITTED_HEAD and not form.is_embedding

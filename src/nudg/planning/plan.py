@@ -83,6 +83,11 @@ class Plan:
         return min(self.settings.pools, len(self.sources) - 1)
 
     @property
+    def for_folds(self) -> dict[str, Any]:
+        """Settings for a run that holds out some of these sources. It must pool them if this one does."""
+        return {"pools": self.settings.pools} if self.settings.pools else {}
+
+    @property
     def facts(self) -> RunFacts:
         settings = self.settings
         return RunFacts(
@@ -99,7 +104,7 @@ class Plan:
     def identity(self) -> dict[str, Any]:
         """Everything but the data that makes this run what it is."""
         idle = CIRCUMSTANCES if self.outline.form.is_images else CIRCUMSTANCES | IMAGE_SETTINGS
-        lasting = {name: value for name, value in self.settings.as_dict().items() if name not in idle}
+        defining = {name: value for name, value in self.settings.as_dict().items() if name not in idle}
         which = {
             "targets": [*self.targets],
             "sources": [*self.sources],
@@ -107,7 +112,7 @@ class Plan:
             "draw": self.draw,
         }
         plugin = {"plugin_code": code} if (code := self.method_type.plugin_code) else {}
-        return {"method": str(self.method), **which, **lasting, **self.own, **plugin}
+        return {"method": str(self.method), **which, **defining, **self.own, **plugin}
 
     @property
     def training_key(self) -> str:
@@ -132,7 +137,7 @@ class Plan:
     def split(self, catalog: Catalog) -> Splits:
         is_guarded = self.settings.safeguards
         splits = split_catalog(
-            catalog if is_guarded else catalog.as_released(),
+            catalog if is_guarded else catalog.without_safeguards,
             self.targets,
             self.sources,
             trial=self.trial,

@@ -12,15 +12,14 @@ from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method
 from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import find_own
-from nudg.models.backbones.repository import SIGLIP
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
-from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for, usual_backbone
+from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for
 from nudg.planning.plan import Plan
 from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
 from nudg.planning.protocols.protocol import Values, find_protocol
-from nudg.settings import CIRCUMSTANCES, RunSettings
+from nudg.settings import CIRCUMSTANCES, NOT_FOR_USERS, RunSettings
 
 
 def plan_run(
@@ -49,8 +48,6 @@ def plan_run(
     }
     tuning = find_tuning(chosen.get("tune", expected["tune"]))
     expected |= protocol.defaults(benchmark, name, tuning) | defaults_for(form, own)
-    if expected["backbone"] == SIGLIP:
-        expected["backbone"] = usual_backbone(chosen)
     if own and tuning.trains_backbone and not own.is_trained:
         expected |= protocol.for_untrained_networks
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
@@ -76,8 +73,10 @@ def plan_run(
         for key, value in values.items()
         if value != expected[key] and key not in {*CIRCUMSTANCES, "track_targets"}
     ]
-    departures += [f"{form.kind} in place of image files"] * (not form.is_images)
-    departures += ["splits that keep each subject whole"] * outline.has_subjects
+    if not form.is_images:
+        departures.append(f"{form.kind} in place of image files")
+    if outline.has_subjects:
+        departures.append("splits that keep each subject whole")
     departures += [f"without the label {label}" for label in data.exclude_label]
     return Plan(
         data=data,
@@ -105,7 +104,7 @@ def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO
     if clash := own & {*general, "method", "targets", "sources", "trial", "draw"}:
         raise UsageError(f"The method {name.base} cannot have a setting '{min(clash)}': every run has one.")
     for key in given.keys() - general - own:
-        raise unknown("setting", key, [*general, *own])
+        raise unknown("setting", key, [*sorted(general - NOT_FOR_USERS), *own])
     chosen: Values = {}
     for kind, keys in ((RunSettings, given.keys() & general), (method_type.Settings, given.keys() & own)):
         typed = kind.checked({key: given[key] for key in keys}).as_dict()
@@ -114,7 +113,7 @@ def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO
     find_tuning(chosen.get("tune", "all"))
     if "backbone" in chosen:
         chosen["backbone"] = canonical_name(chosen["backbone"])
-    if method_type.fixed_settings and str(name) != name.base:
+    if name.is_baseline and str(name) != name.base:
         raise UsageError(f"{name.base} takes no steps, so NU and averaging cannot act on it. Name it alone.")
     if chosen.get("nu") and not name.nu:
         raise UsageError(f"--nu has no effect on {name}. Use --method {dataclasses.replace(name, nu=True)}.")

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from nudg.base.tables import Table
 from nudg.data.images.decoding import UnreadableImageError
 from nudg.data.images.views import PlainView
 from nudg.monitoring.shift import USUAL
 from nudg.monitoring.verdict import Shown, Verdict
 from nudg.report.html import write_html
-from nudg.report.tables import Table
 from nudg.report.thumbnails import data_address
 
 _LABELS_SHOWN = 30
@@ -35,7 +35,7 @@ def write_monitoring_page(
         return entry, ""
 
     rows = [(label, f"{count:,}", f"{count / verdict.images:.1%}") for label, count in verdict.labels.items()]
-    rest = [f"The commonest {_LABELS_SHOWN} of {len(rows):,}."] * (len(rows) > _LABELS_SHOWN)
+    rest = [f"The commonest {_LABELS_SHOWN} of {len(rows):,}."] if len(rows) > _LABELS_SHOWN else []
     write_html(
         path,
         "monitoring.html",

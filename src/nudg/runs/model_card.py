@@ -16,25 +16,28 @@ _CLASSES_SHOWN = 100
 
 
 def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images: int) -> str:
-    settings, blueprint, form = plan.settings, model.blueprint, model.form
-    is_own, is_baseline = blueprint.library == LIBRARY, bool(plan.method_type.fixed_settings)
+    settings, backbone_config, form = plan.settings, model.backbone_config, model.form
+    is_own, is_baseline = backbone_config.library == LIBRARY, plan.method.is_baseline
 
     def names(items: Any) -> str:
         return ", ".join(map(markdown, items))
 
-    backbone = Path(blueprint.name).name if Path(blueprint.name).is_absolute() else blueprint.name
+    backbone = (
+        Path(backbone_config.name).name if Path(backbone_config.name).is_absolute() else backbone_config.name
+    )
     more = len(model.classes) - _CLASSES_SHOWN
     facts = {
         "Data": markdown(f"{plan.outline.name}: {images:,} {form.noun}s from {some_of(plan.sources, 16)}"),
         "Classes": names(model.classes[:_CLASSES_SHOWN]) + (f" and {more} more" if more > 0 else ""),
         "Backbone": f"{markdown(backbone)}, {'frozen' if is_baseline else plan.tuning.description}",
-        "Backbone's licence": markdown(blueprint.licence) or "not stated with its weights; check its source",
+        "Backbone's licence": markdown(backbone_config.licence)
+        or "not stated with its weights; check its source",
         "Recipe": f"{plan.method} under the {settings.protocol} protocol: {_training(plan)}",
         "Input": f"RGB, resized to {settings.image_size}×{settings.image_size}"
         if form.is_images
         else str(form),
     }
-    if blueprint.name == NO_BACKBONE:
+    if backbone_config.name == NO_BACKBONE:
         del facts["Backbone's licence"]
         facts["Backbone"] = f"none; {'the last layer' if is_baseline else 'an adapter'} reads the features"
     if result.get("prior"):
@@ -51,9 +54,13 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
         "Validation accuracy is of the domains that it trained on, and overstates what a new one will give.",
         f"Every {form.noun} gets one of the classes above, even one that belongs to none of them, unless "
         "`predict` is given `--unknown-above`. `nudg monitor` judges new ones without their labels.",
-        *["The folder holds weights but no code, so opening it takes the network as `backbone`."] * is_own,
+        *(
+            ["The folder holds weights but no code, so opening it takes the network as `backbone`."]
+            if is_own
+            else []
+        ),
         *([BATCH_CAVEAT] if model.network.predicts_from_batch else []),
-        *map(markdown, [*result["warnings"], *result.get("notes", ())]),
+        *map(markdown, [*result["warnings"], *result["notes"]]),
     ]
     return "\n".join(
         [
@@ -73,7 +80,7 @@ def model_card(model: Classifier, plan: Plan, result: Mapping[str, Any], images:
 
 
 def _training(plan: Plan) -> str:
-    if plan.method_type.fixed_settings:
+    if plan.method.is_baseline:
         return "a last layer alone, which takes no training steps"
     settings = plan.settings
     return (

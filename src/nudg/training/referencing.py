@@ -1,16 +1,15 @@
 """Make a model's reference, from the data that it was trained on."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from nudg.base.device import without_tf32
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
@@ -19,11 +18,11 @@ from nudg.data.splits import Splits, union
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.model_feed import model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs
+from nudg.heads.checking import check, checks_by_regression
 from nudg.models.saving import REFERENCE, add_reference, load
 from nudg.monitoring.reference import Check, Reference, rows_to_summarise
 from nudg.planning.plan import Plan
 from nudg.runs.documents import Record
-from nudg.training.checking import check, checks_by_regression
 
 _FEWEST_ROWS = 256
 # A domain is slight if it has fewer examples than this, and than this share of the largest domain's.
@@ -97,7 +96,7 @@ def _vouching_rows(plan: Plan, catalog: Catalog, splits: Splits) -> Rows:
 
 
 def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
-    """For a finished model of images or features that has none: of format 1, or whose own was deleted."""
+    """For a finished model of images or features that never had one, or whose own was deleted."""
     if not folder.is_dir() or (folder / REFERENCE).exists() or catalog.form.kind == "tensors":
         return
     log.info("Adding %s to the model, for novelty and monitoring.", REFERENCE)
@@ -111,16 +110,12 @@ def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
     splits = plan.split(catalog)
     labels, groups = catalog.numbered("label", model.classes), catalog.numbered("group", catalog.groups)
 
-    def feed(batches: list[Rows]) -> Iterator[Tensor]:
-        return map(model.network_inputs, model_feed(model, catalog, batches))
+    feed = partial(model_feed, model, catalog, lambda count: None)
 
     def outputs(rows: Rows) -> Outputs:
         return compute_outputs(
             model.network, feed, rows, labels, groups, batch=model.batch_size, sample=len(rows)
         )
 
-    with without_tf32():
-        rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
-        add_reference(
-            make_reference(plan, catalog, splits, outputs, model.temperature, outputs(rows)), folder
-        )
+    rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
+    add_reference(make_reference(plan, catalog, splits, outputs, model.temperature, outputs(rows)), folder)

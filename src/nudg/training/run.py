@@ -1,5 +1,6 @@
 """Carry out one training in its run folder, or in several whose runs share their updates."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,6 +26,7 @@ from nudg.runs.tensorboard_log import tensorboard_log
 from nudg.training.finish import finish
 from nudg.training.losses import DivergedError
 from nudg.training.referencing import add_missing_reference
+from nudg.training.setup import Setup
 from nudg.training.trainer import Trainer
 
 
@@ -62,8 +64,9 @@ def run_training(
         stack.enter_context(torch.enable_grad())
         stack.enter_context(_explained_errors(plan, checkpoint))
         averagings = [each.method.averaging for each in pending.values()]
-        trainer = Trainer(plan, catalog, splits or plan.split(catalog), compute, averagings)
-        stack.callback(trainer.inputs.close)
+        setup = Setup(plan, catalog, splits or plan.split(catalog), compute)
+        stack.callback(setup.inputs.close)
+        trainer = setup.trainer(setup.new_network(), averagings)
         if plan.tuning.is_light:  # On one thread, its result is the same on any share of the cores.
             stack.enter_context(compute.session(threads=1))
         resumed_from = _resume(trainer, checkpoint)
@@ -91,7 +94,7 @@ def run_training(
         with deferred_stops() as stops:
             trainer.train(checkpoint, stops, on_evaluation)
             for folder, each in pending.items():
-                finish(each, trainer, folder, keep_model)
+                finish(each, setup, trainer, folder, keep_model)
         for folder in pending:
             Checkpoint(folder).remove()
         if stops:  # It came too late for this run, but whatever would follow must not start.
@@ -111,7 +114,7 @@ def _resume(trainer: Trainer, checkpoint: Checkpoint) -> int:
     if not checkpoint.exists():
         return 0
     state = checkpoint.load()
-    if not trainer.selectors.keys() <= state["outcomes"].keys():
+    if not trainer.selectors.keys() <= state["selectors"].keys():
         checkpoint.remove()  # A method has joined the comparison, and needs to watch from the start.
         return 0
     try:
@@ -129,15 +132,18 @@ def _explained_errors(plan: Plan, checkpoint: Checkpoint) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         message, settings = str(error), plan.settings
         if isinstance(error, DivergedError) and checkpoint.exists():
-            raise RunError(f"{error} Its last good checkpoint is kept in {checkpoint.folder}.") from None
+            raise DivergedError(f"{error} Its last good checkpoint is kept in {checkpoint.folder}.") from None
         if "does not have a deterministic implementation" in message:
             raise RunError(f"{message.partition(',')[0]}. Drop --set deterministic=true.") from error
         if isinstance(error, MemoryError) or "out of memory" in message or "can't allocate memory" in message:
             form = plan.outline.form
             what = f"images of {settings.image_size} px" if form.is_images else str(form)
+            also = ", or --image-size" if form.is_images else ""
             raise RunError(
                 f"A batch of {plan.facts.domains} × {settings.batch_size} {what} does not fit in memory. "
-                f"Lower --batch-size, which counts the {form.noun}s of each domain"
-                f"{', or --image-size' * form.is_images}."
+                f"Lower --batch-size, which counts the {form.noun}s of each domain{also}."
             ) from error
+        if settings.compile == "on" and not isinstance(error, RunError):
+            reason = textwrap.shorten(message.strip().partition("\n\n")[0], 200)
+            raise UsageError(f"The compiled run failed ({reason}). Drop --set compile=on.") from error
         raise

@@ -1,4 +1,4 @@
-"""The levels that a catalog's deep images are decoded with, and the images that come out blank."""
+"""The levels that a catalog's high-bit-depth images are decoded with, and the images that come out blank."""
 
 from collections.abc import Iterator
 
@@ -53,7 +53,7 @@ def refuse_mixed_cameras(table: pd.DataFrame, levels: Levels) -> None:
 
 
 def fit_depths(table: pd.DataFrame) -> dict[str, list[float]]:
-    """Black and white for each depth of deep image in these rows."""
+    """Black and white for each depth of high-bit-depth image in these rows."""
     return {
         DEPTHS[depth]: fit_levels(DEPTHS[depth], part["darkest"].to_numpy(), part["brightest"].to_numpy())
         for depth, part in table.loc[table["depth"] > 0, ["depth", "darkest", "brightest"]].groupby("depth")
@@ -86,7 +86,7 @@ def unfitted_depths(table: pd.DataFrame, levels: Levels) -> Iterator[Problem]:
             yield Problem("unknown-depth", "", f"Each {name} image is scaled by its own values.", "note")
         else:
             message = (
-                f"This model is of format 2, and scales {name} images from 0 to 65,535, as it always has. "
+                f"This model is from an earlier release, and scales {name} images from 0 to 65,535. "
                 "If they use fewer bits, train it again."
             )
             yield Problem("unknown-depth", "", message)

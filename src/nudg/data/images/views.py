@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from PIL import Image
@@ -17,24 +16,18 @@ from nudg.data.cache.store import Keys, Producer, Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.checks.facts import identify
 from nudg.data.checks.survey import changed, forget_surveys
-from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, decode, plain_view
+from nudg.data.images.decoding import (
+    Encoded,
+    Pixels,
+    UnreadableImageError,
+    decode,
+    plain_view,
+    plain_view_and_depth,
+)
 from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteError
 from nudg.data.listing import Rows
 
 SMALLEST_CROP = 0.7
-
-
-class View(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def side(self) -> int: ...
-
-    @property
-    def levels(self) -> Levels: ...
-
-    def __call__(self, source: Encoded) -> Pixels: ...
 
 
 @dataclass(frozen=True)
@@ -49,6 +42,12 @@ class PlainView:
 
     def __call__(self, source: Encoded) -> Pixels:
         return plain_view(source, self.side, self.center_crop, self.levels)
+
+    def with_key(self, source: Encoded) -> tuple[Pixels, int]:
+        """Also what `row_keys` gives, for an image that is in no catalog."""
+        content, identity = identify(source)
+        pixels, depth = plain_view_and_depth(content, self.side, self.center_crop, self.levels)
+        return pixels, identity ^ int(_salts(self.levels)[DEPTHS.index(depth)])
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,9 @@ class CropView:
         square = np.zeros((self.side, self.side, 3), np.uint8)
         square[:height, :width] = np.asarray(fitted)
         return square
+
+
+View = PlainView | CropView
 
 
 def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:
@@ -145,10 +147,14 @@ def cached_rows(
 
 def row_keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
     """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
+    return catalog.digests[rows] ^ _salts(levels)[catalog.table["depth"].to_numpy()[rows]]
+
+
+def _salts(levels: Levels) -> Keys:
     salts = np.zeros(len(DEPTHS), np.uint64)
     if levels is not None:
         peak = levels.get(PEAK, ())
         salts[1:] = [digest(repr([*map(float, [*levels.get(depth, ()), *peak])])) for depth in DEPTHS[1:]]
         if not peak:  # Such levels read colour by its top bytes, as if it were 8-bit.
             salts[DEPTHS.index(COLOUR)] = 0
-    return catalog.digests[rows] ^ salts[catalog.table["depth"].to_numpy()[rows]]
+    return salts

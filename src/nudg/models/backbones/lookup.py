@@ -13,7 +13,7 @@ from nudg.base.errors import UsageError, first_line
 from nudg.data.dataset_reader import seeded
 from nudg.data.form import IMAGES, Form
 from nudg.models.backbones import repository, small
-from nudg.models.backbones.backbone import Backbone, Blueprint, example_inputs, first_not_finite
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, example_inputs, first_not_finite
 from nudg.models.backbones.own import OwnNetwork, is_file_name
 
 
@@ -74,22 +74,22 @@ def fetch_backbone(
     pretrained: bool = True,
     blocks: int = 1,
     seed: int = 0,
-    as_format_1: bool = False,
+    is_naive: bool = False,
     form: Form = IMAGES,
 ) -> Backbone:
     """Build a backbone from its canonical name, downloading its weights or else drawing them from `seed`.
 
-    A run of format 1 resumes with `as_format_1`, to keep the normalisation and features that it began with.
+    With `is_naive`, it has the normalisation and the features of a run with `naive_preprocessing`.
     """
     with _explained(name), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
         if name in small.NAMES:
             backbone = small.build(name)
-        elif folder and (not repository.is_timm_folder(folder) or (as_format_1 and name.startswith("hf:"))):
+        elif folder and (not repository.is_timm_folder(folder) or (is_naive and name.startswith("hf:"))):
             from nudg.models.backbones import from_transformers
 
-            backbone = from_transformers.fetch(name, folder, blocks, pretrained, as_format_1)
+            backbone = from_transformers.fetch(name, folder, blocks, pretrained, is_naive)
         else:
             from nudg.models.backbones import from_timm
 
@@ -109,14 +109,14 @@ def fetch_own(network: OwnNetwork, form: Form, image_size: int, seed: int = 0) -
 
 
 def _measured(backbone: Backbone, form: Form, image_size: int, count: int = 1) -> Backbone:
-    name = backbone.blueprint.name
+    name = backbone.config.name
     try:
         backbone.measure(example_inputs(form, image_size, count))
     except UsageError:
         raise
     except (RuntimeError, AssertionError, ValueError) as error:
         if not form.is_images:
-            fix = " Make them float32, as most networks need." * (form.dtype == "float64")
+            fix = " Make them float32, as most networks need." if form.dtype == "float64" else ""
             raise UsageError(f"{name} cannot take a batch of {form} ({first_line(error)}).{fix}") from error
         message = f"{name} cannot take images of {image_size} px ({first_line(error)}). Change --image-size."
         raise UsageError(message) from error
@@ -127,20 +127,22 @@ def _measured(backbone: Backbone, form: Form, image_size: int, count: int = 1) -
     return backbone
 
 
-def rebuild_backbone(blueprint: Blueprint, form: Form, image_size: int, own: OwnNetwork | None) -> Backbone:
-    """The architecture alone, offline. A user's own is never looked for under the blueprint's name."""
+def rebuild_backbone(
+    backbone_config: BackboneConfig, form: Form, image_size: int, own: OwnNetwork | None
+) -> Backbone:
+    """The architecture alone, offline. A user's own is never looked for under the config's name."""
     if own:
-        return _measured(own.build(0, blueprint), form, image_size, count=2)
-    if blueprint.library == "transformers":
+        return _measured(own.build(0, backbone_config), form, image_size, count=2)
+    if backbone_config.library == "transformers":
         from nudg.models.backbones import from_transformers
 
-        backbone = from_transformers.rebuild(blueprint)
-    elif blueprint.library == "timm":
+        backbone = from_transformers.rebuild(backbone_config)
+    elif backbone_config.library == "timm":
         from nudg.models.backbones import from_timm
 
-        backbone = from_timm.rebuild(blueprint)
+        backbone = from_timm.rebuild(backbone_config)
     else:
-        backbone = small.build(blueprint.name)
+        backbone = small.build(backbone_config.name)
     backbone.measure(example_inputs(form, image_size))
     return backbone
 

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,14 +12,15 @@ from nudg.base.errors import UsageError
 from nudg.base.files import read_document, require_unused, sole_writer, write_document
 from nudg.base.progress import log
 from nudg.data.spelling import some_of
+from nudg.data.stored_listing import store_listing
 from nudg.launch.launcher import Launcher
-from nudg.launch.local import Crew
+from nudg.launch.local import WorkerPool
 from nudg.runs import run_folder
 from nudg.runs.documents import FitDocument
 from nudg.studies.fit.costs import Costs
 from nudg.studies.fit.cross_validation import cross_validate
+from nudg.studies.fit.fold_runs import FoldRuns
 from nudg.studies.fit.folds import Folds
-from nudg.studies.fit.rehearsals import Rehearsals
 from nudg.studies.fit.schedule import DEFAULT_MINUTES, Schedule, Scheduler
 from nudg.training.run import run_training
 
@@ -48,12 +48,13 @@ class Fitting:
                 require_unused(out)
         with sole_writer(out / FOLDS):
             schedule = self._claim(out, launcher)
-            with closing(Crew()) as crew:
+            store_listing(out, self._folds.default.data, self._catalog)
+            with closing(WorkerPool()) as pool:
                 deadline = self._began + 60 * (schedule.time_limit or math.inf)
-                rehearsals = Rehearsals(
-                    self._folds, out.absolute() / FOLDS, dataclasses.replace(launcher, crew=crew), deadline
+                fold_runs = FoldRuns(
+                    self._folds, out.absolute() / FOLDS, dataclasses.replace(launcher, pool=pool), deadline
                 )
-                recipe, findings = cross_validate(self._folds, schedule, rehearsals)
+                recipe, findings = cross_validate(self._folds, schedule, fold_runs)
             final = dataclasses.replace(self._folds.plan(recipe), findings=findings)
             run_folder.claim(final, self._catalog, out)
             log.info("Training the final model on %s, in %s.", some_of(final.sources, 8), out)
@@ -72,8 +73,8 @@ class Fitting:
                 stored = read_document(file, FitDocument) if file.exists() else {}
                 if all(stored.get(key) == value for key, value in json.loads(json.dumps(request)).items()):
                     return Schedule.read(stored)
-            scheduler = Scheduler(self._folds, self._weights, Costs(default, self._catalog, launcher))
-            schedule = scheduler.within(minutes, time.monotonic() - self._began)
+            scheduler = Scheduler(self._folds, self._weights, Costs(self._folds, launcher))
+            schedule = scheduler.within(minutes, self._began)
             write_document(file, request | dataclasses.asdict(schedule))
             return schedule
         stored = read_document(file, FitDocument)
@@ -84,7 +85,7 @@ class Fitting:
             raise UsageError(
                 f"{out} holds other settings: nu was {before}, and is now {now}. Choose another --out."
             )
-        if self._minutes is not None and stored.get("time_limit", minutes) != minutes:
+        if self._minutes is not None and stored["time_limit"] != minutes:
             raise UsageError(
                 f"{out} holds a fit that was planned for --time-limit {stored['time_limit']:g}. Choose "
                 "another --out; the features that it computed are used again."

@@ -35,13 +35,11 @@ class Folds:
         default, given = self.default, self.given
         if recipe.method in BASELINES:  # They have none of the method's own settings.
             given = {name: value for name, value in given.items() if name in RunSettings.fields()}
-        # A fold has fewer sources than the final run, and must pool them if that does.
-        pools = {"pools": default.settings.pools} if held_out and default.settings.pools else {}
         plan = plan_run(
             default.data,
             default.outline,
             recipe.method,
-            {**pools, **given, **recipe.settings},
+            {**(default.for_folds if held_out else {}), **given, **recipe.settings},
             targets=sorted(held_out) or default.targets,
             sources=[name for name in default.sources if name not in held_out],
             trial=default.trial,
@@ -60,16 +58,16 @@ class Folds:
         return None
 
     @cached_property
-    def dealt(self) -> list[Fold]:
+    def candidates(self) -> list[Fold]:
         sources = self.default.sources
         count = min(len(sources), _MOST_FOLDS)
         return [frozenset(sources[start::count]) for start in range(count)] if count > 1 else []
 
     def usable(self, recipe: Recipe) -> tuple[list[Fold], list[str]]:
         """The folds that can be held out, which are none or at least two; and what to tell of the others."""
-        if not self.dealt:
+        if not self.candidates:
             return [], ["With one source domain, fit cannot estimate a new one's accuracy, nor choose."]
-        obstacles = {fold: self.obstacle(recipe, fold) for fold in self.dealt}
+        obstacles = {fold: self.obstacle(recipe, fold) for fold in self.candidates}
         folds = [fold for fold, obstacle in obstacles.items() if not obstacle]
         notes = [f"{some_of(fold)} cannot be held out: {why}" for fold, why in obstacles.items() if why]
         if len(folds) < 2:
@@ -77,6 +75,6 @@ class Folds:
         return folds, notes
 
     def pairs(self, recipe: Recipe, folds: Sequence[Fold]) -> list[Fold]:
-        """A fit of format 1 holds these out too, and chooses only if it can hold out them all."""
+        """A schedule that `holds_out_pairs` chooses only if it can hold out them all."""
         pairs = [first | second for first, second in itertools.combinations(folds, 2)]
         return [] if len(folds) < 3 or any(self.obstacle(recipe, pair) for pair in pairs) else pairs

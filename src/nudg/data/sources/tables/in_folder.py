@@ -20,7 +20,7 @@ from nudg.data.sources.tables.columns import (
 )
 from nudg.data.sources.tables.formats import read_sheet
 from nudg.data.sources.tables.label_columns import NoLabelsError
-from nudg.data.sources.tables.locating import Shelf
+from nudg.data.sources.tables.locating import ImageIndex
 from nudg.data.sources.tables.manifest import (
     Labelled,
     Located,
@@ -40,14 +40,16 @@ class Tables:
     """
     Attributes:
         names: The path of each table from the root.
-        located: Those that name images on the shelf.
+        located: Those that name images in the index.
         labelled: Those of them that give labels.
         questions: Why each of the others that names images cannot be read without more being said.
         roles: Those whose chosen columns the combined tables have.
     """
 
-    def __init__(self, root: Path, names: Sequence[Parts], columns: Mapping[str, str], shelf: Shelf) -> None:
-        self.root, self.shelf = root, shelf
+    def __init__(
+        self, root: Path, names: Sequence[Parts], columns: Mapping[str, str], index: ImageIndex
+    ) -> None:
+        self.root, self.index = root, index
         self.names = ["/".join(parts) for parts in names]
         self.located: list[Located] = []
         self.labelled: list[Labelled] = []
@@ -136,12 +138,9 @@ class Tables:
             if 0 < len(lacking) < len(names):
                 raise self._which(f"{lacking[0]} has no {role} column, though another table has.", chosen)
         table = with_folders_splits(pd.concat(tables, ignore_index=True).fillna("").astype(object))
-        problems = [problem for found in chosen for problem in found.problems]
         # Each table points out the same columns.
-        problems = list(
-            {(it.kind, it.path, it.message.partition(":")[0]): it for it in problems[::-1]}.values()
-        )
-        return table, f"through {some_of(names, 3)} {chosen[0].describe()}", problems[::-1]
+        problems = list(dict.fromkeys(problem for found in chosen for problem in found.problems))
+        return table, f"through {some_of(names, 3)} {chosen[0].describe()}", problems
 
     def _read(self, parts: Parts, columns: Mapping[str, str]) -> None:
         name, path = "/".join(parts), self.root.joinpath(*parts)
@@ -154,7 +153,7 @@ class Tables:
             self._note(name, "it holds predictions.", "note")
             return
         try:
-            located = locate(sheet, columns, self.shelf, parts[:-1] if self.shelf.root == self.root else ())
+            located = locate(sheet, columns, self.index, parts[:-1] if self.index.root == self.root else ())
             self.located.append(located)
             own = {
                 role: column

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from nudg.analysis.rules import RULES, Pick
 from nudg.analysis.summary import DatasetResults, Row
-from nudg.report.tables import Table
-from nudg.report.wording import counted, listed, value_range, value_text
+from nudg.base.tables import Table
+from nudg.report.comparison.wording import counted, listed, value_range, value_text
 
 
 def describe_search(dataset: DatasetResults) -> str:
@@ -22,9 +22,11 @@ def describe_search(dataset: DatasetResults) -> str:
         f"{budget} for {listed(labels) if len(by_budget) > 1 else 'each method'}"
         for budget, labels in by_budget.items()
     )
-    varied = [listed(shared)] * bool(shared)
-    varied += [f"{'also ' * bool(shared)}{names} for {listed(labels)}" for names, labels in by_own.items()]
-    return f"Search, in each trial and target: {budgets}." + f" It varied {'; '.join(varied)}." * bool(varied)
+    varied = [listed(shared)] if shared else []
+    varied += [f"{'also ' if shared else ''}{names} for {listed(labels)}" for names, labels in by_own.items()]
+    return f"Search, in each trial and target: {budgets}." + (
+        f" It varied {'; '.join(varied)}." if varied else ""
+    )
 
 
 def winners_table(dataset: DatasetResults, selection: str) -> Table | None:
