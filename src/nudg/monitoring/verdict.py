@@ -95,9 +95,8 @@ def judge(
         notes.append(f"Left out as unusable: {len(faults):,}, such as {min(faults)}.")
 
     def shown(place: int) -> Shown:
-        return Shown(
-            *inputs[place], classes[int(answers[place])], confidences[place].item(), novelty[place].item()
-        )
+        (name, source), label = inputs[place], classes[int(answers[place])]
+        return Shown(name, source, label, confidences[place].item(), novelty[place].item())
 
     return Verdict(
         images=len(inputs),
@@ -124,7 +123,7 @@ def _limits(reference: Reference, classes: Sequence[str], count: int, has_strang
     share, commonest = validation.answer_shares.max(0)
     if share >= _MOSTLY:
         yield (
-            f"The model called {share:.0%} of its validation examples '{classes[commonest]}'. Where one "
+            f"The model called {share:.0%} of its validation examples '{classes[int(commonest)]}'. Where one "
             "class is so common, an accuracy says little of the others: `nudg evaluate` gives their recall."
         )
     if has_strangers:

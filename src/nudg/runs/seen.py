@@ -37,7 +37,10 @@ def write_seen(model: Path, catalog: Catalog, splits: Splits, plan: Plan) -> Non
     """Beside a saved model. The validation examples only chose it, unless its head was refitted on them."""
     rows = splits.source_rows
     trained = rows if plan.method_type.refits_head else union(splits.train)
-    record = _describe(catalog, rows) | {"is_trained": np.isin(rows, trained), "model": _identity(model)}
+    record: dict[str, Any] = _describe(catalog, rows) | {
+        "is_trained": np.isin(rows, trained),
+        "model": _identity(model),
+    }
     with atomic_write(model.parent / SEEN) as file:
         np.savez_compressed(file, **record)
 
