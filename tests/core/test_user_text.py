@@ -31,7 +31,10 @@ def test_text_comes_back_as_it_was_saved_however_few_its_accents(encoding, caplo
             ("cp1252", each)
             for each in ("Größe klein", "Käfer Möwe Bär", "défaut rayé cassé", "camión avión")
         ),
-        *(("cp1252", each) for each in ("camión avión", "maçã pêssego limão", "blåbær æble")),
+        *(
+            ("cp1252", each)
+            for each in ("piña niño año", "camión avión", "maçã pêssego limão", "blåbær æble")
+        ),
         *(("cp1252", each) for each in ("Müller cat", "20°C 30°C", "£5 €6")),
         *(("cp1251", each) for each in ("кошка собака", "брак норма", "Царапина Вмятина", "да нет")),
         *(("gbk", each) for each in ("划痕 正常 裂纹", "苹果 香蕉 橙子", "北京 上海", "正常 缺陷")),

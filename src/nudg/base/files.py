@@ -87,7 +87,12 @@ def read_user_text(path: Path) -> str:
     import chardet  # Slow to import, and most commands read no such file.
 
     content = path.read_bytes()
-    found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
+    found = chardet.detect(
+        content,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["cp1250", "cp1257"],  # Short Spanish or Nordic tables would be taken for these.
+        max_bytes=len(content) + 1,
+    )
     if not (encoding := found["encoding"]):
         raise UsageError(f"{path} is not text. Save it as UTF-8.")
     if not encoding.lower().startswith(("ascii", "utf")):  # Other files do not say which they are.
