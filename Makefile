@@ -3,7 +3,7 @@ BIN := .venv/bin
 OLDEST ?= build/oldest-venv
 TESTS ?= --numprocesses auto --maxprocesses 4
 
-.PHONY: install demo test test-oldest test-slurm benchmark reproduce check-gpu lint
+.PHONY: install demo test test-quick test-oldest test-slurm benchmark reproduce check-gpu lint
 
 install: .venv/installed
 
@@ -17,6 +17,10 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(TESTS)
+
+# tests/slow.txt says which tests this leaves out.
+test-quick: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(TESTS) -m "not slow and not slurm"
 
 # The lowest version of each dependency that pyproject.toml allows.
 $(OLDEST)/installed: pyproject.toml

@@ -1,4 +1,5 @@
 import os
+from fnmatch import fnmatchcase
 
 import pytest
 from samples import PROJECT, draw_photos
@@ -6,6 +7,17 @@ from samples import PROJECT, draw_photos
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: is left out of `make test-quick`")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    lines = (PROJECT / "tests/slow.txt").read_text().splitlines()
+    patterns = [line for line in lines if line and not line.startswith("#")]
+    for item in items:
+        name = f"{item.path.parent.name}/{item.path.name}::{item.originalname}"
+        matches = [each for each in patterns if fnmatchcase(name, each.removeprefix("!"))]
+        if "real_data" in item.fixturenames or (matches and not matches[-1].startswith("!")):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

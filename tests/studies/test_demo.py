@@ -1,12 +1,10 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 from samples import cli, cli_json
 from scipy.stats import ttest_rel
 
 
-@pytest.mark.slow
 def test_the_demo_ends_with_what_it_measured():
     output = cli("demo").stdout
     rows = [row for row in cli_json("report", "runs/demo/comparison")["rows"] if row["target"] == "unrelated"]

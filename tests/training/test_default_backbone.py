@@ -15,8 +15,6 @@ from samples import save
 
 import nudg
 
-pytestmark = pytest.mark.slow
-
 REPOSITORY = "google/siglip-base-patch16-224"
 SIDES = {"circle": 90, "square": 4, "triangle": 3}
 
