@@ -208,7 +208,7 @@ def test_a_cache_that_cannot_be_written_stops_only_features(photos):
     assert "108 usable images" in inspected.stdout
     assert "NUDG_CACHE" in inspected.stderr
     nudg.train(photos, out="run", **TINY | {"steps": 4})
-    assert cli_json("evaluate", "run", photos)["images"] == 108
+    assert cli_json("evaluate", "run", photos)["trained_on"] == 108
     with pytest.raises(UsageError, match="NUDG_CACHE"):
         nudg.train(photos, out="adapter", **TINY | {"tune": "adapter"})
 

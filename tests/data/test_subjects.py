@@ -88,7 +88,7 @@ def test_an_image_without_a_subject_stands_alone():
 
 def test_one_subject_in_each_class_cannot_be_validated():
     data = write("ill/patient_1/{1..4}.png", "well/patient_2/{1..4}.png")
-    assert "too small to validate" in said(data, "warning")
+    assert "too small to validate" in said(data, "note")
 
 
 @pytest.mark.parametrize("labels", ["folders", "table"])

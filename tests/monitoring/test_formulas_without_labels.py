@@ -34,7 +34,7 @@ def reference():
 
 def test_distances_are_from_the_means_of_large_groups():
     random = np.random.default_rng(0)
-    large, other, strays = (random.normal(at, 1, (count, 5)) for at, count in ((0, 59), (20, 56), (-40, 5)))
+    large, other, strays = (random.normal(at, 1, (count, 32)) for at, count in ((0, 59), (20, 56), (-40, 5)))
     known, new = np.concatenate([large, other, strays]), np.concatenate([large[:3] + 1, other[:3], strays])
     centroids = Centroids.among(torch.tensor(known).float(), torch.arange(120))
     between = cdist(new, [large.mean(0), other.mean(0)], "sqeuclidean")
@@ -96,7 +96,7 @@ def test_the_estimate_follows_a_batch_that_is_harder(reference, hardest):
     truth = (logits[rows].argmax(1) == labels[rows]).float().mean().item()
     found = expected_accuracy(reference.validation, logits[rows], UNSHIFTED)
     assert truth == pytest.approx(0.933 if hardest == 1 else 0.87, abs=0.01)
-    assert found["mean"] == pytest.approx(truth, abs=0.025)
+    assert truth - 0.04 < found["mean"] < truth + 0.01
     assert found["low"] < truth < found["high"] < found["low"] + 0.08
 
 

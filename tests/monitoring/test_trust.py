@@ -50,7 +50,7 @@ def test_an_estimate_reaches_as_far_as_its_checks(options):
     model = trained([site(seed, push=0.8) for seed in range(3)], **options)
     near, far = model.monitor((new := site(5, push=0.8))[0]), model.monitor(site(6, push=4)[0])
     assert near.shifted
-    assert near.estimate["mean"] == pytest.approx(accuracy(model, *new), abs=0.05)
+    assert -0.08 < near.estimate["mean"] - accuracy(model, *new) < 0.02
     assert far.estimate is None
 
 

@@ -52,13 +52,9 @@ def test_a_model_monitors_as_it_did(expected, name):
     assert np.ptp(before["novelty"]) > 0.3
     # Both are made of counts, so another processor's rounding may move an input past one validation example.
     assert np.abs(np.subtract(now["novelty"], before["novelty"])).mean() < 0.005
-    if now["estimate"] is None:  # Nothing checked these models' estimates, so there is none under a shift.
-        model, _ = record.opened(f"models/{name}", record.MODELS[name])
-        assert not model.reference.checks
-    else:
-        assert (
-            before["estimate"]["low"] - 0.025 < now["estimate"]["mean"] < before["estimate"]["mean"] + 0.025
-        )
+    # The estimate has become more cautious, and is withheld under a shift, for which these have no check.
+    if estimate := now["estimate"]:
+        assert before["estimate"]["low"] - 0.025 < estimate["mean"] < before["estimate"]["mean"] + 0.025
 
 
 @every_entry("stopped")

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 
 from nudg.base.errors import Interrupted
-from nudg.base.files import write_document
 from nudg.launch import slurm
 
 SBATCH = """
@@ -99,7 +98,7 @@ def test_jobs_that_squeue_would_hide_are_waited_for(monkeypatch, options, variab
 def test_arrays_stored_without_their_cluster_are_waited_for():
     run()
     Path("looks").unlink()
-    write_document(Path("slurm/arrays.json"), {"arrays": ["100"]})
+    Path("slurm/arrays.json").write_text('{"format_version": 1, "arrays": ["100"]}')
     slurm.wait_for_earlier_arrays(Path("slurm"))
     assert Path("looks").read_text() == "..."
 

@@ -41,7 +41,9 @@ def test_a_run_learns_and_leaves_its_folder(run):
         str(out / "model"),
     )
     assert min(result["validation_accuracy"], result["target_accuracy"]["yard"]) > 0.9
-    assert {path.name for path in out.glob("[!.]*")} == {
+    assert {path.name.partition("-")[0] for path in out.glob("[!.]*")} == {
+        "listing",
+        "seen.npz",
         "settings.json",
         "metrics.jsonl",
         "result.json",
@@ -95,7 +97,7 @@ def test_evaluate_leaves_out_images_that_were_trained_on(run, photos):
 def test_the_target_has_no_say_in_the_model(run, photos):
     shutil.copytree(photos, "other", ignore=shutil.ignore_patterns("yard"))
     for index, label in enumerate(["pot", "cup", "vase", "vase"]):
-        save(picture(index, size=(90, 70)), Path("other/yard", label, f"{index}.png"))
+        save(picture([9, index], size=(90, 70)), Path("other/yard", label, f"{index}.png"))
     result = cli_json("train", "other", "--target", "yard", "--out", "run", *flags())
     assert_same_weights(run[0], "run")
     assert result["targets"]["yard"]["images"] == 2

@@ -11,7 +11,7 @@ from nudg.data.listing import Rows
 from nudg.monitoring.centroids import squared_distances
 
 # Near-copies lie within this share of the training examples' squared spacing.
-_NEAR = 0.05
+_NEAR = 0.1
 _WIDTH, _BLOCK = 64, 512
 
 

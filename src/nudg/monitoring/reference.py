@@ -22,6 +22,8 @@ _FEWEST_ROWS, _MOST_ROWS, _ROWS_FOR_A_CLASS, _MOST_NUMBERS = 1024, 4096, 40, 2**
 _REMOTE = 0.9
 # A batch lies where this share of it does.
 _BULK = 0.9
+# In few dimensions some examples lie close by chance, so the spacing is that of this share of them.
+_CLOSEST = 0.02
 
 
 class Check(NamedTuple):
@@ -56,7 +58,7 @@ class Reference(nn.Module):
 
     Attributes:
         distances: Quantiles of the validation examples' distances from the training data.
-        spacing: The usual squared distance of a training example from the next, which is no copy of it.
+        spacing: The squared distance between the closest training examples that are no copies.
     """
 
     distances: Tensor
@@ -90,7 +92,7 @@ class Reference(nn.Module):
         gaps = squared_distances(points[:256], points).masked_fill(
             subjects[:256, None] == subjects, torch.inf
         )
-        spacing = gaps.amin(1).median().nan_to_num(posinf=0).item()
+        spacing = gaps.amin(1).nan_to_num(posinf=0).quantile(_CLOSEST).item()
         return cls(centroids, smooth_quantiles(distances), validation, spacing)
 
     def forward(self, features: Tensor) -> Tensor:
