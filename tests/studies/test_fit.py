@@ -197,7 +197,8 @@ def test_a_domain_that_cannot_be_held_out_is_named():
 
 def test_classes_that_only_one_domain_has_are_owned_up_to():
     data = draw_photos(Path("data"), count=6)
-    draw_photos(data, ["yard"], ["vase"], count=5)
+    for index in range(5):
+        save(picture([9, index]), data / f"yard/vase/{index}.png")
     found = nudg.fit(data, nu=0.01, **QUICK)
     assert "leaves out 5 images of yard" in (found.model / "README.md").read_text()
 

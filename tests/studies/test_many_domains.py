@@ -13,7 +13,6 @@ from samples import (
     flags,
     picture,
     read_json,
-    refusal,
     save,
     stopped_at,
 )
@@ -86,7 +85,7 @@ def test_a_few_domains_are_pooled_only_when_several_cannot_validate(tmp_path):
     assert assemble(draw_senders(tmp_path / "large", [6] * 9)).batch(0).domains == 9
     assert assemble(draw_senders(tmp_path / "small", [6] * 7 + [1, 2])).batch(0).domains == 4
     one = draw_senders(tmp_path / "one", [6] * 4 + [1])
-    assert "--set pools=2" in refusal("train", one, *flags())
+    assert assemble(one).batch(0).domains == 5
     assert assemble(one, pools=2).batch(0).domains == 2
 
 
@@ -162,10 +161,11 @@ def test_most_small_domains_train_beside_a_large_one():
     assert len(domains_of(catalog, union(pooled(catalog).train))) == 12
 
 
-def test_validation_that_shared_subjects_would_empty_is_refused():
-    subjects = np.where(np.arange(200) % 10 == 0, np.arange(200), -(np.arange(200) % 10))
-    with pytest.raises(ValueError, match="Only 4 of the 40 examples"):
-        pooled(catalog_of(write_domains([10] * 20, subjects=subjects)))
+def test_validation_that_shared_subjects_would_empty_takes_some_from_training():
+    subjects = np.where(np.arange(200) % 10 == 0, 100 + np.arange(200), np.arange(200) % 10)
+    splits = pooled(catalog_of(write_domains([10] * 20, subjects=subjects)))
+    trained, validated = (subjects[union(part)] for part in (splits.train, splits.validation))
+    assert (len(validated) > 10, {*trained} & {*validated}) == (True, set())
 
 
 def test_leave_one_out_pools_its_inner_runs_and_the_table_says_so():
