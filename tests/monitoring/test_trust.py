@@ -83,6 +83,11 @@ def test_near_copies_of_rows_count_as_one():
     assert verdict.estimate["low"] == pytest.approx(model.monitor(rows).estimate["low"], abs=0.01)
 
 
+def test_many_frames_of_one_strange_scene_get_no_estimate():
+    verdict = trained([site(1)]).monitor(np.tile(site(2, 1, push=3)[0], (100, 1)))
+    assert (verdict.images, verdict.estimate) == (1, None)
+
+
 def test_frames_of_a_few_scenes_count_as_those_scenes(photos):
     model, random = nudg.load(nudg.train(photos, **TINY).model), np.random.default_rng(0)
     scenes = [np.asarray(picture([7, index], index % 3)) for index in range(3)]

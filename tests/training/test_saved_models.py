@@ -47,8 +47,8 @@ def change_config(model, change):
 
 
 def drop_checksums(model):
-    """As in format 1."""
-    change_config(model, lambda config: config.pop("sha256"))
+    """A model of format 1 has none."""
+    change_config(model, lambda config: config["sha256"].clear())
 
 
 def zero_a_stretch(file):

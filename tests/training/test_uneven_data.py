@@ -120,3 +120,29 @@ def test_a_domain_of_single_images_trains_and_the_others_validate():
     assert "'picks' is too small" in refusal(
         "train", root, "--protocol", "domainbed", "--backbone", "small-cnn"
     )
+
+
+def test_a_slight_domain_has_no_share_in_the_validation_score():
+    random, labels = np.random.default_rng(0), np.arange(310) % 2
+    np.savez("data.npz", features=random.normal(size=(310, 8)), labels=labels, domains=np.arange(310) // 300)
+    found = nudg.train("data.npz", method="erm", steps=3).details
+    assert (found["validation"]["images"], found["notes"]) == (60, ["All of 1 trained. Validation was on 0."])
+    assert not class_figures([{"a": (250, 500), "b": (250, 500)}, {"a": (1, 1), "b": (1, 1)}])[
+        "beats_majority"
+    ]
+
+
+@pytest.mark.parametrize("trial", range(4))
+def test_pooled_validation_has_the_class_that_few_sites_have(trial):
+    sites = np.arange(400) // 10
+    features, labels = np.random.default_rng(0).normal(size=(400, 8)), (sites < 2) & (np.arange(400) % 2 == 0)
+    np.savez("data.npz", features=features, labels=labels, domains=sites)
+    found = nudg.train("data.npz", method="erm", steps=3, trial=trial).details["validation"]
+    assert round(found["images"] * (1 - found["majority_accuracy"])) == 5
+
+
+def test_pools_whose_subjects_are_all_needed_train_without_validation():
+    features, labels = np.random.default_rng(0).normal(size=(200, 8)), np.arange(200) % 2
+    np.savez("data.npz", features=features, labels=labels, domains=np.arange(200) // 10, subjects=labels + 1)
+    found = nudg.train("data.npz", columns={"subject": "subjects"}, method="erm", steps=3)
+    assert found.validation_accuracy is None

@@ -13,8 +13,13 @@ from nudg.data.listing import Rows
 Mask = NDArray[np.bool_]
 
 
-def whole_domain_holdout(table: pd.DataFrame, rows: Mask, trial: int, fraction: float, keep: int) -> Mask:
-    """Random domains with about that share of these rows. `keep` domains, and every class, still train."""
+def whole_domain_holdout(
+    table: pd.DataFrame, rows: Mask, trial: int, fraction: float, keep: int, covers_classes: bool
+) -> Mask:
+    """Random domains with about that share of these rows. `keep` domains, and every class, still train.
+
+    If it `covers_classes`, a few more are added for the classes that those lack.
+    """
     counts = table[rows].groupby(["domain", "label"]).size()
     by_domain = {name: own.droplevel("domain").to_dict() for name, own in counts.groupby("domain")}
     left, room = counts.groupby("label").sum().to_dict(), fraction * counts.sum()
@@ -25,12 +30,22 @@ def whole_domain_holdout(table: pd.DataFrame, rows: Mask, trial: int, fraction: 
     def can_be_spared(name: str) -> bool:
         return all(left[label] > count for label, count in by_domain[name].items())
 
-    for name in sorted(by_domain, key=lambda name: seed_hash(trial, name)):
+    def hold(name: str) -> None:
+        held.append(name)
+        left.update({label: left[label] - count for label, count in by_domain[name].items()})
+
+    order = sorted(by_domain, key=lambda name: seed_hash(trial, name))
+    for name in order:
         size = sum(by_domain[name].values())
         if size / 2 <= room and len(held) < most and can_be_spared(name):
-            held.append(name)
+            hold(name)
             room -= size
-            left |= {label: left[label] - count for label, count in by_domain[name].items()}
+    covered = {label for name in held for label in by_domain[name]}
+    for name in order if covers_classes and held else ():
+        is_small = sum(by_domain[name].values()) <= fraction * counts.sum()
+        if by_domain[name].keys() - covered and is_small and len(held) < most and can_be_spared(name):
+            hold(name)
+            covered |= by_domain[name].keys()
     if not held:  # Every domain is over twice the share.
         held = sorted(filter(can_be_spared, by_domain), key=lambda name: sum(by_domain[name].values()))[:1]
     if not held:

@@ -18,6 +18,8 @@ POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
 VALIDATION = "the validation split"
 # If less of a scored part is free of leaks, training gives up this share of what the two have in common.
 _LEAST_LEFT, _GIVEN_UP = 0.25, 1 / 3
+# A domain trains whole if it has fewer examples than this, and than this share of the largest one's.
+_SLIGHT, _SLIGHT_SHARE = 30, 0.25
 
 
 @dataclass(frozen=True)
@@ -127,10 +129,11 @@ def split_catalog(
         if not keeps_leaks:
             validation, train = separation.of(VALIDATION, validation, train)
     elif pools:
-        validation = whole_domain_holdout(table, train, trial, holdout_fraction, keep=pools)
-        validation, train = separation.of(VALIDATION, validation, train & ~validation)
+        validation = whole_domain_holdout(table, train, trial, holdout_fraction, pools, not keeps_leaks)
+        validation, rest = separation.of(VALIDATION, validation, train & ~validation)
+        train = rest if validation.any() else train
     else:
-        validation = held_out(train)
+        validation = held_out(train if keeps_leaks else _able_to_validate(catalog, train))
         if not stratified:
             _require_validation(by_domain(train), validation)
         train = train & ~validation
@@ -138,7 +141,7 @@ def split_catalog(
     if pools:
         training, validating = (
             balanced_pools(table, train, pools),
-            {POOLED_VALIDATION: np.flatnonzero(validation)},
+            {POOLED_VALIDATION: np.flatnonzero(validation)} if validation.any() else {},
         )
     else:
         training, validating = (
@@ -197,6 +200,14 @@ class _Separation:
         if lost := int(scored.sum() - apart.sum()):
             self.left_out[name] = lost
         return apart, learnt
+
+
+def _able_to_validate(catalog: Catalog, rows: Mask) -> Mask:
+    """Domains weigh the same in validation, so two images of a slight one could decide half of its score."""
+    domains, clusters = catalog.table["domain"], catalog.table["cluster"].to_numpy()
+    sizes = domains[rows].value_counts()
+    is_slight = domains.isin(sizes.index[sizes < min(_SLIGHT, _SLIGHT_SHARE * sizes.max())]).to_numpy()
+    return rows & ~np.isin(clusters, clusters[rows & is_slight])
 
 
 def count_leaks(catalog: Catalog, splits: Splits) -> dict[str, int]:

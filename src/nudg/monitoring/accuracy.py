@@ -23,8 +23,10 @@ def expected_accuracy(
 ) -> dict[str, float]:
     """The `mean`, and a range from `low` to `high`. Checks can lower it, and never raise it."""
     shift, confidences = survey.shift, logits.softmax(1).amax(1)
-    # The mean confidence, or the share of confidences over the threshold if that is less.
-    as_given = min(confidences.mean().item(), (confidences > validation.threshold).float().mean().item())
+    # Of the mean confidence and the share of confidences over the threshold, the lesser counts.
+    as_given, hopeful = sorted(
+        [confidences.mean().item(), (confidences > validation.threshold).float().mean().item()]
+    )
     # A new domain can push every input towards one class, and the model then grows surer as it goes wrong.
     # The classes may only have become more or less common, so the range keeps the answers at stake.
     at_stake = as_given * survey.swayed if shift.is_found else 0.0
@@ -40,7 +42,8 @@ def expected_accuracy(
     variance = accuracy_variance(mean, len(logits))
     variance += accuracy_variance(validation.accuracy.item(), int(validation.count))
     reach = ONE_SIDED_5_PERCENT * math.sqrt(doubt**2 + variance)
-    return {"mean": mean, "low": max(0.0, mean - reach), "high": min(1.0, mean + max(reach, at_stake))}
+    high = max(mean + reach, hopeful + bias + ONE_SIDED_5_PERCENT * math.sqrt(variance))
+    return {"mean": mean, "low": max(0.0, mean - reach), "high": min(1.0, high)}
 
 
 def _relevance(check: Check, survey: Survey) -> float:

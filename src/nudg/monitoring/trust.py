@@ -33,9 +33,12 @@ def reason_for_no_estimate(
         return "The model had no validation examples, so nothing tells what its confidence is worth."
     if reason := _collapse(validation, answers, classes):
         return reason
-    if survey.shift.is_found and (reason := _beyond_checks(survey, reference.checks, held)):
+    # A few inputs, or many frames of one scene, can be far away and still too few to show a shift.
+    is_few = len(answers) < _FEWEST_TO_DOUBT
+    has_moved = survey.shift.is_found or survey.remoteness > (_SLACK if is_few else _MILD_REMOTENESS)
+    if has_moved and (reason := _beyond_checks(survey, reference.checks, held)):
         return reason
-    if len(answers) < _FEWEST_TO_DOUBT:
+    if is_few:
         return None
     if survey.sureness < min([_MILD_SURENESS, *(check.sureness / _SLACK for check in held)]):
         return "The model tells its classes apart far less clearly here than wherever the estimate held."
@@ -61,7 +64,7 @@ def _collapse(validation: Validation, answers: Tensor, classes: Sequence[str]) -
 def _beyond_checks(survey: Survey, checks: Sequence[Check], held: Sequence[Check]) -> str | None:
     if not checks:
         return (
-            "These have shifted from the training data, and the estimate was never checked on a new domain. "
+            "These lie away from the training data, and the estimate was never checked on a new domain. "
             f"`nudg fit` does that, given two sources of {FEW} examples or more."
         )
     is_mild = survey.shift.extent <= _MILD_EXTENT and survey.remoteness <= _MILD_REMOTENESS

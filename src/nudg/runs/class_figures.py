@@ -33,7 +33,9 @@ def class_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
     majority = max(recalls, key=shares.__getitem__)
     weakest = sorted(recalls, key=recalls.__getitem__)[:_WEAKEST]
     accuracy = min(1.0, sum(right.values()))
-    margin = _CLEAR_LEAD * math.sqrt(accuracy_variance(accuracy, sum(sizes)))
+    margin = _CLEAR_LEAD * math.sqrt(
+        sum(accuracy_variance(accuracy, size) for size in sizes) / len(sizes) ** 2
+    )
     return {
         "images": sum(sizes),
         "balanced_accuracy": fmean(recalls.values()),

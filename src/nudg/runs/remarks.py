@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+from nudg.data.catalog import Catalog
 from nudg.data.spelling import some_of
-from nudg.data.splits import POOLED_VALIDATION, VALIDATION, Splits
+from nudg.data.splits import POOLED_VALIDATION, VALIDATION, Splits, union
 from nudg.runs.class_figures import majority_warnings
 from nudg.runs.documents import Record
 
 
-def data_notes(result: Record, splits: Splits, noun: str) -> Iterator[str]:
+def data_notes(result: Record, splits: Splits, catalog: Catalog) -> Iterator[str]:
     """What the run did about small domains, leaks and rare classes."""
+    noun, validated = catalog.form.noun, catalog.table["label"].iloc[union(splits.validation)]
+    if splits.validation and (unmeasured := set(splits.classes) - set(validated)):
+        yield f"No {noun} of {some_of(unmeasured)} validated, so the validation figures say nothing of those."
     if not splits.validation:
         yield (
             f"No class has a second {noun} to spare, so all of them trained, and none validated. Nothing has "

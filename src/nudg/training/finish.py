@@ -110,10 +110,10 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
             for record in candidates
         ],
     }
-    result["notes"] = [*result.get("notes", ()), *data_notes(result, splits, catalog.form.noun)]
+    result["notes"] = [*result.get("notes", ()), *data_notes(result, splits, catalog)]
     result["warnings"] = [
-        *figure_warnings(result, catalog.form.noun),
         *filter(None, [collapse]),
+        *figure_warnings(result, catalog.form.noun),
         *_selection_warnings(selector, result),
         *_described_only(setup),
         *trainer.inputs.notes,
@@ -146,7 +146,7 @@ def _candidates(
     trainer: Trainer, chosen: Record, targets: dict[str, Record], checkpoints: BestCheckpoint | None
 ) -> list[Record]:
     """The models among which a report's selection rules may pick, with their scores on the targets."""
-    if checkpoints and trainer.settings.track_targets:
+    if checkpoints and trainer.settings.track_targets and chosen["validation_accuracy"] is not None:
         return checkpoints.candidates
     brief = {
         name: {key: scores[key] for key in ("accuracy", "oracle", "worst_group") if key in scores}
