@@ -62,4 +62,4 @@ def test_the_page_of_mistakes_shows_wrongly_labelled_images_first():
         assert page.locator("figcaption b").all_text_contents() == [LABEL, "mug"] * 2
         assert page.locator("figure img").first.get_attribute("alt") == mistakes[0]["path"]
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [16, 16]
-        assert "trained or validated on 16 of these 32" in page.locator(".alert").inner_text()
+        assert "12 of the 32 images are left out" in page.locator(".alert").first.inner_text()
