@@ -1,5 +1,8 @@
 """How far sampling error moves an accuracy that was measured on a sample."""
 
+# Chance exceeds so many standard errors one time in twenty.
+ONE_SIDED_5_PERCENT = 1.645
+
 
 def accuracy_variance(accuracy: float, examples: int) -> float:
     """The binomial variance. One imagined hit and one miss keep a few examples at 100% from seeming sure.

@@ -18,8 +18,8 @@ POOLED_VALIDATION, JOINED_TARGETS = "pooled", "the held-out domains"
 VALIDATION = "the validation split"
 # If less of a scored part is free of leaks, training gives up this share of what the two have in common.
 _LEAST_LEFT, _GIVEN_UP = 0.25, 1 / 3
-# A domain trains whole if it has fewer examples than this, and than this share of the largest one's.
-_SLIGHT, _SLIGHT_SHARE = 30, 0.25
+# A domain that is slight by this number trains whole.
+_FEWEST_TO_VALIDATE, _SLIGHT_SHARE = 30, 0.25
 
 
 @dataclass(frozen=True)
@@ -202,11 +202,16 @@ class _Separation:
         return apart, learnt
 
 
+def slight_below(fewest: int, largest: int) -> float:
+    """A domain is slight if it has fewer examples than `fewest`, and than a share of the largest domain's."""
+    return min(fewest, _SLIGHT_SHARE * largest)
+
+
 def _able_to_validate(catalog: Catalog, rows: Mask) -> Mask:
     """Domains weigh the same in validation, so two images of a slight one could decide half of its score."""
     domains, clusters = catalog.table["domain"], catalog.table["cluster"].to_numpy()
     sizes = domains[rows].value_counts()
-    is_slight = domains.isin(sizes.index[sizes < min(_SLIGHT, _SLIGHT_SHARE * sizes.max())]).to_numpy()
+    is_slight = domains.isin(sizes.index[sizes < slight_below(_FEWEST_TO_VALIDATE, sizes.max())]).to_numpy()
     return rows & ~np.isin(clusters, clusters[rows & is_slight])
 
 

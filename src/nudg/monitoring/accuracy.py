@@ -6,9 +6,8 @@ from statistics import fmean
 
 from torch import Tensor
 
-from nudg.base.sampling_error import accuracy_variance
+from nudg.base.sampling_error import ONE_SIDED_5_PERCENT, accuracy_variance
 from nudg.monitoring.reference import Check, Survey
-from nudg.monitoring.shift import ONE_SIDED_5_PERCENT
 from nudg.monitoring.validation import Validation
 
 # The estimate's own error, as a share of the mistakes that it expects. It grows with the shift, and with any

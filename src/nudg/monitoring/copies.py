@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nudg.base.seeds import digest
 from nudg.data.checks.duplicates import cluster_copies
+from nudg.data.checks.similar_rows import random_planes
 from nudg.data.listing import Rows
 from nudg.monitoring.centroids import squared_distances
 
@@ -27,7 +28,7 @@ def _spaced_out(features: Tensor, least: float) -> Rows:
     """Each row that is not near one that was kept before it. Joining neighbours would chain dense data."""
     points, width = (features - features.mean(0)).double(), features.shape[1]
     if width > _WIDTH:  # A random projection keeps distances.
-        points = points @ torch.from_numpy(np.random.default_rng(0).normal(0, _WIDTH**-0.5, (width, _WIDTH)))
+        points = points @ torch.from_numpy(_WIDTH**-0.5 * random_planes(width, _WIDTH))
     kept: list[int] = []
     for block in torch.arange(len(points)).split(_BLOCK):
         is_copy = (squared_distances(points[block], points[kept]) < least).any(1).numpy()

@@ -6,11 +6,11 @@ from typing import Self
 
 from torch import Tensor
 
+from nudg.base.sampling_error import ONE_SIDED_5_PERCENT
 from nudg.monitoring.validation import share_below
 
 # A new input is unusual past this share of the validation examples.
 USUAL = 0.95
-ONE_SIDED_5_PERCENT = 1.645
 # Inputs like the training data have a mean rank of 0.5, and 5% of them are unusual. One class or one source
 # alone can reach these.
 _TOLERATED_RANK, TOLERATED_SHARE = 0.65, 0.15

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from nudg.base.sampling_error import accuracy_variance
+from nudg.base.sampling_error import ONE_SIDED_5_PERCENT, accuracy_variance
 
 # For each class of some scored examples, how many were labelled correctly and how many there are.
 Tally = Mapping[str, Sequence[int]]
 
 _WEAKEST = 3
-# A lead over guessing within so many standard errors may be sampling error.
-_CLEAR_LEAD = 1.645
 
 
 def class_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
@@ -33,7 +31,7 @@ def class_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
     majority = max(recalls, key=shares.__getitem__)
     weakest = sorted(recalls, key=recalls.__getitem__)[:_WEAKEST]
     accuracy = min(1.0, sum(right.values()))
-    margin = _CLEAR_LEAD * math.sqrt(
+    margin = ONE_SIDED_5_PERCENT * math.sqrt(
         sum(accuracy_variance(accuracy, size) for size in sizes) / len(sizes) ** 2
     )
     return {

@@ -17,7 +17,7 @@ from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.checks.duplicates import cluster_copies
 from nudg.data.checks.isolation import merged, only
-from nudg.data.checks.similar_rows import cluster_vectors
+from nudg.data.checks.similar_rows import cluster_vectors, random_planes
 from nudg.data.listing import Rows
 from nudg.data.spelling import spelling_key
 from nudg.data.splits import Splits, union
@@ -91,9 +91,7 @@ def _describe(catalog: Catalog, rows: Rows) -> dict[str, Any]:
     if (thumbnails := catalog.thumbnails(rows)) is not None:
         found["thumbnails"] = thumbnails
     if catalog.form.kind == "features":
-        (width,) = catalog.form.shape
-        random = np.random.default_rng(0)
-        planes = random.standard_normal((width, _SKETCH_WIDTH)) if width > _SKETCH_WIDTH else np.eye(width)
+        planes = random_planes(catalog.form.shape[0], _SKETCH_WIDTH)
         blocks = np.split(rows, range(_BLOCK, len(rows), _BLOCK))
         found["sketches"] = np.concatenate(
             [catalog.features(each) @ planes for each in blocks], dtype=np.float32

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
-from nudg.data.splits import Splits, union
+from nudg.data.splits import Splits, slight_below, union
 from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.model_feed import model_feed
 from nudg.evaluation.outputs import Outputs, compute_outputs
@@ -25,8 +24,8 @@ from nudg.planning.plan import Plan
 from nudg.runs.documents import Record
 
 _FEWEST_ROWS = 256
-# A domain is slight if it has fewer examples than this, and than this share of the largest domain's.
-_SLIGHT, _SLIGHT_SHARE = 100, 0.25
+# A few labelled images of a new site teach the model, but show nothing of how it does there.
+_FEWEST_TO_VOUCH = 100
 # The regressions that check an estimate take a few seconds at these sizes.
 _ROWS_FOR_CHECKS, _MOST_CLASSES_FOR_CHECKS = 3000, 200
 
@@ -79,20 +78,16 @@ def check_fold(splits: Splits, reference: Reference, temperature: float, held_ou
     """How far off `monitor` would be on the source that a fold of `fit` holds out."""
     sizes = len(held_out.rows), max(map(len, splits.train.values()))
     arrays = held_out.features, held_out.logits / temperature, held_out.sampled_labels
-    found = None if _is_slight(min(sizes), max(sizes)) else check(reference, *map(torch.from_numpy, arrays))
+    is_slight = min(sizes) < slight_below(_FEWEST_TO_VOUCH, max(sizes))
+    found = None if is_slight else check(reference, *map(torch.from_numpy, arrays))
     return {"monitor_check": found._asdict()} if found else {}
-
-
-def _is_slight(size: Any, largest: int) -> Any:
-    """A few labelled images of a new site teach the model, but show nothing of how it does there."""
-    return size < min(_SLIGHT, _SLIGHT_SHARE * largest)
 
 
 def _vouching_rows(plan: Plan, catalog: Catalog, splits: Splits) -> Rows:
     """The sources' rows, without those of slight domains. Pooled domains are all small, and all count."""
     rows, domains = splits.source_rows, catalog.table["domain"].iloc[splits.source_rows]
     sizes = domains.map(domains.value_counts()).to_numpy()
-    return rows if plan.pools else rows[~_is_slight(sizes, sizes.max())]
+    return rows if plan.pools else rows[sizes >= slight_below(_FEWEST_TO_VOUCH, sizes.max())]
 
 
 def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:

@@ -66,13 +66,17 @@ def cluster_vectors(
     return clusters
 
 
+def random_planes(width: int, most: int) -> Floats:
+    """A fixed projection onto at most so many columns, which keeps the ratios of distances."""
+    return np.random.default_rng(0).standard_normal((width, most)) if width > most else np.eye(width)
+
+
 def _sketch(features: NDArray[Any]) -> Floats:
     """A random projection, which keeps distances. No column counts for more than a typical one."""
     sample = features[:: len(features) // _BLOCK + 1].astype(np.float64)
     centre, spreads = sample.mean(0), sample.std(0)
     scales = np.maximum(spreads, np.median(spreads[spreads > 0]) if spreads.any() else 1)
-    width = features.shape[1]
-    planes = np.random.default_rng(0).standard_normal((width, _WIDTH)) if width > _WIDTH else np.eye(width)
+    planes = random_planes(features.shape[1], _WIDTH)
     blocks = (features[start : start + _BLOCK] for start in range(0, len(features), _BLOCK))
     return np.concatenate([((block - centre) / scales @ planes).astype(np.float32) for block in blocks])
 
