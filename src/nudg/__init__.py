@@ -7,28 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nudg.api.comparing import compare
-    from nudg.api.fitting import fit
-    from nudg.api.training import train
-    from nudg.averaging.swad import SWAD
-    from nudg.base.schema import setting
-    from nudg.methods.method import Method
-    from nudg.models.saving import load
-    from nudg.nuclear import NuclearNormPenalty, effective_rank, nuclear_norm, stable_rank
-
-__all__ = [
-    "SWAD",
-    "Method",
-    "NuclearNormPenalty",
-    "compare",
-    "effective_rank",
-    "fit",
-    "load",
-    "nuclear_norm",
-    "setting",
-    "stable_rank",
-    "train",
-]
+    from nudg.api.comparing import compare as compare
+    from nudg.api.fitting import fit as fit
+    from nudg.api.training import train as train
+    from nudg.averaging.swad import SWAD as SWAD
+    from nudg.base.schema import setting as setting
+    from nudg.methods.method import Method as Method
+    from nudg.models.saving import load as load
+    from nudg.nuclear import NuclearNormPenalty as NuclearNormPenalty
+    from nudg.nuclear import effective_rank as effective_rank
+    from nudg.nuclear import nuclear_norm as nuclear_norm
+    from nudg.nuclear import stable_rank as stable_rank
 
 # Imported on first use, so that `nudg --help` does not wait for torch.
 _HOMES = {
@@ -44,6 +33,7 @@ _HOMES = {
     "stable_rank": "nuclear",
     "train": "api.training",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

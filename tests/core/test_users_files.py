@@ -7,9 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
-from PIL import Image
-from samples import TINY, cli, cli_json, draw_photos, flags, picture, refusal, stopped_at, write_manifest
+from samples import TINY, cli, cli_json, draw_photos, flags, refusal, stopped_at, write_manifest
 
 import nudg
 from nudg.base.ownership import MARK, is_ours
@@ -73,7 +71,7 @@ def test_what_the_user_puts_in_a_run_folder_outlasts_the_run(photos):
     assert "other files" in refusal("train", photos, *flags(), "--out", "run")
     shutil.rmtree("run/model")
     theirs = ["run/checkpoint/notes.txt", "run/checkpoint/epoch-3.pt"]
-    left_by_kills = ["run/.result.json.7.partial", "run/checkpoint/.state.pt.nudg.7.partial"]
+    left_by_kills = ["run/.result.json.nudg.7.partial", "run/checkpoint/.state.pt.nudg.7.partial"]
     plant(*theirs, *left_by_kills, "run/checkpoint/segment-99.pt")
     for resumed_from in (10, 21):
         assert nudg.train(photos, out="run", **TINY).resumed_from_step == resumed_from
@@ -165,13 +163,8 @@ def test_a_linked_class_folder_is_a_part_of_the_data():
     assert "never writes" in refusal("inspect", "photos", "--out", "photos/lab/cup/sheet.png")
 
 
-def test_what_releases_wrote_without_a_mark_is_told_from_its_like(photos):
+def test_a_page_that_a_release_wrote_without_a_mark_is_told_from_its_like():
     write_html(page := Path("page.html"), "explanation.html", images=[])
     page.write_text("".join(line for line in page.read_text().splitlines(True) if MARK not in line))
     Path("other.html").write_text('<!doctype html>\n<html lang="en">\n<title>Notes on nudg</title>')
-    sheet = Image.open(cli_json("inspect", photos)["contact_sheet"])
-    sheet.save("sheet.png", compress_level=1)
-    picture(0, size=sheet.size).save("photo.png", compress_level=1)
-    for name, dpi in (("plot.png", 130), ("chart.png", 100)):
-        Figure(figsize=(715.1 / dpi, 390.1 / dpi)).savefig(name, dpi=dpi)
-    assert {path.name for path in Path().iterdir() if is_ours(path)} == {"page.html", "sheet.png", "plot.png"}
+    assert {path.name for path in Path().iterdir() if is_ours(path)} == {"page.html"}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,11 +18,6 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 LOCK_FILE = ".lock"
-# What `atomic_write` leaves. Releases did not put nudg's name in it, so theirs go by what was being written.
-_PARTIAL = re.compile(
-    r"\.(.+\.nudg|(settings|result|comparison|fit|config)\.json|metrics\.jsonl|(state|segment-\d+)\.pt"
-    r"|Best(Checkpoint|MovingAverage)-\d+\.pt|(model|reference)\.safetensors|seen\.npy)\.\d+\.partial"
-)
 
 
 def cache_folder() -> Path:
@@ -48,9 +42,8 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 
 def remove_partial_files(folder: Path) -> None:
     """Clear what a kill left of `atomic_write`. Only a folder's sole writer may do this."""
-    for partial in folder.glob(".*.partial"):
-        if _PARTIAL.fullmatch(partial.name):
-            partial.unlink()
+    for partial in folder.glob(".*.nudg.[0-9]*.partial"):
+        partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

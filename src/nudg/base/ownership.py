@@ -19,13 +19,9 @@ if TYPE_CHECKING:
 MARK = "nudg (which may replace this file)"
 _MARK_WITHIN_BYTES, _ENDS_BYTES = 160, 1024
 
-# What releases wrote before there was a mark.
-_PAGE_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<title>"""
-_PAGE_STYLE = b"body { font: 15px/1.5 system-ui, sans-serif; color: #1c1f23; background: #fff;"
-_EXPORTER, _EXPORT_NOTE = b"\x12\x07pytorch", b"The softmax of the logits gives calibrated confidences."
-_PLOT_SIZES, _PLOT_DPI = ((1300, 390), (780, 416), (1300, 364), (715, 390)), 130
-_SHEET_SIZES = [(140 + 116 * across, 24 + 116 * down) for across in range(1, 11) for down in range(1, 17)]
-_SHEET_GREY = (232, 232, 232)
+# Releases put no mark in a page, and a comparison that is resumed must replace its own.
+_RELEASED_PAGE = b"""img-src data:; style-src 'unsafe-inline'">\n<title>"""
+_RELEASED_STYLE = b"body { font: 15px/1.5 system-ui, sans-serif; color: #1c1f23; background: #fff;"
 
 
 def is_ours(path: Path) -> bool:
@@ -36,8 +32,8 @@ def is_ours(path: Path) -> bool:
                 start = file.read(_ENDS_BYTES)
                 file.seek(max(0, path.stat().st_size - _ENDS_BYTES))
                 end = file.read()
-            mark = MARK.encode()
-            return mark in start[:_MARK_WITHIN_BYTES] or end.endswith(mark) or _is_unmarked(path, start, end)
+            mark, is_released = MARK.encode(), _RELEASED_PAGE in start and _RELEASED_STYLE in start
+            return mark in start[:_MARK_WITHIN_BYTES] or end.endswith(mark) or is_released
     return False
 
 
@@ -64,8 +60,7 @@ def require_replaceable(path: Path) -> Path:
 @contextmanager
 def write_output(path: Path) -> Iterator[IO[bytes]]:
     """`atomic_write` for a file whose place the user chooses. The caller puts `MARK` in it."""
-    if not is_replaceable(path):  # It may have appeared during the work.
-        require_replaceable(path)
+    require_replaceable(path)  # It may have appeared during the work.
     with atomic_write(path) as file:
         yield file
 
@@ -90,19 +85,3 @@ def require_own_folder(folder: Path, document: str, shape: "type[BaseModel]") ->
         read_document(folder / document, shape)
     except DamagedError as error:
         raise DamagedError(f"{error} Give --out a new or empty folder.") from None
-
-
-def _is_unmarked(path: Path, start: bytes, end: bytes) -> bool:
-    """Whether it is a release's page, export, plot or contact sheet."""
-    if not start.startswith(b"\x89PNG"):
-        is_page = start.startswith(b"<!doctype html>") and _PAGE_POLICY in start and _PAGE_STYLE in start
-        return is_page or (_EXPORTER in start[:16] and _EXPORT_NOTE in end)
-    from PIL import Image
-
-    with suppress(ValueError, SyntaxError, Image.DecompressionBombError), Image.open(path) as image:
-        if str(image.info.get("Software")).startswith("Matplotlib"):
-            return image.size in _PLOT_SIZES and round(image.info.get("dpi", [0])[0]) == _PLOT_DPI
-        if image.size in _SHEET_SIZES and not image.info:
-            margin = image.crop((0, 0, 4, image.height)).getcolors()
-            return margin == [(4 * image.height, _SHEET_GREY)] and b"IDATx\x01" in start
-    return False

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nudg.base import escaping
 
@@ -31,6 +31,12 @@ class Table:
         return [
             index < self.text_columns or (self.ends_in_text and index == last) for index in range(last + 1)
         ]
+
+    def first(self, most: int | None) -> "Table":
+        """With a note of any rows that are left out."""
+        rest = len(self.rows[most:]) if most else 0
+        notes = [f"...and {rest:,} more; --json lists them all."] if rest else []
+        return replace(self, rows=self.rows[:most], notes=[*notes, *self.notes])
 
 
 def as_text(table: Table) -> str:

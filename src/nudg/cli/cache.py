@@ -6,14 +6,12 @@ from typer import Option
 
 from nudg.base.files import cache_folder
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import Json
 
 
 def cache(
     clear: Annotated[
         bool, Option("--clear", help="Delete what nudg put there, except what a running command is using.")
     ] = False,
-    json: Json = False,
 ) -> None:
     """Show the cache's size by kind, or clear it."""
     from nudg.data.cache import upkeep
@@ -23,17 +21,9 @@ def cache(
     entries = upkeep.entries()
     kinds = {kind: sum(entry.size for entry in entries if entry.kind == kind) for kind in upkeep.KINDS}
     total = sum(kinds.values())
-    if json:
-        say_json(
-            {
-                "folder": cache_folder(),
-                "bytes": total,
-                "kinds": kinds,
-                "limit_bytes": limit,
-                "freed_bytes": freed,
-            }
-        )
-    elif clear:
+    sizes = {"bytes": total, "kinds": kinds, "limit_bytes": limit, "freed_bytes": freed}
+    say_json({"folder": cache_folder(), **sizes})
+    if clear:
         say(f"Cleared {_amount(freed)} from {cache_folder()}.")
         if total:
             say(f"A running command is using the other {_amount(total)}.")

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
 
@@ -19,19 +20,26 @@ from nudg.base.tables import Table, as_text
 
 _LINE_SECONDS = 10
 
+# A command says its result both in words and as JSON, and `--json` decides which is printed.
+prints_json: ContextVar[bool] = ContextVar("prints_json", default=False)
+
 
 def say(text: str = "") -> None:
     """Print a result. Users' names in it reach the terminal as plain text."""
-    sys.stdout.write("\n".join(map(printable, text.split("\n"))) + "\n")
+    if not prints_json.get():
+        sys.stdout.write("\n".join(map(printable, text.split("\n"))) + "\n")
 
 
-def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1) -> None:
+def say_table(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1, most: int | None = None
+) -> None:
     cells = [[str(cell) for cell in row] for row in rows]
-    say(as_text(Table("", list(header), cells, text_columns=text_columns)))
+    say(as_text(Table("", list(header), cells, text_columns=text_columns).first(most)))
 
 
 def say_json(content: Any) -> None:
-    sys.stdout.write(json.dumps(content, default=str) + "\n")
+    if prints_json.get():
+        sys.stdout.write(json.dumps(content, default=str) + "\n")
 
 
 def complain(message: str, label: str = "", style: str = "") -> None:

@@ -7,7 +7,7 @@ from typer import Option
 
 from nudg.base.errors import RunError
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Device, Json
+from nudg.cli.options import Device
 
 if TYPE_CHECKING:
     from nudg.analysis.statistics import Cell, Difference
@@ -30,7 +30,6 @@ _VERDICTS = {
 def demo(
     out: Annotated[Path, Option(help="Where to write.")] = Path("runs/demo"),
     device: Device = "auto",
-    json: Json = False,
 ) -> None:
     """The whole job on built-in digits, offline: a model, a test of whether NU helps, and its report."""
     from nudg.api.comparing import compare
@@ -40,25 +39,21 @@ def demo(
     from nudg.studies.compare.comparison import require_own_comparison
 
     require_own_comparison(out / "comparison")
-    if not json:
-        say(_INTRODUCTION)
+    say(_INTRODUCTION)
     shared: dict[str, Any] = {"target": "unrelated", "nu": _NU, "device": device}
     result = train("digits", out=out / "training", **shared)
-    if not json:
-        say(repr(result))
+    say(repr(result))
     comparison = compare("digits", methods="swad,swad-nu", trials=_TRIALS, out=out / "comparison", **shared)
-    if json:
-        trained = {"train": result_json(result), "model": result.model}
-        say_json({**as_json(comparison._summary), "report": comparison.report, **trained})
+    trained = {"train": result_json(result), "model": result.model}
+    say_json({**as_json(comparison._summary), "report": comparison.report, **trained})
     if comparison.failed:
         raise RunError(f"{len(comparison.failed)} of the demo's jobs failed.")
-    if not json:
-        (digits,) = comparison._summary.datasets
-        plain, with_nu = (cell for row in digits.rows if (cell := digits.average(row)))
-        ((_, gain),) = digits.differences()
-        say(_conclusion(plain, with_nu, gain))
-        say(f"\nReport: {comparison.report}")
-        say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
+    (digits,) = comparison._summary.datasets
+    plain, with_nu = (cell for row in digits.rows if (cell := digits.average(row)))
+    ((_, gain),) = digits.differences()
+    say(_conclusion(plain, with_nu, gain))
+    say(f"\nReport: {comparison.report}")
+    say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
 
 
 def _conclusion(plain: "Cell", with_nu: "Cell", gain: "Difference") -> str:

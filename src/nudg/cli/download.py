@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from nudg.base.errors import UsageError, unknown
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Json
 
 _NAMES = "pacs, vlcs, office-home, terra-incognita, domainnet, waterbirds, colored-mnist or rotated-mnist"
 
@@ -22,7 +21,6 @@ def download(
     data_dir: Annotated[
         Path | None, Option(help="Where to put it; by default NUDG_DATA or your data folder.")
     ] = None,
-    json: Json = False,
 ) -> None:
     """Fetch a benchmark, or import one that you fetched by hand."""
     from nudg.data.benchmarks.downloading import ORIGINS, download
@@ -34,7 +32,5 @@ def download(
     if benchmark.name not in ORIGINS:
         raise UsageError(f"{benchmark.name} is built in, and needs no download.")
     folder = download(benchmark, data_folder(data_dir), archives or [], hub)
-    if json:
-        say_json({"name": benchmark.name, "folder": folder, "terms": ORIGINS[benchmark.name].terms})
-    else:
-        say(f"{benchmark.title} is in {folder}.")
+    say_json({"name": benchmark.name, "folder": folder, "terms": ORIGINS[benchmark.name].terms})
+    say(f"{benchmark.title} is in {folder}.")

@@ -8,7 +8,7 @@ from typer import Option
 from nudg.base.errors import UsageError
 from nudg.base.ownership import require_replaceable
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Data, DataFlags, Device, Json, pairs
+from nudg.cli.options import Data, DataFlags, Device, pairs
 
 
 def embed(
@@ -28,7 +28,6 @@ def embed(
         bool, Option("--unlabelled", help="Take every image, as `nudg predict` does, and write no labels.")
     ] = False,
     device: Device = "auto",
-    json: Json = False,
 ) -> None:
     """Write the features of the images to a file, which the other commands take as data."""
     import numpy as np
@@ -74,7 +73,5 @@ def embed(
         )
     names = None if model or unlabelled else class_vectors(catalog, chosen, catalog.classes)
     write_feature_file(out, catalog, features, names)
-    if json:
-        say_json({"file": out, "images": len(features), "width": features.shape[1]})
-    else:
-        say(f"Wrote {out}: {len(features):,} rows of {features.shape[1]:,} features.")
+    say_json({"file": out, "images": len(features), "width": features.shape[1]})
+    say(f"Wrote {out}: {len(features):,} rows of {features.shape[1]:,} features.")

@@ -9,7 +9,7 @@ from nudg.base.errors import unknown
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Data, DataFlags, Device, Json, Model, OwnBackbone, Page, page_file
+from nudg.cli.options import Data, DataFlags, Device, Model, OwnBackbone, Page, page_file
 from nudg.data.cache.location import keep_page
 
 
@@ -24,7 +24,6 @@ def evaluate(
     out: Page = None,
     backbone: OwnBackbone = None,
     device: Device = "auto",
-    json: Json = False,
 ) -> None:
     """Score a model by domain, class and group, with its calibration and a page of its worst mistakes."""
     import numpy as np
@@ -33,7 +32,6 @@ def evaluate(
     from nudg.data.catalog import build_catalog
     from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
     from nudg.evaluation import saved_model
-    from nudg.evaluation.model_feed import view_of
     from nudg.models.saving import load_with_cache
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
     from nudg.runs.seen import read_seen
@@ -63,11 +61,9 @@ def evaluate(
     for warning in figures["warnings"]:
         log.warning("%s", warning)
     scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)
-    write = partial(write_evaluation_page, figures, catalog, view_of(classifier))
+    write = partial(write_evaluation_page, figures, catalog, classifier.view)
     page = keep_page(out, f"evaluations/{scored:08x}.html", write)
-    if json:
-        say_json({**figures, "report": page})
-        return
+    say_json({**figures, "report": page})
     for table in evaluation_tables(figures, catalog.form.noun):
         say(f"{as_text(table)}\n")
     if page:

@@ -5,17 +5,13 @@ from functools import partial
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Json, ModelAndInputs, Page, page_file
+from nudg.cli.options import ModelAndInputs, Page, page_file
 from nudg.data.cache.location import keep_page
 
 _MOST_ON_A_PAGE = 300
 
 
-def explain(
-    given: ModelAndInputs,
-    out: Page = None,
-    json: Json = False,
-) -> None:
+def explain(given: ModelAndInputs, out: Page = None) -> None:
     """Write a page that shows, for each image, where the model looked."""
     from nudg.data.sources.unlabelled import find_images
     from nudg.models.image_classifier import ImageClassifier
@@ -42,7 +38,6 @@ def explain(
     for row in rows:
         if row["error"]:
             log.warning("%s: %s.", row["path"], row["error"])
-    if json:
-        say_json({"predictions": rows, "report": page})
-    elif page:
+    say_json({"predictions": rows, "report": page})
+    if page:
         say(f"Where the model looked: {page}")

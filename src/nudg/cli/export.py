@@ -9,7 +9,7 @@ from nudg.base.errors import unknown
 from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Json, Model, OwnBackbone
+from nudg.cli.options import Model, OwnBackbone
 
 
 def export(
@@ -19,7 +19,6 @@ def export(
     novelty: Annotated[bool, Option("--novelty", help="Add each input's novelty as an output.")] = False,
     features: Annotated[bool, Option("--features", help="Add its features as an output.")] = False,
     backbone: OwnBackbone = None,
-    json: Json = False,
 ) -> None:
     """Write a model as one file that runs without nudg, and check that it answers the same."""
     from nudg.models.classifier import BATCH_CAVEAT
@@ -37,14 +36,10 @@ def export(
     further = [name for name, is_asked in (("novelty", novelty), ("features", features)) if is_asked]
     difference = export_onnx(classifier, card, file, further)
 
-    if json:
-        about = {
-            name: value
-            for name, value in classifier.preprocessing().items()
-            if name in ("image_size", "shape")
-        }
-        say_json({"file": file, "classes": classifier.classes, **about, "difference": difference})
-        return
+    about = {
+        key: value for key, value in classifier.preprocessing().items() if key in ("image_size", "shape")
+    }
+    say_json({"file": file, "classes": classifier.classes, **about, "difference": difference})
     megabytes, form = file.stat().st_size / 1e6, classifier.form
     shape = "×".join(map(str, ["batch", *classifier.example(1).shape[1:]]))
     say(f"Wrote {file} ({megabytes:.1f} MB). Its logits are within {difference:.1e} of PyTorch's.")

@@ -12,7 +12,7 @@ from nudg.base.errors import UsageError
 from nudg.base.ownership import require_replaceable
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.label_check import check_labels
-from nudg.cli.options import Data, DataFlags, Device, Json
+from nudg.cli.options import Data, DataFlags, Device
 from nudg.data.cache.location import keep_by_product
 
 if TYPE_CHECKING:
@@ -37,7 +37,6 @@ def inspect(
     ] = False,
     backbone: Annotated[str | None, Option(help="For --labels, in place of the default backbone.")] = None,
     device: Device = "auto",
-    json: Json = False,
 ) -> None:
     """Count images by class and domain, list every problem with its fix, and draw a contact sheet."""
     from nudg.data.catalog import build_catalog
@@ -57,35 +56,27 @@ def inspect(
         refuse_output_inside(spec, out, listing)
         require_replaceable(file)
     catalog = build_catalog(listing, benchmark)
-    check = partial(check_labels, spec, catalog, out, backbone, image_size, device)
     sheet = _contact_sheet(catalog, image_size, file) if len(catalog) and catalog.form.is_images else None
-    if json:
-        say_json(
-            {
-                "reading": catalog.listing.describe(),
-                "images": len(catalog),
-                "classes": catalog.classes,
-                "domains": catalog.counts("domain", "label"),
-                "splits": {
-                    name: sum(counts.values())
-                    for name, counts in catalog.counts("split", "label").items()
-                    if name
-                },
-                "groups": _groups_by_split(catalog),
-                "subjects": len(set(catalog.table["subject"]) - {""}),
-                "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
-                "contact_sheet": sheet,
-                **(check().as_json() if labels else {}),
-            }
-        )
-    else:
-        say(catalog.listing.describe())
-        _say_counts(catalog)
-        _say_problems(catalog)
-        if sheet:
-            say(f"\nContact sheet: {sheet}")
-        if labels:
-            check().say()
+    say(catalog.listing.describe())
+    _say_counts(catalog)
+    _say_problems(catalog)
+    if sheet:
+        say(f"\nContact sheet: {sheet}")
+    splits = catalog.counts("split", "label")
+    say_json(
+        {
+            "reading": catalog.listing.describe(),
+            "images": len(catalog),
+            "classes": catalog.classes,
+            "domains": catalog.counts("domain", "label"),
+            "splits": {name: sum(counts.values()) for name, counts in splits.items() if name},
+            "groups": _groups_by_split(catalog),
+            "subjects": len(set(catalog.table["subject"]) - {""}),
+            "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
+            "contact_sheet": sheet,
+            **(check_labels(spec, catalog, out, backbone, image_size, device) if labels else {}),
+        }
+    )
     raise_errors(catalog.problems)
 
 
@@ -123,10 +114,11 @@ def _say_counts(catalog: "Catalog") -> None:
 
 
 def _say_crossed(title: str, names: list[str], columns: Counts) -> None:
-    rows = [[name, *(counts.get(name, 0) for counts in columns.values())] for name in names[:_CLASSES_SHOWN]]
+    rows = [[name, *(counts.get(name, 0) for counts in columns.values())] for name in names]
+    totals = ["Total", *(sum(counts.values()) for counts in columns.values())]
     say()
-    say_table([title, *columns], [*rows, ["Total", *(sum(counts.values()) for counts in columns.values())]])
-    _say_rest(len(names) - _CLASSES_SHOWN)
+    rows.insert(min(len(rows), _CLASSES_SHOWN), totals)
+    say_table([title, *columns], rows, most=_CLASSES_SHOWN + 1)
 
 
 def _say_many_domains(classes: Counts, domains: Counts) -> None:
@@ -138,17 +130,9 @@ def _say_many_domains(classes: Counts, domains: Counts) -> None:
         (["Domain", "Images", "Classes"], largest, _DOMAINS_SHOWN),
     ):
         say()
-        say_table(
-            header, [[name, sum(counts.values()), len(counts)] for name, counts in table.items()][:most]
-        )
-        _say_rest(len(table) - most)
+        say_table(header, [[name, sum(row.values()), len(row)] for name, row in table.items()], most=most)
     counts = sorted(sizes.values())
     say(f"Images in a domain: {counts[0]:,} to {counts[-1]:,}, median {statistics.median_low(counts):,}.")
-
-
-def _say_rest(count: int) -> None:
-    if count > 0:
-        say(f"...and {count:,} more; --json lists them all.")
 
 
 def _say_problems(catalog: "Catalog") -> None:

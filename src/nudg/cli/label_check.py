@@ -1,7 +1,6 @@
 """The part of `nudg inspect` that `--labels` adds."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,32 +11,12 @@ if TYPE_CHECKING:
     from nudg.data.loading import DataSpec
 
 _SHOWN = 10
-_COLUMNS = ("path", "label", "suggested", "confidence")
-
-
-@dataclass(frozen=True)
-class LabelCheck:
-    suspects: list[dict[str, Any]]
-    summary: str
-    page: Path
-    table: Path
-    advice: str
-
-    def as_json(self) -> dict[str, Any]:
-        return {"suspects": self.suspects, "report": self.page, "manifest": self.table}
-
-    def say(self) -> None:
-        say(f"\n{self.summary}")
-        if self.suspects:
-            rows = [[each[key] for key in _COLUMNS[:3]] for each in self.suspects[:_SHOWN]]
-            say()
-            say_table(["Likeliest to be wrong", "Label", "Looks like"], rows, text_columns=3)
-            say(f"\nThe page: {self.page}\n{self.advice}")
 
 
 def check_labels(
     spec: "DataSpec", catalog: "Catalog", out: Path | None, backbone: str | None, image_size: int, device: str
-) -> LabelCheck:
+) -> dict[str, Any]:
+    """Says what it found, and gives its part of the JSON."""
     from nudg.data.checks.problems import raise_errors
     from nudg.data.loading import refuse_output_inside
     from nudg.report import label_page
@@ -61,5 +40,10 @@ def check_labels(
         if place == "archive":
             command += " --image-root FOLDER, where you have unpacked the archive"
         advice = f"Correct the label column of {table}, and train on that: {command}"
-    rows = [{key: getattr(suspect, key) for key in _COLUMNS} for suspect in suspects]
-    return LabelCheck(rows, label_page.summary(catalog, suspects), page, table, advice)
+    say(f"\n{label_page.summary(catalog, suspects)}")
+    if len(suspects):
+        rows = suspects[["path", "label", "suggested"]].head(_SHOWN).to_numpy().tolist()
+        say()
+        say_table(["Likeliest to be wrong", "Label", "Looks like"], rows, text_columns=3)
+        say(f"\nThe page: {page}\n{advice}")
+    return {"suspects": suspects.to_dict("records"), "report": page, "manifest": table}

@@ -4,21 +4,19 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Json, Plugins
+from nudg.cli.options import Plugins
 
 if TYPE_CHECKING:
     from nudg.methods.method import Method
 
 
-def methods(plugin: Plugins = None, json: Json = False) -> None:
+def methods(plugin: Plugins = None) -> None:
     """List every method with its paper, settings and needs."""
     from nudg.methods.registry import load_methods
     from nudg.planning.request import plugin_paths
 
     records = [_record(method) for method in load_methods(plugin_paths(plugin)).values()]
-    if json:
-        say_json({"methods": records})
-        return
+    say_json({"methods": records})
     for record in records:
         say(f"{record['name']}: {record['idea']}")
         if record["paper"]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from nudg.base.errors import RunError, UsageError
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Json, ModelAndInputs, Page, page_file
+from nudg.cli.options import ModelAndInputs, Page, page_file
 from nudg.data.cache.location import keep_page
 
 if TYPE_CHECKING:
@@ -25,10 +25,8 @@ def monitor(
     ] = None,
     to_label: Annotated[int, Option(min=0, help="How many images to pick for labelling.")] = 20,
     out: Page = None,
-    json: Json = False,
 ) -> None:
     """For unlabelled images: have they shifted, what accuracy to expect, and which to label first."""
-    from nudg.evaluation.model_feed import view_of
     from nudg.models.saving import load_with_cache
     from nudg.report.monitoring_page import findings, write_monitoring_page
 
@@ -40,18 +38,16 @@ def monitor(
     )
     noun, (first, *others) = classifier.form.noun, given.paths
     title = first.resolve().name + (f" and {len(others):,} more" if others else "")
-    write = partial(write_monitoring_page, verdict, title, noun, view_of(classifier))
+    write = partial(write_monitoring_page, verdict, title, noun, classifier.view)
     page = keep_page(out, f"monitoring/{given.page_name}", write)
-    if json:
-        say_json({name: value for name, value in vars(verdict).items() if name[0] != "_"} | {"report": page})
-    else:
-        say("\n".join([*findings(verdict, noun), *verdict.notes]))
-        if verdict.to_label:
-            say("\nLabel these first:")
-        for name in verdict.to_label:
-            say(f"  {name}")
-        if page:
-            say(f"\nThe page: {page}")
+    say_json({name: value for name, value in vars(verdict).items() if name[0] != "_"} | {"report": page})
+    say("\n".join([*findings(verdict, noun), *verdict.notes]))
+    if verdict.to_label:
+        say("\nLabel these first:")
+    for name in verdict.to_label:
+        say(f"  {name}")
+    if page:
+        say(f"\nThe page: {page}")
     if least is not None:
         _require(verdict, least)
 

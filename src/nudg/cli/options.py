@@ -1,9 +1,6 @@
 """Flags that several commands share."""
 
-import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -158,27 +155,3 @@ def call_arguments(flags: TrainingFlags, data_flags: DataFlags, **own: Any) -> d
     """Keyword arguments for `nudg.train` and its fellows."""
     given = {**data_flags.arguments(), **own}
     return flags.arguments() | {name: value for name, value in given.items() if value is not None}
-
-
-def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a group of flags as a flag of its own."""
-    parameters: list[inspect.Parameter] = []
-    groups: dict[str, Any] = {}
-    for name, parameter in inspect.signature(command).parameters.items():
-        kind: Any = parameter.annotation
-        if kind in (DataFlags, TrainingFlags, ModelAndInputs):
-            groups[name] = kind
-            parameters += inspect.signature(kind).parameters.values()
-        else:
-            parameters.append(parameter)
-
-    @functools.wraps(command)
-    def run(**values: Any) -> None:
-        for name, kind in groups.items():
-            values[name] = kind(**{field.name: values.pop(field.name) for field in dataclasses.fields(kind)})
-        command(**values)
-
-    flat = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run

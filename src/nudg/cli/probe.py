@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import Device, Json, OwnBackbone
+from nudg.cli.options import Device, OwnBackbone
 
 
 def probe(
@@ -17,7 +17,6 @@ def probe(
     out: Annotated[Path | None, Option(help="For the chart and the new run; by default RUN/probe.")] = None,
     backbone: OwnBackbone = None,
     device: Device = "auto",
-    json: Json = False,
 ) -> None:
     """Ask whether the features or the head fail on the target. Uses target labels, and trains again."""
     from nudg.models.saving import find_model
@@ -27,9 +26,7 @@ def probe(
     out = out or find_model(run).parent / "probe"
     found = probe(run, out, target, data, device, backbone)
     chart = probe_bars(found, chart_file(out, found.target))
-    if json:
-        say_json({**dataclasses.asdict(found), "meaning": found.meaning, "chart": chart})
-        return
+    say_json({**dataclasses.asdict(found), "meaning": found.meaning, "chart": chart})
     rows = [
         (f"This model ({found.method})", "no", f"{found.erm:.1%}"),
         ("Linear: a new head on its frozen features", "yes", f"{found.linear:.1%}"),

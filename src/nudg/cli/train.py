@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Data, DataFlags, Json, TrainingFlags, Trial, call_arguments
+from nudg.cli.options import Data, DataFlags, TrainingFlags, Trial, call_arguments
 
 if TYPE_CHECKING:
     from nudg.runs.result import Result
@@ -19,16 +19,13 @@ def train(
         str | None, Option(help="erm, erm-nu, swad, swad-nu (the default), or see `nudg methods`.")
     ] = None,
     trial: Trial = None,
-    json: Json = False,
 ) -> None:
     """Train one model, on every domain that --target does not name."""
     from nudg.api.training import train
 
     result = train(data, **call_arguments(flags, data_flags, method=method, trial=trial))
-    if json:
-        say_json(result_json(result))
-    else:
-        say(repr(result))
+    say_json(result_json(result))
+    say(repr(result))
 
 
 def result_json(result: "Result") -> dict[str, Any]:

@@ -1,17 +1,15 @@
 """Score a saved model on any labelled data."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nudg.base.errors import UsageError
-from nudg.base.progress import task
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.spelling import spelling_key
-from nudg.evaluation.model_feed import check_feedable, model_feed
-from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
+from nudg.evaluation.model_feed import check_feedable, model_outputs
+from nudg.evaluation.outputs import Outputs, weighted_accuracy
 from nudg.models.classifier import BATCH_CAVEAT, Classifier
 from nudg.runs.class_figures import class_figures, majority_warnings
 from nudg.runs.seen import Seen, overlap
@@ -24,7 +22,6 @@ def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
     known = {spelling_key(name): index for index, name in enumerate(model.classes)}
     places = np.array([known.get(spelling_key(name), -1) for name in catalog.classes])
     labels = places[catalog.numbered("label", catalog.classes)]
-    groups = catalog.numbered("group", catalog.groups)
     rows = rows[labels[rows] >= 0]
     if not len(rows):
         raise UsageError(
@@ -32,12 +29,9 @@ def _outputs_by_domain(model: Classifier, catalog: Catalog, rows: Rows) -> dict[
             f"{', '.join(catalog.classes[:8])}. To label images without scoring them, use `nudg predict`."
         )
     domains = catalog.table["domain"].to_numpy()[rows]
-    with task("Evaluating", len(rows)) as advance:
-        feed = partial(model_feed, model, catalog, advance)
-        score = partial(
-            compute_outputs, model.network, feed, batch=model.batch_size, temperature=model.temperature
-        )
-        return {domain: score(rows[domains == domain], labels, groups) for domain in sorted(set(domains))}
+    return {
+        name: model_outputs(model, catalog, rows[domains == name], labels) for name in sorted(set(domains))
+    }
 
 
 def _worst_mistakes(outputs: Outputs, catalog: Catalog, classes: list[str]) -> list[dict[str, Any]]:
@@ -60,14 +54,11 @@ def _unseen(seen: Seen | None, catalog: Catalog, rows: Rows) -> tuple[Rows, int 
     """The rows that the model did not learn from, how many it trained or validated on, and what to say."""
     noun = catalog.form.noun
     if seen is None:
-        return (
-            rows,
-            None,
-            [
-                f"A model keeps no record of its {noun}s, so these are taken to be new to it. Give the "
-                "whole run folder, and any that it trained on are left out."
-            ],
+        warning = (
+            f"A model keeps no record of its {noun}s, so these are taken to be new to it. Give the whole run "
+            "folder, and any that it trained on are left out."
         )
+        return rows, None, [warning]
     is_trained, is_used = (each[rows] for each in overlap(seen, catalog))
     if is_trained.all():
         raise UsageError(

@@ -14,28 +14,19 @@ from nudg.data.dataset_reader import as_tensor
 from nudg.data.form import Form
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.feature_file import read_unlabelled
-from nudg.models.backbones.backbone import Backbone, example_inputs
+from nudg.models.backbones.backbone import example_inputs
 from nudg.models.classifier import Classifier, Found, StrPath, inputs_of
 from nudg.models.networks import Network
 from nudg.models.scaling import Scaling
-from nudg.models.tuning.tuning import Tuning
 
 
 class ArrayClassifier(Classifier):
     """Calling it maps a batch of inputs, as the training data had them, to logits. It scales them itself."""
 
     def __init__(
-        self,
-        network: Network,
-        classes: Sequence[str],
-        form: Form,
-        *,
-        tuning: Tuning,
-        scaling: Scaling | None = None,
-        frozen: Backbone | None = None,
-        temperature: float = 1.0,
+        self, network: Network, classes: Sequence[str], form: Form, scaling: Scaling | None, **common: Any
     ) -> None:
-        super().__init__(network, classes, tuning, frozen, temperature)
+        super().__init__(network, classes, **common)
         self.form = form
         self.scaling = scaling or nn.Identity()
 

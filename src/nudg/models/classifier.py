@@ -20,6 +20,7 @@ from nudg.base.progress import log
 from nudg.data.cache.features import FeatureCache
 from nudg.data.cache.store import Keys
 from nudg.data.form import Form
+from nudg.data.images.views import PlainView
 from nudg.models.backbones.backbone import Backbone, BackboneConfig
 from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
@@ -76,11 +77,13 @@ class Classifier(nn.Module, ABC):
 
     Attributes:
         classes: The class names, in the order of the logits.
+        view: How it sees an image, if it takes images.
         backbone_identity: What the feature cache knows `frozen` by. It holds only while that is unchanged.
     """
 
     form: Form
     reference: Reference | None
+    view: PlainView | None = None
     backbone_identity: str | None = None
     feature_cache: FeatureCache | None = None
 
@@ -89,8 +92,8 @@ class Classifier(nn.Module, ABC):
         network: Network,
         classes: Sequence[str],
         tuning: Tuning,
-        frozen: Backbone | None,
-        temperature: float,
+        frozen: Backbone | None = None,
+        temperature: float = 1.0,
     ) -> None:
         super().__init__()
         self.classes = list(classes)

@@ -23,11 +23,10 @@ from nudg.data.images.levels import Levels
 from nudg.data.images.views import PlainView
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.unlabelled import find_images
-from nudg.models.backbones.backbone import Backbone, Normalise, example_inputs, unit_images
+from nudg.models.backbones.backbone import Normalise, example_inputs, unit_images
 from nudg.models.classifier import Classifier, Found, Prediction, StrPath, inputs_of
 from nudg.models.heat_maps import heat_maps
 from nudg.models.networks import Network
-from nudg.models.tuning.tuning import Tuning
 
 # A backward pass holds every activation. A network that predicts from its batch needs some company.
 _EXPLAINED_AT_ONCE, _EXPLAINED_TOGETHER = 4, 16
@@ -55,6 +54,7 @@ class ImageClassifier(Classifier):
     """
 
     form = IMAGES
+    view: PlainView
 
     def __init__(
         self,
@@ -62,21 +62,14 @@ class ImageClassifier(Classifier):
         classes: Sequence[str],
         image_size: int,
         *,
-        tuning: Tuning,
-        frozen: Backbone | None = None,
         center_crop: float = 1.0,
-        temperature: float = 1.0,
         levels: Levels = None,
+        **common: Any,
     ) -> None:
-        super().__init__(network, classes, tuning, frozen, temperature)
-        self.image_size = image_size
-        self.center_crop = center_crop
-        self.levels = levels
+        super().__init__(network, classes, **common)
+        self.image_size, self.center_crop, self.levels = image_size, center_crop, levels
+        self.view = PlainView(image_size, center_crop, levels)
         self.normalise = Normalise(self.backbone_config)
-
-    @property
-    def view(self) -> PlainView:
-        return PlainView(self.image_size, self.center_crop, self.levels)
 
     def example(self, count: int) -> Tensor:
         return example_inputs(IMAGES, self.image_size, count)

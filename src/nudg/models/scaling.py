@@ -7,13 +7,9 @@ from torch import Tensor, nn
 class Scaling(nn.Module):
     """Standardises each feature as the training examples suggest."""
 
-    centre: Tensor
-    factor: Tensor
-
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("factor", torch.ones(width))
+        self.centre, self.factor = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
 
     def learn_from(self, features: Tensor) -> None:
         """A feature that never varies in training tells nothing, so it is silenced."""

@@ -21,14 +21,9 @@ class Centroids(nn.Module):
         spreads: The median squared distance of each group's examples from its mean.
     """
 
-    centre: Tensor
-    means: Tensor
-    spreads: Tensor
-
     def __init__(self, centre: Tensor, means: Tensor, spreads: Tensor) -> None:
         super().__init__()
-        for name, tensor in (("centre", centre), ("means", means), ("spreads", spreads)):
-            self.register_buffer(name, tensor.float(), persistent=False)
+        self.centre, self.means, self.spreads = map(unsaved, (centre, means, spreads))
 
     @classmethod
     def among(cls, features: Tensor, subjects: Tensor) -> Self:
@@ -48,11 +43,15 @@ class Centroids(nn.Module):
         return distances, distances / self.spreads[nearest], nearest
 
 
+def unsaved(tensor: Tensor) -> Tensor:
+    """It moves with the model, but is no part of its weights."""
+    return nn.Buffer(tensor.float(), persistent=False)
+
+
 def squared_distances(points: Tensor, others: Tensor) -> Tensor:
     """As `torch.cdist` squared, which ONNX lacks."""
-    return (points.square().sum(1, keepdim=True) - 2 * points @ others.T + others.square().sum(1)).clamp_min(
-        0
-    )
+    distances = points.square().sum(1, keepdim=True) - 2 * points @ others.T + others.square().sum(1)
+    return distances.clamp_min(0)
 
 
 def _groups(points: Tensor, subjects: Tensor) -> Iterator[Tensor]:

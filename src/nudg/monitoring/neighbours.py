@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from nudg.monitoring.centroids import unsaved
+
 
 class Neighbours(nn.Module):
     """
@@ -13,16 +15,10 @@ class Neighbours(nn.Module):
         count: How many neighbours a distance is the mean over.
     """
 
-    centre: Tensor
-    directions: Tensor
-    spacings: Tensor
-
     def __init__(self, centre: Tensor, directions: Tensor, spacings: Tensor, count: int) -> None:
         super().__init__()
-        for name, tensor in (("centre", centre), ("directions", directions), ("spacings", spacings)):
-            self.register_buffer(name, tensor.float(), persistent=False)
-        self.register_buffer("neighbours", torch.tensor(count), persistent=False)
-        self.count = count
+        self.centre, self.directions, self.spacings = map(unsaved, (centre, directions, spacings))
+        self.neighbours, self.count = unsaved(torch.tensor(count)), count
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """As `Centroids` does, by the cosine, and with all the examples as one group."""

@@ -7,15 +7,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from nudg.monitoring.centroids import Centroids, squared_distances
+from nudg.monitoring.centroids import Centroids, squared_distances, unsaved
 from nudg.monitoring.neighbours import Neighbours
 from nudg.monitoring.shift import Shift
-from nudg.monitoring.validation import (
-    Validation,
-    margins,
-    share_below,
-    smooth_quantiles,
-)
+from nudg.monitoring.validation import Validation, margins, share_below, smooth_quantiles
 
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_FOR_A_CLASS, _MOST_NUMBERS = 1024, 4096, 40, 2**23
 # A batch is as remote as the input at this quantile, so that a small part from elsewhere counts.
@@ -61,8 +56,6 @@ class Reference(nn.Module):
         spacing: The squared distance between the closest training examples that are no copies.
     """
 
-    distances: Tensor
-
     def __init__(
         self,
         training: Centroids | Neighbours,
@@ -72,13 +65,8 @@ class Reference(nn.Module):
         checks: Sequence[Check] = (),
     ) -> None:
         super().__init__()
-        self.training_data, self.validation, self.spacing, self.checks = (
-            training,
-            validation,
-            spacing,
-            [*checks],
-        )
-        self.register_buffer("distances", distances, persistent=False)
+        self.training_data, self.distances = training, unsaved(distances)
+        self.validation, self.spacing, self.checks = validation, spacing, [*checks]
 
     @classmethod
     def of(cls, training: Tensor, subjects: Tensor, features: Tensor, logits: Tensor, labels: Tensor) -> Self:

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nudg.base.tables import Table
 from nudg.data.catalog import Catalog
-from nudg.data.images.views import PlainView, render
+from nudg.data.images.views import PlainView
 from nudg.report.html import write_html
-from nudg.report.thumbnails import data_address
+from nudg.report.thumbnails import pictures
 from nudg.runs.class_figures import class_facts
 
 _HEADLINE = {
@@ -20,7 +18,7 @@ _HEADLINE = {
     "calibration_error": "Calibration error",
 }
 _CONFUSIONS_SHOWN = 10
-_MOST_ROWS, _WORST_SHOWN = 100, 20
+_MOST_ROWS = 100
 
 
 def evaluation_tables(figures: Mapping[str, Any], noun: str) -> Iterator[Table]:
@@ -31,12 +29,11 @@ def evaluation_tables(figures: Mapping[str, Any], noun: str) -> Iterator[Table]:
     rows += [(name, f"{figures[key]:.1%}") for key, name in _HEADLINE.items() if figures.get(key) is not None]
     yield Table("", [f"{figures['images']} {noun}s", ""], rows)
     for key, title in (("domains", "Domain"), ("classes", "Class"), ("groups", "Group")):
-        scores, notes = list(figures.get(key, {}).items()), []
-        if len(scores) > _MOST_ROWS:
-            notes = [f"The worst {_WORST_SHOWN} of {len(scores):,}; --json lists them all."]
-            scores = sorted(scores, key=lambda entry: entry[1])[:_WORST_SHOWN]
-        if scores:
-            yield Table("", [title, "Accuracy"], [(name, f"{value:.1%}") for name, value in scores], notes)
+        if scores := figures.get(key):  # If some must be left out, the worst come first.
+            names = sorted(scores, key=scores.get) if len(scores) > _MOST_ROWS else scores
+            yield Table("", [title, "Accuracy"], [(name, f"{scores[name]:.1%}") for name in names]).first(
+                _MOST_ROWS
+            )
     if confusions := figures["confusions"][:_CONFUSIONS_SHOWN]:
         cells = [[*map(str, entry.values())] for entry in confusions]
         yield Table("", ["Class", "Mistaken for", f"{noun.capitalize()}s"], cells, text_columns=2)
@@ -45,14 +42,13 @@ def evaluation_tables(figures: Mapping[str, Any], noun: str) -> Iterator[Table]:
 def write_evaluation_page(
     figures: Mapping[str, Any], catalog: Catalog, view: PlainView | None, path: Path
 ) -> None:
-    rows = np.array([mistake["row"] for mistake in figures["mistakes"]], np.intp)
-    pictures = map(data_address, render(catalog, rows, view)) if view else [""] * len(rows)
+    shown = pictures(catalog, [mistake["row"] for mistake in figures["mistakes"]], view)
     write_html(
         path,
         "evaluation.html",
         data=catalog.name,
         warnings=figures["warnings"],
         tables=list(evaluation_tables(figures, catalog.form.noun)),
-        mistakes=list(zip(figures["mistakes"], pictures, strict=True)),
+        mistakes=list(zip(figures["mistakes"], shown, strict=True)),
         wrong=round(figures["images"] * (1 - figures["accuracy"])),
     )

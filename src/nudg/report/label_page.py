@@ -4,27 +4,26 @@ import csv
 import io
 import itertools
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from nudg.base.escaping import spreadsheet
 from nudg.base.files import cache_folder, write_text
 from nudg.base.ownership import is_replaceable
 from nudg.data.catalog import Catalog
-from nudg.data.images.views import PlainView, render
+from nudg.data.images.views import PlainView
 from nudg.data.listing import SOLE_DOMAIN
 from nudg.data.sources.tables.columns import SUGGESTION_COLUMNS
 from nudg.report.html import write_html
-from nudg.report.thumbnails import data_address
-from nudg.studies.label_check import Suspect
+from nudg.report.thumbnails import pictures
 
 _MOST_ON_A_PAGE = 300
 
 
-def summary(catalog: Catalog, suspects: Sequence[Suspect]) -> str:
+def summary(catalog: Catalog, suspects: pd.DataFrame) -> str:
     return (
         f"For {len(suspects):,} of the {len(catalog):,} {catalog.form.noun}s, a model that never saw them "
         "prefers another label."
@@ -53,12 +52,12 @@ def _paths(catalog: Catalog) -> list[str]:
     ]
 
 
-def write_label_table(catalog: Catalog, suspects: Sequence[Suspect], folder: Path) -> Path:
+def write_label_table(catalog: Catalog, suspects: pd.DataFrame, folder: Path) -> Path:
     """The suspects come first. An earlier table may hold the user's corrections, so it is never replaced."""
     table = catalog.table
     roles = [role for role in ("domain", "group", "split", "subject") if set(table[role]) - {"", SOLE_DOMAIN}]
     paths = _paths(catalog)
-    notes = {suspect.row: (suspect.suggested, f"{suspect.confidence:.3f}") for suspect in suspects}
+    notes = {each.Index: (each.suggested, f"{each.confidence:.3f}") for each in suspects.itertuples()}
     cells = table[["label", *roles]].to_numpy()
     content = io.StringIO()
     writer = csv.writer(content)
@@ -83,14 +82,9 @@ def _can_take(table: Path, text: str) -> bool:
     return (is_same or not os.path.lexists(table)) and is_replaceable(table.with_suffix(".html"))
 
 
-def write_label_page(catalog: Catalog, suspects: Sequence[Suspect], table: Path) -> Path:
+def write_label_page(catalog: Catalog, suspects: pd.DataFrame, table: Path) -> Path:
     shown, page = suspects[:_MOST_ON_A_PAGE], table.with_suffix(".html")
-    pictures = [""] * len(shown)
-    if catalog.form.is_images:
-        view = PlainView(224, levels=catalog.levels(np.arange(len(catalog))))
-        pictures = [
-            *map(data_address, render(catalog, np.array([each.row for each in shown], np.intp), view))
-        ]
+    view = PlainView(224, levels=catalog.levels(np.arange(len(catalog)))) if catalog.form.is_images else None
     write_html(
         page,
         "labels.html",
@@ -98,6 +92,6 @@ def write_label_page(catalog: Catalog, suspects: Sequence[Suspect], table: Path)
         summary=summary(catalog, suspects),
         count=len(suspects),
         table=table.name,
-        suspects=list(zip(shown, pictures, strict=True)),
+        suspects=list(zip(shown.itertuples(), pictures(catalog, shown.index, view), strict=True)),
     )
     return page

@@ -35,7 +35,6 @@ def write_monitoring_page(
         return entry, ""
 
     rows = [(label, f"{count:,}", f"{count / verdict.images:.1%}") for label, count in verdict.labels.items()]
-    rest = [f"The commonest {_LABELS_SHOWN} of {len(rows):,}."] if len(rows) > _LABELS_SHOWN else []
     write_html(
         path,
         "monitoring.html",
@@ -44,5 +43,5 @@ def write_monitoring_page(
         notes=verdict.notes,
         to_label=[*map(with_picture, verdict._picked)],
         most_novel=[*map(with_picture, verdict._most_novel)],
-        labels=Table("", ["Label", f"{noun.capitalize()}s", "Share"], rows[:_LABELS_SHOWN], rest),
+        labels=Table("", ["Label", f"{noun.capitalize()}s", "Share"], rows).first(_LABELS_SHOWN),
     )

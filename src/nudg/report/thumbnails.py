@@ -2,10 +2,14 @@
 
 import base64
 import io
+from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image
 
+from nudg.data.catalog import Catalog
 from nudg.data.images.decoding import Pixels
+from nudg.data.images.views import PlainView, render
 
 _SIDE = 224
 
@@ -15,3 +19,8 @@ def data_address(pixels: Pixels) -> str:
     image.thumbnail((_SIDE, _SIDE))
     image.save(content, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def pictures(catalog: Catalog, rows: Sequence[int], view: PlainView | None) -> list[str]:
+    """The address of each row's image. Without a view there are no images, and the addresses are empty."""
+    return [*map(data_address, render(catalog, np.array(rows, np.intp), view))] if view else [""] * len(rows)

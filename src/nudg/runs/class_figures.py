@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -55,14 +55,14 @@ def joined_tally(tallies: Sequence[Tally]) -> Tally:
     return joined
 
 
-def class_facts(figures: Mapping[str, Any], escape: Callable[[str], str] = str) -> Iterator[tuple[str, str]]:
+def class_facts(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Rows for a table, to go under the accuracy. There are none without a tally."""
     if "majority_class" not in figures:
         return
     yield "balanced accuracy", f"{figures['balanced_accuracy']:.1%}"
-    yield f"always answering '{escape(figures['majority_class'])}'", f"{figures['majority_accuracy']:.1%}"
+    yield f"always answering '{figures['majority_class']}'", f"{figures['majority_accuracy']:.1%}"
     for name, recall in figures["weakest_classes"].items():
-        yield f"recall of '{escape(name)}'", f"{recall:.1%}"
+        yield f"recall of '{name}'", f"{recall:.1%}"
 
 
 def majority_warnings(where: str, figures: Mapping[str, Any] | None) -> list[str]:

@@ -13,10 +13,7 @@ from nudg.base.tables import Table, as_text
 from nudg.runs.class_figures import class_facts
 from nudg.runs.documents import FitResultDocument, ResultDocument
 from nudg.runs.file_names import MODEL, RESULT
-from nudg.runs.headlines import accuracy_facts, describe_estimate, estimate_facts
-
-# A role, a domain, its accuracy and that of its worst group.
-_Score = tuple[str, str | None, float | None, float | None]
+from nudg.runs.headlines import accuracy_facts, describe_estimate
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,53 +54,45 @@ class Result:
         The role is `validation` for the source domains together, and `target` for each held-out domain.
         A fit adds a `held-out source` for each domain behind its estimate.
         """
-        frame = pd.DataFrame(self._scores(), columns=["role", "domain", "accuracy", "worst_group_accuracy"])
-        return frame.astype({"accuracy": float, "worst_group_accuracy": float})
+        details, columns = self.details, ["role", "domain", "accuracy", "worst_group_accuracy"]
+        rows = [
+            ("validation", None, self.validation_accuracy, details.get("validation_worst_group_accuracy"))
+        ]
+        for name, scores in details["targets"].items():
+            rows.append(("target", name, scores["accuracy"], scores.get("worst_group")))
+        for name, accuracy in (details.get("estimate") or {}).get("domains", {}).items():
+            rows.append(("held-out source", name, accuracy, None))
+        return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:], float))
 
     def __repr__(self) -> str:
         """What the commands print."""
-        remarks = (printable(f"{kind}: {remark}") for kind, remark in self._remarks())
-        return "\n".join([as_text(Table("", [self.method, ""], self._figures())), *remarks])
+        return as_text(self._table())
 
     def _repr_html_(self) -> str:
-        def cell(tag: str, text: str) -> str:
-            return f'<{tag} style="text-align: left">{html.escape(printable(text))}</{tag}>'
-
-        rows = "".join(f"<tr>{cell('th', name)}{cell('td', value)}</tr>" for name, value in self._shown())
+        table = self._table()
+        rows = "".join(
+            f'<tr><th style="text-align: left">{_escaped(name)}</th><td>{_escaped(value)}</td></tr>'
+            for name, value in [table.header, *table.rows]
+        )
+        notes = "".join(f"<p>{_escaped(note)}</p>" for note in table.notes)
         # The classes keep a notebook from reading users' names as mathematics.
-        return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{rows}</table>{notes}</div>'
 
-    def _scores(self) -> list[_Score]:
-        worst_group = self.details.get("validation_worst_group_accuracy")
-        return [
-            ("validation", None, self.validation_accuracy, worst_group),
-            *(
-                ("target", name, scores["accuracy"], scores.get("worst_group"))
-                for name, scores in self.details["targets"].items()
-            ),
-        ]
-
-    def _figures(self) -> list[tuple[str, str]]:
+    def _table(self) -> Table:
         details = self.details
-        rows = accuracy_facts(details)
-        rows.append(("Stable rank", f"{self.stable_rank:.2f}"))
+        rows = [*accuracy_facts(details), ("Stable rank", f"{self.stable_rank:.2f}")]
         if window := details["averaged_steps"]:
-            return [*rows, ("Averaged steps", f"{window[0]} to {window[1]}")]
-        return [*rows, ("Chosen step", str(details["chosen_step"]))]
-
-    def _remarks(self) -> list[tuple[str, str]]:
-        details = self.details
-        remarks = [("Note", note) for note in details["notes"]]
+            rows.append(("Averaged steps", f"{window[0]} to {window[1]}"))
+        else:
+            rows.append(("Chosen step", str(details["chosen_step"])))
+        notes = [f"Note: {note}" for note in details["notes"]]
         if details["departures"]:
-            remarks.append(("Departures from the protocol", f"{'; '.join(details['departures'])}."))
-        return [
-            *remarks,
-            *(("Warning", warning) for warning in details["warnings"]),
-            ("Model", str(self.model)),
-        ]
-
-    def _shown(self) -> list[tuple[str, str]]:
-        return [("Method", self.method), *self._figures(), *self._remarks()]
+            notes.append(f"Departures from the protocol: {'; '.join(details['departures'])}.")
+        notes += [*(f"Warning: {warning}" for warning in details["warnings"]), f"Model: {self.model}"]
+        if estimate := details.get("estimate"):
+            notes += ["", f"On a new domain like these, expect {describe_estimate(estimate)}."]
+            notes += [f"  {name}: {value}" for name, value in class_facts(estimate)]
+        return Table("", [self.method, ""], rows, notes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,19 +109,6 @@ class Fit(Result):
         """
         return self.details["estimate"]
 
-    def __repr__(self) -> str:
-        if not self.estimate:
-            return super().__repr__()
-        lines = [f"On a new domain like these, expect {describe_estimate(self.estimate)}."]
-        lines += [f"  {name}: {value}" for name, value in class_facts(self.estimate)]
-        return "\n".join([super().__repr__(), "", *map(printable, lines)])
 
-    def _scores(self) -> list[_Score]:
-        domains = self.estimate["domains"] if self.estimate else {}
-        return [
-            *super()._scores(),
-            *(("held-out source", name, value, None) for name, value in domains.items()),
-        ]
-
-    def _shown(self) -> list[tuple[str, str]]:
-        return [*super()._shown(), *(estimate_facts(self.estimate) if self.estimate else [])]
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))

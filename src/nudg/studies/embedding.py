@@ -10,18 +10,16 @@ from numpy.typing import NDArray
 
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, unknown
-from nudg.base.progress import task
 from nudg.data.cache.store import Reader
 from nudg.data.catalog import Catalog
 from nudg.data.listing import Listing, file_listing, text_column
 from nudg.data.sources.unlabelled import find_images
-from nudg.evaluation.model_feed import check_feedable, model_feed
+from nudg.evaluation.model_feed import check_feedable, model_outputs
 from nudg.inputs.feature_inputs import cached_features
 from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import find_own
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.classifier import Classifier
-from nudg.models.inference import infer
 from nudg.models.tuning.adapter import AdapterTuning
 from nudg.settings import RunSettings
 
@@ -55,9 +53,8 @@ def backbone_reader(catalog: Catalog, settings: RunSettings) -> Reader:
 def model_features(catalog: Catalog, model: Classifier) -> NDArray[np.float32]:
     rows = np.arange(len(catalog))
     check_feedable(model, catalog, rows)
-    with task("Embedding", len(rows)) as advance:
-        fed = model_feed(model, catalog, advance, np.split(rows, rows[model.batch_size :: model.batch_size]))
-        return np.concatenate([part.cpu().numpy() for part in infer(model.network.features, fed)])
+    outputs = model_outputs(model, catalog, rows, np.zeros_like(rows), len(rows))
+    return outputs.features[np.argsort(outputs.rows)]
 
 
 def unlabelled_listing(path: Path, path_column: str | None, image_root: str | None) -> Listing:

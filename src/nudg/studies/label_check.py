@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -30,17 +29,6 @@ _UNEQUAL = 2
 _SIGMAS_PER_MAD = 1.4826
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """`confidence` is in the suggestion, and `row` is the example's place in the catalog."""
-
-    path: str
-    label: str
-    suggested: str
-    confidence: float
-    row: int
-
-
 def require_few_classes(listing: Listing) -> None:
     if (count := listing.table["label"].nunique()) > _MOST_CLASSES:
         raise UsageError(
@@ -49,10 +37,11 @@ def require_few_classes(listing: Listing) -> None:
         )
 
 
-def find_suspects(catalog: Catalog, settings: RunSettings) -> list[Suspect]:
+def find_suspects(catalog: Catalog, settings: RunSettings) -> pd.DataFrame:
     """Each example that looks more like another class than its own, the widest margin first.
 
-    One whose class has no example in another fold cannot be judged, and is never a suspect.
+    They have a `path`, a `label`, a `suggested` one and the `confidence` in that, under their rows of the
+    catalog. One whose class has no example in another fold cannot be judged, and is never a suspect.
     """
     labels, folds = catalog.numbered("label", catalog.classes), _folds(catalog)
     if len(catalog.classes) < 2 or not folds.any():
@@ -74,7 +63,7 @@ def find_suspects(catalog: Catalog, settings: RunSettings) -> list[Suspect]:
     vectors = class_vectors(catalog, settings, catalog.classes)
     width = features(order[:1]).shape[1]
     names = torch.zeros(len(catalog.classes), width) if vectors is None else zero_shot_weights(vectors)
-    found, kept = [], []
+    rivals, margins, confidences, kept = labels.copy(), np.zeros(len(labels)), np.zeros(len(labels)), []
     with task("Checking labels", folds.max() + 1) as advance:
         for fold in np.unique(folds):
             rest = order[folds[order] != fold][:_MOST_ROWS]
@@ -88,15 +77,18 @@ def find_suspects(catalog: Catalog, settings: RunSettings) -> list[Suspect]:
             for start in range(0, len(own), _ROWS_AT_ONCE):
                 rows = own[start : start + _ROWS_AT_ONCE]
                 logits, is_kept = features(rows) @ weight.T + bias, np.isin(rows, typical)
-                found += _doubted(catalog, rows, labels[rows], logits)
+                confidences[rows], rivals[rows] = (each.numpy() for each in logits.softmax(1).max(1))
+                margins[rows] = (logits.amax(1) - logits[np.arange(len(rows)), labels[rows]]).numpy()
                 kept.append((labels[rows[is_kept]], logits.numpy()[is_kept]))
             advance(1)
-    if not found:
-        return []
-    kept_labels, kept_logits = map(np.concatenate, zip(*kept, strict=True))
-    needed = cache(partial(_needed_margin, np.bincount(labels), kept_labels, kept_logits))
-    found.sort(key=lambda each: -each[0])
-    return [suspect for margin, rival, suspect in found if margin > needed(labels[suspect.row], rival)]
+    doubted = np.argsort(-margins, kind="stable")[: np.count_nonzero(margins > 0)]
+    if len(doubted):
+        needed = cache(
+            partial(_needed_margin, np.bincount(labels), *map(np.concatenate, zip(*kept, strict=True)))
+        )
+        doubted = doubted[margins[doubted] > [*map(needed, labels[doubted], rivals[doubted])]]
+    suggested = np.array(catalog.classes, object)[rivals]
+    return catalog.table[["path", "label"]].assign(suggested=suggested, confidence=confidences).iloc[doubted]
 
 
 def _folds(catalog: Catalog) -> Rows:
@@ -104,26 +96,6 @@ def _folds(catalog: Catalog) -> Rows:
     table = catalog.table[["label", "cluster"]].sample(frac=1, random_state=0)
     clusters = table.drop_duplicates("cluster").sort_values("label", kind="stable")["cluster"]
     return pd.Index(clusters).get_indexer(catalog.table["cluster"]) % _FOLDS
-
-
-def _doubted(catalog: Catalog, rows: Rows, labels: Rows, logits: Tensor) -> list[tuple[float, int, Suspect]]:
-    confidences, answers = logits.softmax(1).max(1)
-    margins = logits.amax(1) - logits[np.arange(len(rows)), labels]
-    paths, classes = catalog.table["path"], catalog.classes
-    return [
-        (
-            margins[at].item(),
-            int(answers[at]),
-            Suspect(
-                paths[rows[at]],
-                classes[labels[at]],
-                classes[answers[at]],
-                confidences[at].item(),
-                int(rows[at]),
-            ),
-        )
-        for at in np.flatnonzero(margins > 0)
-    ]
 
 
 def _needed_margin(sizes: Rows, labels: Rows, logits: NDArray[np.float32], own: int, rival: int) -> float:

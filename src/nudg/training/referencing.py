@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,8 @@ from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits, slight_below, union
 from nudg.evaluation.evaluator import FINAL_SAMPLE
-from nudg.evaluation.model_feed import model_feed
-from nudg.evaluation.outputs import Outputs, compute_outputs
+from nudg.evaluation.model_feed import model_outputs
+from nudg.evaluation.outputs import Outputs
 from nudg.heads.checking import check, checks_by_regression
 from nudg.models.saving import REFERENCE, add_reference, load
 from nudg.monitoring.reference import Check, Reference, rows_to_summarise
@@ -103,14 +102,10 @@ def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
         log.warning("%s", error)
         return
     splits = plan.split(catalog)
-    labels, groups = catalog.numbered("label", model.classes), catalog.numbered("group", catalog.groups)
-
-    feed = partial(model_feed, model, catalog, lambda count: None)
+    labels = catalog.numbered("label", model.classes)
 
     def outputs(rows: Rows) -> Outputs:
-        return compute_outputs(
-            model.network, feed, rows, labels, groups, batch=model.batch_size, sample=len(rows)
-        )
+        return model_outputs(model, catalog, rows, labels, len(rows))
 
     rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
-    add_reference(make_reference(plan, catalog, splits, outputs, model.temperature, outputs(rows)), folder)
+    add_reference(make_reference(plan, catalog, splits, outputs, 1.0, outputs(rows)), folder)
