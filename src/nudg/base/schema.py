@@ -55,13 +55,6 @@ class Like:
         return f"as {self.name}"
 
 
-@dataclass(frozen=True)
-class Searched:
-    """Marks a field with its range."""
-
-    search: Search | Like
-
-
 @lru_cache(maxsize=2**14)  # Seeding a generator is slow, and a sweep asks for each draw many times.
 def draw_setting(search: Search, name: str, draw: int, trial: int) -> Any:
     """DomainBed's scheme: a generator for each name, so that methods and targets share their draws."""
@@ -79,7 +72,7 @@ def setting(default: Any, meaning: str, search: Search | Like | None = None, **l
     """
     field = pydantic.Field(default, description=meaning, **limits)
     if search is not None:
-        field.metadata.append(Searched(search))
+        field.metadata.append(search)
     return field
 
 
@@ -118,4 +111,4 @@ class Settings(pydantic.BaseModel):
     @classmethod
     def searched(cls) -> dict[str, Search | Like]:
         marks = ((name, item) for name, field in cls.fields().items() for item in field.metadata)
-        return {name: item.search for name, item in marks if isinstance(item, Searched)}
+        return {name: item for name, item in marks if callable(item) or isinstance(item, Like)}

@@ -50,9 +50,7 @@ def embed(
     if model:
         source = load_with_cache(model, device, backbone)
     else:
-        chosen = embedding.backbone_settings(
-            {"device": device, **given, **({"backbone": backbone} if backbone else {})}
-        )
+        chosen = embedding.backbone_settings({"device": device, "backbone": backbone, **given})
 
     if unlabelled:
         listing = embedding.unlabelled_listing(Path(spec.location), spec.columns.get("path"), spec.image_root)
@@ -64,9 +62,10 @@ def embed(
             raise UsageError(f"{error}\nIf the images have no labels, add --unlabelled.") from error
     refuse_output_inside(spec, out, listing)
     catalog = usable(build_catalog(listing, benchmark), to_train=False)
-    features = (
-        embedding.model_features(catalog, source) if model else embedding.backbone_features(catalog, chosen)
-    )
+    if model:
+        features = embedding.model_features(catalog, source)
+    else:
+        features = embedding.backbone_reader(catalog, chosen)(np.arange(len(catalog)))
     if not np.isfinite(features).all():
         raise UsageError(
             "The network's output is not a finite number for some images, so nothing was written."

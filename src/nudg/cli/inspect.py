@@ -1,24 +1,25 @@
 """`nudg inspect`."""
 
 import dataclasses
+import shlex
 import statistics
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from nudg.base.errors import UsageError
 from nudg.base.ownership import require_replaceable
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.label_check import check_labels
 from nudg.cli.options import Data, DataFlags, Device
 from nudg.data.cache.location import keep_by_product
 
 if TYPE_CHECKING:
     from nudg.data.catalog import Catalog
+    from nudg.data.loading import DataSpec
 
-_PROBLEMS_SHOWN, _CLASSES_SHOWN, _DOMAINS_SHOWN = 25, 100, 10
+_PROBLEMS_SHOWN, _CLASSES_SHOWN, _DOMAINS_SHOWN, _SUSPECTS_SHOWN = 25, 100, 10, 10
 _WIDEST_TABLE = 110
 
 Counts = dict[str, dict[str, int]]
@@ -74,7 +75,7 @@ def inspect(
             "subjects": len(set(catalog.table["subject"]) - {""}),
             "problems": [dataclasses.asdict(problem) for problem in catalog.problems],
             "contact_sheet": sheet,
-            **(check_labels(spec, catalog, out, backbone, image_size, device) if labels else {}),
+            **(_check_labels(spec, catalog, out, backbone, image_size, device) if labels else {}),
         }
     )
     raise_errors(catalog.problems)
@@ -146,3 +147,39 @@ def _say_problems(catalog: "Catalog") -> None:
             say(f"  {problem}")
         if len(group) > _PROBLEMS_SHOWN:
             say(f"  ...and {len(group) - _PROBLEMS_SHOWN:,} more; --json lists them all.")
+
+
+def _check_labels(
+    spec: "DataSpec", catalog: "Catalog", out: Path | None, backbone: str | None, image_size: int, device: str
+) -> dict[str, Any]:
+    """Says what it found, and gives its part of the JSON."""
+    from nudg.data.checks.problems import raise_errors
+    from nudg.data.loading import refuse_output_inside
+    from nudg.report import label_page
+    from nudg.runs.run_folder import default_folder, slug
+    from nudg.studies.embedding import backbone_settings
+    from nudg.studies.label_check import find_suspects
+
+    raise_errors(catalog.problems)
+    folder = out or default_folder(f"{slug(catalog.name)}-labels", catalog.fingerprint)
+    folder = folder.parent if folder.suffix.lower() == ".png" else folder
+    refuse_output_inside(spec, folder, catalog.listing)
+    settings = backbone_settings({"backbone": backbone, "image_size": image_size, "device": device})
+    suspects = find_suspects(catalog, settings)
+    table = label_page.write_label_table(catalog, suspects, folder)
+    page = label_page.write_label_page(catalog, suspects, table)
+    advice = f"All are listed in {table}. The examples are not files, so correct them in the data itself."
+    if place := label_page.whereabouts(catalog):
+        command = f"nudg fit {shlex.quote(str(table))}"
+        if catalog.outline.has_subjects:
+            command += " --subject-column subject"
+        if place == "archive":
+            command += " --image-root FOLDER, where you have unpacked the archive"
+        advice = f"Correct the label column of {table}, and train on that: {command}"
+    say(f"\n{label_page.summary(catalog, suspects)}")
+    if len(suspects):
+        rows = suspects[["path", "label", "suggested"]].head(_SUSPECTS_SHOWN).to_numpy().tolist()
+        say()
+        say_table(["Likeliest to be wrong", "Label", "Looks like"], rows, text_columns=3)
+        say(f"\nThe page: {page}\n{advice}")
+    return {"suspects": suspects.to_dict("records"), "report": page, "manifest": table}

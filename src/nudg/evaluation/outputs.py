@@ -69,11 +69,8 @@ class Outputs:
         return float(np.abs(np.bincount(bins, self.confidences - self.right)).sum() / len(bins))
 
     def accuracy_by(self, indices: Rows, names: Sequence[str]) -> dict[str, float]:
-        known = indices >= 0
-        counts, right = np.bincount(indices[known]), np.bincount(indices[known], self.right[known])
-        return {
-            names[index]: float(right[index] / counts[index]) for index in np.flatnonzero(counts).tolist()
-        }
+        means = pd.Series(self.right).groupby(indices).mean()
+        return {names[index]: mean for index, mean in means.items() if index >= 0}
 
     def tally(self, classes: Sequence[str]) -> Tally:
         counts, right = np.bincount(self.labels), np.bincount(self.labels, self.right)

@@ -14,7 +14,6 @@ from nudg.data.dataset_reader import as_tensor
 from nudg.data.form import Form
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.feature_file import read_unlabelled
-from nudg.models.backbones.backbone import example_inputs
 from nudg.models.classifier import Classifier, Found, StrPath, inputs_of
 from nudg.models.networks import Network
 from nudg.models.scaling import Scaling
@@ -29,9 +28,6 @@ class ArrayClassifier(Classifier):
         super().__init__(network, classes, **common)
         self.form = form
         self.scaling = scaling or nn.Identity()
-
-    def example(self, count: int) -> Tensor:
-        return example_inputs(self.form, 0, count)
 
     def preprocess(self, inputs: Tensor) -> Tensor:
         return self.scaling(inputs)

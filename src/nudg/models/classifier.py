@@ -21,7 +21,7 @@ from nudg.data.cache.features import FeatureCache
 from nudg.data.cache.store import Keys
 from nudg.data.form import Form
 from nudg.data.images.views import PlainView
-from nudg.models.backbones.backbone import Backbone, BackboneConfig
+from nudg.models.backbones.backbone import Backbone, BackboneConfig, example_inputs
 from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import Tuning
@@ -77,13 +77,12 @@ class Classifier(nn.Module, ABC):
 
     Attributes:
         classes: The class names, in the order of the logits.
-        view: How it sees an image, if it takes images.
         backbone_identity: What the feature cache knows `frozen` by. It holds only while that is unchanged.
     """
 
     form: Form
     reference: Reference | None
-    view: PlainView | None = None
+    image_size = 0
     backbone_identity: str | None = None
     feature_cache: FeatureCache | None = None
 
@@ -112,13 +111,18 @@ class Classifier(nn.Module, ABC):
         return self.network.head.weight.device
 
     @property
+    def view(self) -> PlainView | None:
+        """How it sees an image, if it takes images."""
+        return None
+
+    @property
     def batch_size(self) -> int:
         """How many inputs it takes at once."""
-        return inference_batch(type(self.network), self.form.size(self.example(1).shape[-1]), self.device)
+        return inference_batch(type(self.network), self.form.size(self.image_size), self.device)
 
-    @abstractmethod
     def example(self, count: int) -> Tensor:
         """A batch of zeros, such as it takes."""
+        return example_inputs(self.form, self.image_size, count)
 
     @abstractmethod
     def preprocess(self, inputs: Tensor) -> Tensor:
@@ -200,10 +204,8 @@ class Classifier(nn.Module, ABC):
                     f"unknown_above is a novelty from 0 to 1, such as 0.95, not {unknown_above:g}."
                 )
         found = self._find(inputs, path_column, image_root)
-        rows, limit = (
-            self._each(self.outputs, found, "Predicting"),
-            1 if unknown_above is None else unknown_above,
-        )
+        rows = self._each(self.outputs, found, "Predicting")
+        limit = 1 if unknown_above is None else unknown_above
         predictions = (self._prediction(path, row, top_k) for path, row in rows)
         return [replace(each, label=None) if (each.novelty or 0) > limit else each for each in predictions]
 

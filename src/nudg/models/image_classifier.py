@@ -23,7 +23,7 @@ from nudg.data.images.levels import Levels
 from nudg.data.images.views import PlainView
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.unlabelled import find_images
-from nudg.models.backbones.backbone import Normalise, example_inputs, unit_images
+from nudg.models.backbones.backbone import Normalise, unit_images
 from nudg.models.classifier import Classifier, Found, Prediction, StrPath, inputs_of
 from nudg.models.heat_maps import heat_maps
 from nudg.models.networks import Network
@@ -54,7 +54,6 @@ class ImageClassifier(Classifier):
     """
 
     form = IMAGES
-    view: PlainView
 
     def __init__(
         self,
@@ -68,11 +67,11 @@ class ImageClassifier(Classifier):
     ) -> None:
         super().__init__(network, classes, **common)
         self.image_size, self.center_crop, self.levels = image_size, center_crop, levels
-        self.view = PlainView(image_size, center_crop, levels)
         self.normalise = Normalise(self.backbone_config)
 
-    def example(self, count: int) -> Tensor:
-        return example_inputs(IMAGES, self.image_size, count)
+    @property
+    def view(self) -> PlainView:
+        return PlainView(self.image_size, self.center_crop, self.levels)
 
     def preprocess(self, inputs: Tensor) -> Tensor:
         return self.normalise(inputs)

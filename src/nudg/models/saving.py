@@ -126,9 +126,7 @@ def load(
             raise UsageError(
                 f"{own.name} is not the network that {folder} was trained with. {cause}"
             ) from error
-        raise UsageError(
-            f"The model in {folder} is damaged: {WEIGHTS} does not fit {CONFIG}. {cause}"
-        ) from error
+        raise damaged(folder, f"{WEIGHTS} does not fit {CONFIG}: {cause}") from error
     if own and not config.fingerprint:
         require_same_layers(own, config, folder / CONFIG)
     elif own and not has_fingerprint(model, config.fingerprint):

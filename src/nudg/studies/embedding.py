@@ -37,13 +37,9 @@ def backbone_settings(given: Mapping[str, Any]) -> RunSettings:
     return RunSettings.checked(({"precision": "float32"} if find_own(values["backbone"]) else {}) | values)
 
 
-def backbone_features(catalog: Catalog, settings: RunSettings) -> NDArray[np.float32]:
+def backbone_reader(catalog: Catalog, settings: RunSettings) -> Reader:
     if not catalog.form.is_images:
         raise UsageError(f"The data is {catalog.form} already. Give images, or a --model that takes these.")
-    return backbone_reader(catalog, settings)(np.arange(len(catalog)))
-
-
-def backbone_reader(catalog: Catalog, settings: RunSettings) -> Reader:
     rows, compute = np.arange(len(catalog)), choose_compute(settings.device, settings.precision)
     return cached_features(
         catalog, rows, settings, compute, catalog.levels(rows), find_own(settings.backbone)

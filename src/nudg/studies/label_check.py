@@ -83,9 +83,8 @@ def find_suspects(catalog: Catalog, settings: RunSettings) -> pd.DataFrame:
             advance(1)
     doubted = np.argsort(-margins, kind="stable")[: np.count_nonzero(margins > 0)]
     if len(doubted):
-        needed = cache(
-            partial(_needed_margin, np.bincount(labels), *map(np.concatenate, zip(*kept, strict=True)))
-        )
+        kept_labels, kept_logits = map(np.concatenate, zip(*kept, strict=True))
+        needed = cache(partial(_needed_margin, np.bincount(labels), kept_labels, kept_logits))
         doubted = doubted[margins[doubted] > [*map(needed, labels[doubted], rivals[doubted])]]
     suggested = np.array(catalog.classes, object)[rivals]
     return catalog.table[["path", "label"]].assign(suggested=suggested, confidence=confidences).iloc[doubted]
