@@ -150,12 +150,8 @@ def build_catalog(listing: Listing, benchmark: Benchmark | None = None) -> Catal
     table["label"] = text_column([names[label] for label in table["label"]])
     table["cluster"] = _copies(listing, table, thumbnails)
     units = _units(table["cluster"].to_numpy(), table["subject"])
-    problems = [
-        *listing.problems,
-        *faults,
-        *spellings,
-        *check(table, listing.table, units, listing.form.noun),
-    ]
+    problems = [*listing.problems, *faults, *spellings]
+    problems += check(table, listing.table, units, listing.form.noun)
     table["cluster"] = units
     return Catalog(listing, table, problems, benchmark, thumbnails)
 

@@ -56,7 +56,7 @@ class Listing:
         class_order: The order of the classes, if not that of the alphabet.
         class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
         has_typed_labels: Whether they are the cells of a user's table, which may hold several classes each.
-        spare_columns: The cells of those that are named like a subject's, for each row as it was read.
+        spare_columns: The cells of those whose names suggest a role, for each row as it was read.
         subject_columns: Those of them that the subjects were taken from.
         root: What the paths start from, if the images are files.
     """
@@ -144,9 +144,7 @@ def numeric_order(labels: Iterable[str]) -> list[str]:
 
 def refuse_too_many(images: int) -> None:
     if images > MAX_IMAGES:
-        raise UsageError(
-            f"The data has more than {MAX_IMAGES:,} images, which is the limit. Use a part of it."
-        )
+        raise UsageError(f"The data has more than {MAX_IMAGES:,} images, which is the limit. Use a part.")
 
 
 def file_listing(

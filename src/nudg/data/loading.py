@@ -22,7 +22,7 @@ from nudg.data.sources.folders.placing import parse_layout
 from nudg.data.sources.folders.walk import is_hidden
 from nudg.data.sources.hub import holds_images, read_hub, read_parquet_files
 from nudg.data.sources.subjects import NO_SUBJECTS, with_subjects, without_subjects
-from nudg.data.sources.tables.columns import ROLES
+from nudg.data.sources.tables.columns import ROLES, overlooked_columns, roles_in
 from nudg.data.sources.tables.label_columns import several_labels
 from nudg.data.sources.tables.manifest import read_manifest
 from nudg.data.sources.waterbirds import is_waterbirds, read_waterbirds
@@ -61,6 +61,11 @@ class DataSpec:
         """Remove the keywords of `of` from a call's arguments, or from what a run stored, and give them."""
         return {option.name: arguments.pop(option.name, None) for option in fields(cls)[1:-1]}
 
+    @property
+    def path(self) -> Path:
+        """It is relative if the data is only a name, such as a hub's."""
+        return Path(self.data_dir, BENCHMARKS[self.location].folder) if self.data_dir else Path(self.location)
+
     def stored(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "datasets"}
 
@@ -84,11 +89,10 @@ class DataSpec:
                 raise UsageError("columns, layout and image_root do not apply to Datasets. Leave them out.")
             scanned = torch_datasets.scan(data, loader_workers)
             return cls(torch_datasets.NAME, exclude_label=_as_labels(exclude_label), datasets=scanned)
-        if not isinstance(columns or {}, Mapping) or not all(
-            isinstance(name, str) for name in (columns or {}).values()
-        ):
+        columns = columns or {}
+        if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns.values()):
             raise UsageError('columns must give a name for each role, as in {label = "kind"}.')
-        for role in columns or {}:
+        for role in columns:
             if role not in ROLES:
                 raise unknown("column role", role, ROLES)
         if layout and (columns or image_root):
@@ -98,7 +102,7 @@ class DataSpec:
             )
         spec = cls(
             str(data),
-            columns=dict(columns or {}),
+            columns=dict(columns),
             layout="/".join(parse_layout(str(layout))) if layout else None,
             exclude_label=_as_labels(exclude_label),
         )
@@ -107,16 +111,11 @@ class DataSpec:
         if not is_hub and path.exists() and not (data_dir and benchmark):
             return replace(spec, location=str(path.absolute()), image_root=_image_root(image_root, path))
         if not (is_hub or benchmark):
-            if len(path.parts) > 1 or path.suffix:
-                raise UsageError(f"There is no folder or file {data}.")
-            raise UsageError(
-                f"There is no folder or file '{data}'. {unknown('data set', str(data), BENCHMARKS)}"
-            )
+            hint = "" if len(path.parts) > 1 or path.suffix else unknown("data set", str(data), BENCHMARKS)
+            raise UsageError(f"There is no folder or file '{data}'. {hint}".rstrip())
         if layout or image_root or (benchmark and "subject" in spec.columns):
             flag = "--layout" if layout else "--image-root" if image_root else "--subject-column"
-            raise UsageError(
-                f"{flag} does not apply to {data}, which is no folder or manifest. Leave it out."
-            )
+            raise UsageError(f"{flag} is for a folder or a manifest, and {data} is none. Leave it out.")
         if benchmark:
             folder = str(data_folder(data_dir).absolute()) if benchmark.folder else None
             return replace(spec, location=benchmark.name, data_dir=folder, columns={})
@@ -175,26 +174,16 @@ def usable(catalog: Catalog, *, to_train: bool = True) -> Catalog:
 
 def refuse_output_inside(spec: DataSpec, out: Path, listing: Listing | None = None) -> None:
     """The data folder is never written to. A manifest's are those of the images in its `listing`."""
-    benchmark = BENCHMARKS.get(spec.location)
-    data = Path(spec.data_dir, benchmark.folder) if benchmark and spec.data_dir else Path(spec.location)
+    data = spec.path
     places = {place for place in (data, Path(spec.image_root or data)) if place.is_absolute()}
-    if listing and listing.form.is_images and data.is_file():
-        places |= _image_places(listing, data, out)
+    if listing and listing.root and data.is_file():
+        names = [path.rpartition("/") for path in listing.table["path"]]
+        places |= {listing.root / "".join(parts) for parts in names if parts[-1] == out.name}
+        # A folder that is also the user's place of work is not the images' own.
+        at_work = Path.cwd(), data.parent.resolve()
+        folders = {listing.root / folder for folder in {folder + slash for folder, slash, _ in names}}
+        places |= {each for each in folders if not any(at.is_relative_to(each.resolve()) for at in at_work)}
     refuse_inside(places, out)
-
-
-def _image_places(listing: Listing, manifest: Path, out: Path) -> set[Path]:
-    """Their folders, but for one that is also the user's place of work; and any that `out` may name."""
-    if listing.from_hub:
-        return set()
-    folders, files, name = set(), set(), out.name
-    for row in range(len(listing.table)):
-        if isinstance(file := listing.fetch(row), Path):
-            folders.add(file.parent)
-            if file.name == name:
-                files.add(file)
-    at_work = Path.cwd(), manifest.parent.resolve()
-    return files | {each for each in folders if not any(at.is_relative_to(each.resolve()) for at in at_work)}
 
 
 class _NotFetchedError(UsageError):
@@ -221,15 +210,10 @@ def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
             "Its splits therefore differ from the published ones."
         )
         listing.problems.append(Problem("benchmark-counts", "", message, "note"))
-    elif benchmark and (listing.from_hub or _is_hub_copy(spec, benchmark)):
+    elif benchmark and (listing.from_hub or (spec.path / HUB_COPY_MARK).exists()):
         message = "A hub copy has its own order, so its splits may differ from the published ones."
         listing.problems.append(Problem("hub-order", "", message, "note"))
     return listing, benchmark
-
-
-def _is_hub_copy(spec: DataSpec, benchmark: Benchmark) -> bool:
-    folder = Path(spec.data_dir, benchmark.folder) if spec.data_dir else Path(spec.location)
-    return (folder / HUB_COPY_MARK).exists()
 
 
 def _read_own(spec: DataSpec) -> Listing:
@@ -237,6 +221,7 @@ def _read_own(spec: DataSpec) -> Listing:
         others = {role: name for role, name in spec.columns.items() if role != "subject"}
         return without_subjects(_read_location(replace(spec, columns=others)))
     listing = _read_location(spec)
+    listing.problems += overlooked_columns(listing.spare_columns, {*roles_in(listing.table), *spec.columns})
     return with_subjects(replace(listing, spare_columns={}) if "subject" in spec.columns else listing)
 
 
@@ -279,9 +264,7 @@ def _read_path(path: Path, spec: DataSpec) -> Listing:
         return read_manifest(path, spec.columns, image_root)
     if not path.is_dir():
         raise UsageError(f"There is no folder or file {path}.")
-    tables = sorted(
-        file for pattern in ("[!.]*.parquet", "[!.]*/[!.]*.parquet") for file in path.glob(pattern)
-    )
+    tables = sorted([*path.glob("[!.]*.parquet"), *path.glob("[!.]*/[!.]*.parquet")])
     if tables and all(map(holds_images, tables)):
         return read_parquet_files(path, tables, spec.columns)
     return read_folder(path, spec.columns, image_root=image_root)
@@ -301,9 +284,7 @@ def _read_benchmark(benchmark: Benchmark, data_dir: Path) -> Listing:
         if metadata := next(filter(is_waterbirds, (place / "metadata.csv" for place in places)), None):
             return read_waterbirds(metadata)
     elif (data_dir / benchmark.folder).is_dir():
-        listing = read_folder(data_dir / benchmark.folder)
-        listing.name = benchmark.title
-        return listing
+        return replace(read_folder(data_dir / benchmark.folder), name=benchmark.title)
     raise _NotFetchedError(
         f"{benchmark.title} is not at {data_dir / benchmark.folder}. Fetch it with "
         f"`nudg download {benchmark.name}`, or give the folder that holds {benchmark.folder} as --data-dir."

@@ -46,24 +46,21 @@ class Outline:
     ) -> "Outline":
         """Of the `usable` rows if those are known, so that no run is planned on images that are not there."""
         table = listing.table if usable is None else usable
-        listed = set(table["domain"])
-        domains = tuple(
-            benchmark.domains if benchmark and set(benchmark.domains) == listed else sorted(listed)
-        )
-        training = set(table["domain"][table["split"].isin(["", "train"])])
-        trainable = tuple(name for name in domains if name in training)
-        has_test_split = bool((table["split"] == TEST_SPLIT).any())
-        ungrouped = table["group"] == ""
+        domains = sorted(set(table["domain"]))
+        if benchmark and sorted(benchmark.domains) == domains:
+            domains = list(benchmark.domains)
+        training = table.loc[table["split"].isin(["", "train"]), ["domain", "label", "subject"]]
+        sources, ungrouped = set(training["domain"]), table["group"] == ""
         return cls(
             listing.name,
             benchmark,
-            domains,
-            trainable,
-            has_test_split,
+            tuple(domains),
+            tuple(name for name in domains if name in sources),
+            bool((table["split"] == TEST_SPLIT).any()),
             not ungrouped.all(),
             bool(ungrouped.any()),
             bool((table["subject"] != "").any()),
-            _too_small(table),
+            frozenset() if (table["split"] == "validation").any() else _too_small(training),
             listing.form,
         )
 
@@ -129,11 +126,6 @@ def calls_for_pools(domains: int, too_small: int) -> bool:
     return domains > _MANY_DOMAINS or (domains >= _SEVERAL_DOMAINS and too_small > 1)
 
 
-def _too_small(table: pd.DataFrame) -> frozenset[str]:
-    if (table["split"] == "validation").any():
-        return frozenset()
-    training = table.loc[table["split"].isin(["", "train"]), ["domain", "label", "subject"]]
-    training = training[~(training.duplicated() & (training["subject"] != ""))]
-    return frozenset(training["domain"]) - frozenset(
-        training["domain"][training.duplicated(["domain", "label"])]
-    )
+def _too_small(training: pd.DataFrame) -> frozenset[str]:
+    rows = training[~(training.duplicated() & (training["subject"] != ""))]
+    return frozenset(rows["domain"]) - frozenset(rows["domain"][rows.duplicated(["domain", "label"])])

@@ -55,9 +55,7 @@ class Splits:
 
 def union(*parts: Mapping[str, Rows]) -> Rows:
     """The rows of every domain of these parts, in order."""
-    return np.unique(
-        np.concatenate([np.empty(0, np.intp), *(rows for part in parts for rows in part.values())])
-    )
+    return np.unique(np.concatenate([np.empty(0, np.intp), *(it for part in parts for it in part.values())]))
 
 
 def split_catalog(
@@ -94,10 +92,7 @@ def split_catalog(
         return np.isin(domain, [place[name] for name in names])
 
     def by_domain(rows: Mask) -> dict[str, Rows]:
-        return {
-            outline.domains[index]: np.flatnonzero(rows & (domain == index))
-            for index in np.unique(domain[rows])
-        }
+        return {outline.domains[at]: np.flatnonzero(rows & (domain == at)) for at in np.unique(domain[rows])}
 
     def held_out(rows: Mask) -> Mask:
         # DomainBed's shuffle would put a subject on both sides.
@@ -139,15 +134,11 @@ def split_catalog(
         train = train & ~validation
 
     if pools:
-        training, validating = (
-            balanced_pools(table, train, pools),
-            {POOLED_VALIDATION: np.flatnonzero(validation)} if validation.any() else {},
-        )
+        training = balanced_pools(table, train, pools)
+        validating = {POOLED_VALIDATION: np.flatnonzero(validation)} if validation.any() else {}
     else:
-        training, validating = (
-            {name: np.flatnonzero(train & within([name])) for name in sources},
-            by_domain(validation),
-        )
+        training = {name: np.flatnonzero(train & within([name])) for name in sources}
+        validating = by_domain(validation)
     spellings = {spelling_key(name): name for name in (*described, *catalog.classes)}
     present = {*table["label"][train | validation], *(spellings[spelling_key(name)] for name in described)}
     classes = [name for name in catalog.classes if name in present] + sorted(present - set(catalog.classes))
@@ -158,9 +149,9 @@ def split_catalog(
 
 def thinned(catalog: Catalog, images_per_class: float, trial: int) -> Mask:
     """At most so many of each class or group, in each domain and split. With 2.5, half of them keep three."""
-    return (
-        shuffled_ranks(catalog, trial) < images_per_class if images_per_class else np.ones(len(catalog), bool)
-    )
+    if not images_per_class:
+        return np.ones(len(catalog), bool)
+    return shuffled_ranks(catalog, trial) < images_per_class
 
 
 def shuffled_ranks(catalog: Catalog, trial: int) -> np.ndarray:
@@ -220,10 +211,8 @@ def count_leaks(catalog: Catalog, splits: Splits) -> dict[str, int]:
     clusters = catalog.table["cluster"].to_numpy()
     pairs = {VALIDATION: (union(splits.validation), union(splits.train))}
     pairs |= {name: (rows, splits.source_rows) for name, rows in splits.target.items()}
-    counts = {
-        name: np.isin(clusters[scored], clusters[learnt]).sum() for name, (scored, learnt) in pairs.items()
-    }
-    return {name: int(count) for name, count in counts.items() if count}
+    leaks = {name: np.isin(clusters[scored], clusters[learnt]) for name, (scored, learnt) in pairs.items()}
+    return {name: int(found.sum()) for name, found in leaks.items() if found.any()}
 
 
 def _require_validation(sources: Mapping[str, Rows], validation: Mask) -> None:

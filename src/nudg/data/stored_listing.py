@@ -30,24 +30,11 @@ from nudg.data.checks.problems import Problem
 from nudg.data.listing import Listing, file_listing
 from nudg.data.loading import DataSpec
 from nudg.data.sources.archives import is_archive, unpacked
+from nudg.data.sources.folders.walk import paths_of, walk, with_suffix
+from nudg.data.sources.tables.formats import TABLE_SUFFIXES
 
 _NAME = "listing-{}.jsonl.gz"
 _KEPT = ("listed", "otherwise", "layout", "version", "class_order", "subject_columns")
-# Not the readers' own list: a change to this one makes every stored listing look out of date.
-_TABLES = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".txt",
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".parquet",
-    ".xls",
-    ".xlsx",
-    ".xlsm",
-    ".ods",
-)
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, DamagedError)
 
 
@@ -84,7 +71,7 @@ def store_listing(folder: Path, spec: DataSpec, catalog: Catalog) -> None:
     if listing.root is None or not (source := _source(spec)).exists():
         return
     content = {
-        "name": None if listing.name == _plain_name(spec) else listing.name,
+        "name": listing.name,
         "benchmark": catalog.benchmark.name if catalog.benchmark else None,
         "root": os.path.relpath(listing.root, _start(spec, source)),
         "reading": listing.reading,
@@ -120,7 +107,7 @@ def stored_catalog(spec: DataSpec, folder: Path) -> Catalog | None:
 
 def _listing(spec: DataSpec, content: dict[str, Any]) -> Listing:
     listing = file_listing(
-        content["name"] or _plain_name(spec),
+        content["name"],
         pd.DataFrame(content["table"], dtype=object).astype({"position": int}),
         _start(spec, _source(spec)) / content["root"],
         [Problem(*each) for each in content["problems"]],
@@ -131,10 +118,7 @@ def _listing(spec: DataSpec, content: dict[str, Any]) -> Listing:
 
 def _source(spec: DataSpec) -> Path:
     """The folder or the manifest that was read."""
-    if spec.data_dir:
-        return Path(spec.data_dir, BENCHMARKS[spec.location].folder)
-    path = Path(spec.location)
-    return unpacked(path) if path.is_absolute() and is_archive(path) else path
+    return unpacked(spec.path) if spec.path.is_absolute() and is_archive(spec.path) else spec.path
 
 
 def _start(spec: DataSpec, source: Path) -> Path:
@@ -144,31 +128,15 @@ def _start(spec: DataSpec, source: Path) -> Path:
     return (source if source.is_dir() else source.parent).resolve()
 
 
-def _plain_name(spec: DataSpec) -> str:
-    path = Path(spec.location)
-    return path.resolve().name if path.is_dir() else path.stem
-
-
 def _inventory(spec: DataSpec) -> str:
     """A digest of what a reading rests on: the options, the names of the files, and the tables' bytes."""
     options = sorted(spec.columns.items()), spec.layout, spec.exclude_label, bool(spec.image_root)
     summary, source = hashlib.sha256(json.dumps(options).encode()), _source(spec)
     if not source.is_absolute():  # A name, such as a hub's.
         return ""
-    for name in _file_names(source) if source.is_dir() else [""]:
+    for name in paths_of(with_suffix(walk(source)[0], ("",))) if source.is_dir() else [""]:
         summary.update(os.fsencode(name) + b"\0")
-        if (not name or name.lower().endswith(_TABLES)) and (source / name).is_file():
+        if (not name or name.lower().endswith(TABLE_SUFFIXES)) and (source / name).is_file():
             with suppress(OSError), (source / name).open("rb") as table:
                 summary.update(hashlib.file_digest(table, "sha256").digest())
     return summary.hexdigest()
-
-
-def _file_names(root: Path) -> Iterator[str]:
-    """In order, through links, and without the hidden ones."""
-    visited = set()
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        is_new = (real := os.path.realpath(folder)) not in visited
-        visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if is_new and name[0] != ".")
-        within = Path(folder).relative_to(root).as_posix()
-        yield from (f"{within}/{name}" for name in sorted(files) if name[0] != ".")

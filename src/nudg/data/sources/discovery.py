@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,20 +17,21 @@ from nudg.data.sources.folders.class_folders import read_class_folders
 from nudg.data.sources.folders.left_out import sort_out
 from nudg.data.sources.folders.placing import EXPECTED
 from nudg.data.sources.folders.tree import Tree
-from nudg.data.sources.folders.walk import (
-    Files,
-    images_in,
-    paths_of,
-    skipped,
-    walk,
-    with_suffix,
+from nudg.data.sources.folders.walk import Files, images_in, paths_of, skipped, walk, with_suffix
+from nudg.data.sources.tables.columns import (
+    ROLES,
+    has_role,
+    is_spare,
+    joined,
+    match_columns,
+    roles_in,
+    usable_rows,
 )
-from nudg.data.sources.tables.columns import ROLES, usable_rows
 from nudg.data.sources.tables.in_folder import Tables
 from nudg.data.sources.tables.locating import ImageIndex, VersionsError
-from nudg.data.sources.tables.manifest import Located, table_split
+from nudg.data.sources.tables.manifest import Located, columns_for
 from nudg.data.sources.tables.sifting import candidate_tables
-from nudg.data.sources.vocabulary import split_of
+from nudg.data.sources.vocabulary import nearest_split, split_of, subject_named_by
 from nudg.data.spelling import some_of, spelling_key
 
 
@@ -43,94 +45,87 @@ def read_folder(
     home, columns = image_root or root, columns or {}
     files, problems = walk(home)
     if not (images := images_in(files)):
-        raise _no_images(home, files)
+        raise UsageError(_why_no_images(home, files))
     found = sort_out(home, files, images, trust_classes=bool(layout))
     names = [] if layout else candidate_tables(root, walk(root)[0] if image_root else files, images)
     tables = Tables(root, names, columns, ImageIndex(home, found.nameable))
 
     if "label" in columns or image_root:
-        listing = _through(tables, root, found.examples)
+        listing = _through(tables)
     else:
         try:
             by_folders = read_class_folders(root, files, found.examples, layout)
         except UsageError as refusal:
             if not (tables.labelled or tables.questions):
-                raise UsageError("\n".join([str(refusal), *map(str, tables.unused())])) from refusal
-            listing = _through(tables, root, found.examples)
+                raise UsageError("\n".join(map(str, [refusal, *tables.unused.values()]))) from refusal
+            listing = _through(tables)
         else:
-            listing = _weigh(by_folders, tables, root, found.examples)
+            listing = _weigh(by_folders, tables) if names else by_folders
 
     listing = _with_lent_columns(listing, tables, columns)
-    listing.spare_columns = tables.lend_subjects(listing.table["path"])
-
-    left_out = found.problems
-    if tables.is_used:  # A table may well have labels for what looked unlabelled.
-        folders = {path.rpartition("/")[0] + "/" for path in listing.table["path"]}
-        left_out = [it for it in left_out if not any(at.startswith(f"{it.path}/") for at in folders)]
-    roles = {role for role in ROLES if (listing.table[role] != "").any()} - {"domain"} | {*columns}
-    roles |= {"domain"} if listing.table["domain"].nunique() > 1 else set()
-    pointed_out = {problem.kind for problem in listing.problems}
-    listing.problems += [problem for problem in tables.overlooked(roles) if problem.kind not in pointed_out]
-    listing.problems[:0] = [*problems, *left_out, *tables.unused()]
-    listing.problems += skipped(files, images, tables.names)
+    paths = listing.table["path"].tolist()
+    listing.spare_columns = columns_for(tables.located, paths, is_spare)
+    for located in tables.located:  # One that has no labels may be there for its subjects.
+        has_labels = located in tables.sure or located.sheet.usual_labels
+        if not has_labels and any(map(subject_named_by, located.sheet.header)):
+            tables.use(located)
+    # A table may well have labels for what looked unlabelled.
+    folders = {path.rpartition("/")[0] + "/" for path in paths} if tables.combined else set()
+    problems += [it for it in found.problems if not any(at.startswith(f"{it.path}/") for at in folders)]
+    listing.problems[:0] = [*problems, *tables.unused.values()]
+    listing.problems += _unlisted(found.examples, set(paths))
+    listing.problems += skipped(files, images, {"/".join(parts) for parts in names})
     return listing
 
 
-def _no_images(root: Path, files: Files) -> UsageError:
+def _why_no_images(root: Path, files: Files) -> str:
     if dicom := paths_of(with_suffix(files, DICOM_SUFFIXES)):
-        return UsageError(f"{root} holds DICOM files, such as {dicom[0]}. {DICOM_ADVICE}")
+        return f"{root} holds DICOM files, such as {dicom[0]}. {DICOM_ADVICE}"
     if archives := paths_of(with_suffix(files, ARCHIVE_SUFFIXES)):
-        return UsageError(
-            f"{root} holds no images, but {some_of(archives)}. Unpack, or give one as the data."
-        )
-    return UsageError(
+        return f"{root} holds no images, but {some_of(archives)}. Unpack, or give one as the data."
+    return (
         f"There are no images in {root}. {EXPECTED} If a table there names images elsewhere, give that file "
         "as the data, or their folder as --image-root."
     )
 
 
-def _weigh(by_folders: Listing, tables: Tables, root: Path, examples: Files) -> Listing:
+def _weigh(by_folders: Listing, tables: Tables) -> Listing:
     """Class folders stand, unless tables name most of the images and say something else, or more."""
-    if not tables.names:
-        return by_folders
     classes = dict(zip(by_folders.table["path"], by_folders.table["label"], strict=True))
-    sure = {found.located: found.labels for found in tables.labelled if found.labels.is_sure}
-    agreeing = []
+    sure: dict[Located, list[str]] = {found: found.labels.cells(found.sheet) for found in tables.sure}
+    agreeing, rivals = [], []
     for located in tables.located:
         sheet = located.sheet
-        if located in sure or sheet.usual_labels:
-            columns = (
-                [sure[located].cells(sheet)] if located in sure else map(sheet.column, sheet.usual_labels)
-            )
-            if any(_sorts_alike(located.paths, cells, classes) for cells in columns):
-                agreeing.append(located)
-                tables.dismiss(
-                    located, "the folders give the same labels. To use it, give it as the data.", "note"
-                )
+        columns = [sure[located]] if located in sure else list(map(sheet.column, sheet.usual_labels))
+        if any(_sorts_alike(located.paths, cells, classes) for cells in columns):
+            agreeing.append(located)
+            tables.dismiss(sheet.path, "the folders give the same labels.", "note")
+        elif columns:
+            rivals.append(located)
         elif sheet.header_row is None and len({classes.get(path) for path in located.paths} - {None}) == 1:
-            tables.dismiss(located, "it is about the images of one class.", "note")
-    rivals = [it for it in tables.located if (it in sure or it.sheet.usual_labels) and it not in agreeing]
+            tables.dismiss(sheet.path, "it is about the images of one class.", "note")
 
     def name_most(some: list[Located]) -> bool:
         named = {path for located in some for path in located.found or ()} & classes.keys()
         rest = Counter(path.rpartition("/")[0] for path in classes.keys() - named)
-        return len(named) > sum(rest[at] for at in rest if table_split(tuple(at.split("/"))) != "test")
+        return len(named) > sum(rest[at] for at in rest if nearest_split(at.split("/")) != "test")
 
-    is_odd = len(set(classes.values())) < 2 or any(
-        problem.kind == "layout" for problem in by_folders.problems
-    )
+    says_more = any(roles_in(found.table) > roles_in(by_folders.table) for found in tables.labelled)
+    is_odd = len(set(classes.values())) < 2 or any(it.kind == "layout" for it in by_folders.problems)
     if (
         ((sure or tables.questions) and name_most(rivals))
         or any(isinstance(error, VersionsError) for error in tables.questions)
-        or (is_odd and not agreeing and any(problem.severity != "note" for problem in tables.unused()))
-        or (name_most(agreeing) and _say_more(tables, by_folders))
+        or (is_odd and not agreeing and any(it.severity != "note" for it in tables.unused.values()))
+        or (says_more and name_most(agreeing))
     ):
         try:
-            return _through(tables, root, examples)
+            return _through(tables)
         except UsageError as error:
             layout = "/".join(by_folders.layout)
             raise UsageError(f"{error}\nTo label by the folders, add --layout {layout}.") from error
-    return _with_loose_images(by_folders, tables, root)
+    for located in tables.located:
+        by_folders = _with_loose_images(by_folders, located, tables)
+    return by_folders
 
 
 def _sorts_alike(paths: Sequence[str], labels: Sequence[str], classes: Mapping[str, str]) -> bool:
@@ -142,83 +137,62 @@ def _sorts_alike(paths: Sequence[str], labels: Sequence[str], classes: Mapping[s
     return bool(pairs) and len(pairs) == len(names) == len(values) and not is_swapped
 
 
-def _say_more(tables: Tables, by_folders: Listing) -> bool:
-    """Whether a table has columns for all that the folders say, and for something else."""
-
-    def roles(table: pd.DataFrame) -> set[str]:
-        return {
-            role
-            for role in ("domain", "group", "split", "subject")
-            if role in table and table[role].nunique() > 1
-        }
-
-    return any(roles(found.table) > roles(by_folders.table) for found in tables.labelled)
-
-
-def _with_loose_images(listing: Listing, tables: Tables, root: Path) -> Listing:
+def _with_loose_images(listing: Listing, located: Located, tables: Tables) -> Listing:
     """Add a split whose images are loose and whose table has the folders' classes, as in Tiny ImageNet."""
-    table, classes = listing.table, set(listing.table["label"])
-    if not (table["split"] != "").all() or table["domain"].nunique() > 1:
+    table, sheet, found = listing.table, located.sheet, located.found or set()
+    splits = {nearest_split(path.split("/")[:-1]) for path in found}
+    given = set(table["split"].unique())
+    if len(splits) > 1 or splits & {None, "eval", *given} or "" in given or "domain" in roles_in(table):
         return listing
-    added: list[pd.DataFrame] = []
-    used = []
-    for located in tables.located:
-        sheet, found = located.sheet, located.found or set()
-        splits = {table_split(tuple(path.split("/")[:-1])) for path in found}
-        columns = (sheet.column(at) for at in range(len(sheet.header)) if at != located.path_column)
-        labels = [cells for cells in columns if len(set(cells)) > 1 and set(cells) - {""} <= classes]
-        is_new = not splits & {None, "eval", *table["split"].unique(), *(rows["split"][0] for rows in added)}
-        if len(splits) == len(labels) == 1 and is_new and found.isdisjoint(table["path"]):
-            rows = pd.DataFrame(
-                {"path": located.paths, "label": labels[0], "split": splits.pop()}, dtype=object
-            )
-            added.append(rows[rows["label"] != ""].reset_index(drop=True))
-            used.append(tables.use(located))
-    if not added:
+    classes = {"", *table["label"].unique()}
+    labels = [cells for cells in map(sheet.column, range(len(sheet.header))) if set(cells) <= classes]
+    if len(labels := [it for it in labels if len(set(it)) > 1]) != 1 or not found.isdisjoint(table["path"]):
         return listing
-    table = pd.concat([table.drop(columns=["position", "domain"]), *added]).fillna("")
-    named = {path for rows in added for path in rows["path"]}
-    named |= {"/".join(path.split("/")[:depth]) for path in named for depth in range(1, path.count("/") + 1)}
-    problems = [
-        problem for problem in listing.problems if problem.kind != "no-class" or problem.path not in named
-    ]
-    return file_listing(
-        listing.name, table, root, problems, f"{listing.reading} and through {', '.join(used)}"
-    )
+    rows = pd.DataFrame({"path": located.paths, "label": labels[0], "split": splits.pop()}, dtype=object)
+    table = pd.concat([table.drop(columns=["position", "domain"]), rows[rows["label"] != ""]]).fillna("")
+    reading = f"{listing.reading} and through {tables.use(located)}"
+    return file_listing(listing.name, table, tables.root, listing.problems, reading)
 
 
 def _with_lent_columns(listing: Listing, tables: Tables, columns: Mapping[str, str]) -> Listing:
     """Subjects, say, may be in a table of their own, beside class folders or the table of labels."""
-    wanted = {role: name for role, name in columns.items() if role not in ("path", "label", *tables.roles)}
+    wanted = {
+        role: name
+        for role, name in columns.items()
+        if role in ROLES[2:] and not any(has_role(it.sheet.header, role, name) for it in tables.combined)
+    }
     if not wanted:
         return listing
     cells = {role: listing.table[role].tolist() for role in ROLES}
-    for role, name in wanted.items():
-        lent = tables.lend(role, name)
-        cells[role] = [lent.get(path, "") for path in cells["path"]]
+    lent = columns_for(tables.located, cells["path"], bool)
+    for role, places in match_columns(list(lent), wanted, f"No table has the {some_of(wanted)}", ()).items():
+        if role in wanted:
+            cells[role] = list(map(joined, zip(*([*lent.values()][at] for at in places), strict=True)))
+    for located in tables.located:
+        if any(has_role(located.sheet.header, *each) for each in wanted.items()):
+            tables.use(located)
     table, problems = usable_rows(cells, cells["path"])
     whole = file_listing(listing.name, table, tables.index.root, listing.problems + problems, listing.reading)
-    whole.has_typed_labels = listing.has_typed_labels
-    return whole
+    return replace(whole, has_typed_labels=listing.has_typed_labels)
 
 
-def _through(tables: Tables, root: Path, examples: Files) -> Listing:
+def _through(tables: Tables) -> Listing:
     table, reading, problems = tables.combine()
-    problems += _unnamed(examples, set(table["path"]))
-    listing = file_listing(root.resolve().name, table, tables.index.root, problems, reading)
-    listing.has_typed_labels = True
-    return listing
+    listing = file_listing(tables.root.resolve().name, table, tables.index.root, problems, reading)
+    return replace(listing, has_typed_labels=True)
 
 
-def _unnamed(examples: Files, named: set[str]) -> Iterator[Problem]:
+def _unlisted(examples: Files, listed: set[str]) -> Iterator[Problem]:
+    """The images that have been given no class, by the fewest folders that hold them."""
     rest = {
         folder: left
         for folder, names in examples.items()
-        if (left := [name for name in names if "/".join((*folder, name)) not in named])
+        if (left := [name for name in names if "/".join((*folder, name)) not in listed])
     }
     whole = {folder for folder in rest if len(rest[folder]) == len(examples[folder])}
     counts = Counter(Tree(examples).tops(whole)) + Counter({at: len(rest[at]) for at in rest.keys() - whole})
     for folder, count in sorted(counts.items()):
         is_expected = any(split_of(part) == "test" for part in folder)
-        message = f"left out: no table gives a label to {count:,} images here."
+        names = f", such as {some_of(rest[folder], 3)}" if folder in rest else ""
+        message = f"left out: no class folder and no table gives a label to {count:,} images here{names}."
         yield Problem("unlabelled", "/".join(folder) or ".", message, "note" if is_expected else "warning")

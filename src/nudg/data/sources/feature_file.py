@@ -3,6 +3,7 @@
 import hashlib
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import Problem
 from nudg.data.form import Form
-from nudg.data.listing import SOLE_DOMAIN, Listing, numeric_order, refuse_too_many
-from nudg.data.sources.feature_arrays import FEATURES, Arrays, read_arrays, read_column, read_table_of
+from nudg.data.listing import SOLE_DOMAIN, Listing, numeric_order, text_column
+from nudg.data.sources.feature_arrays import FEATURES, Arrays
 from nudg.data.sources.subjects import NO_SUBJECTS
 from nudg.data.sources.tables.columns import ROLES, as_text, header_key, usable_rows
 from nudg.data.sources.vocabulary import subject_named_by
@@ -29,52 +30,45 @@ _NAMES, _NAME_FEATURES = "class_names", "class_name_features"
 
 
 def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
-    features, cells, arrays, unused = _read(path, columns)
-    if "label" not in cells:
-        raise UsageError(
-            f"{path} has no 'labels'. Add them, or name the array that has them with --label-column."
-        )
+    arrays = Arrays(path)
+    features, keys = arrays.features, {role: key for role in ROLES if (key := _key(arrays, role, columns))}
+    if "label" not in keys:
+        raise UsageError(f"{path} has no 'labels'. Add them, or name their array with --label-column.")
+    cells = {role: _cells(arrays, key) for role, key in keys.items()} | {"path": _paths(arrays, columns)}
     table, problems = usable_rows(cells, [f"{path.name}[{row}]" for row in range(len(features))])
     if table.empty:
         raise UsageError(f"No row of {path} is complete. {problems[0] if problems else ''}")
     places = table["place"] = table.index.to_numpy()
-    is_embedding = all(name in arrays and arrays[name].dtype == np.uint64 for name in (_DIGESTS, _CLUSTERS))
-    if is_embedding:
-        table["digest"], table["cluster"] = arrays[_DIGESTS][places], arrays[_CLUSTERS][places]
+    form, vectors = Form("features", features.shape[1:]), {}
+    if all(key in arrays.names and arrays[key].dtype == np.uint64 for key in (_DIGESTS, _CLUSTERS)):
+        form = replace(form, is_embedding=True)
+        table["digest"], table["cluster"] = arrays.column(_DIGESTS)[places], arrays.column(_CLUSTERS)[places]
+        if {_NAMES, _NAME_FEATURES} <= arrays.names.keys() and arrays[_NAME_FEATURES].shape[1:] == form.shape:
+            vectors = dict(zip(arrays[_NAMES].tolist(), arrays[_NAME_FEATURES], strict=False))
     else:
         table["digest"] = np.array([digest(features[place].tobytes()) for place in places], np.uint64)
-    vectors = read_table_of(path, _NAMES, _NAME_FEATURES, features.shape[1]) if is_embedding else {}
-    spare = {}
+    read = {FEATURES, _DIGESTS, _CLUSTERS, _NAMES, _NAME_FEATURES, *keys.values()}
+    unused, spare = {name: key for key, name in arrays.names.items() if key not in read}, {}
     for name in () if "subject" in columns else filter(subject_named_by, unused):
         try:
-            if (values := read_column(path, name, len(features))) is not None:
-                spare[name] = [_decoded(value) for value in values[places].tolist()]
+            if len(arrays[unused[name]].reshape(-1)) == len(features):
+                spare[name] = text_column(_cells(arrays, unused[name]))[places].tolist()
         except UsageError as error:
             message = f"{error} If it holds no subjects, add --subject-column {NO_SUBJECTS}."
             problems.append(Problem("subject-column", "", message, "error"))
-    unused = [name for name in unused if name not in spare]
-    form = Form("features", features.shape[1:], is_embedding=is_embedding)
-    return Listing(
-        path.stem,
-        table,
-        problems=problems,
-        reading=f"as {form}",
-        otherwise=f"Not read: {some_of(unused)}. If one holds domains, name it with --domain-column."
-        if unused and "domain" not in cells
-        else "",
-        form=form,
-        examples=features,
-        version="".join(hashlib.sha256(each.data).hexdigest() for each in (features, *vectors.values())),
-        class_vectors=vectors,
-        spare_columns=spare,
-        class_order=() if is_embedding else numeric_order(table["label"]),
-    )
+    listing = Listing(path.stem, table, problems=problems, reading=f"as {form}", form=form, examples=features)
+    listing.version = "".join(hashlib.sha256(each.data).hexdigest() for each in (features, *vectors.values()))
+    listing.class_vectors, listing.spare_columns = vectors, spare
+    listing.class_order = () if form.is_embedding else numeric_order(table["label"])
+    if (rest := unused.keys() - spare.keys()) and "domain" not in keys:
+        listing.otherwise = f"Not read: {some_of(rest)}. If one holds domains, name it with --domain-column."
+    return listing
 
 
 def read_unlabelled(path: Path, path_column: str | None = None) -> tuple[list[str], NDArray[np.float32]]:
     """A name for each row, and the features."""
-    features, cells, *_ = _read(path, {"path": path_column} if path_column else {}, ("path",))
-    return cells["path"], features
+    arrays = Arrays(path)
+    return _paths(arrays, {"path": path_column} if path_column else {}), arrays.features
 
 
 def write_feature_file(
@@ -102,45 +96,25 @@ def write_feature_file(
             archive.comment = MARK.encode()
 
 
-def _read(
-    path: Path, columns: Mapping[str, str], roles: tuple[str, ...] = ROLES
-) -> tuple[NDArray[np.float32], dict[str, list[str]], Arrays, list[str]]:
-    """Either format may name its arrays in the singular or the plural. Last come the names not read."""
-    spellings = {
-        role: [header_key(columns[role])] if role in columns else [f"{role}s", role] for role in roles
-    }
-    wanted = [*(name for names in spellings.values() for name in names), _DIGESTS, _CLUSTERS]
-    features, arrays, present = read_arrays(path, wanted)
-    refuse_too_many(len(features))
-    cells = {}
-    for role, names in spellings.items():
-        found = [name for name in names if name in arrays]
-        if len(found) > 1:
-            raise UsageError(f"{path} has both '{found[0]}' and '{found[1]}'. Name one with --{role}-column.")
-        if found:
-            values = arrays[found[0]]
-            if values.dtype.kind == "M":
-                values = np.datetime_as_string(values, unit="auto")
-            cells[role] = [_text(value, found[0], path) for value in values.tolist()]
-        elif role in columns:
-            raise UsageError(f"{path}: {unknown('column', columns[role], present)}")
-    named = cells.get("path", [""] * len(features))
-    cells["path"] = [name or f"{path.name}[{row}]" for row, name in enumerate(named)]
-    return (
-        features,
-        cells,
-        arrays,
-        [name for name in present if header_key(name) not in [FEATURES, _NAMES, _NAME_FEATURES, *wanted]],
-    )
+def _key(arrays: Arrays, role: str, columns: Mapping[str, str]) -> str | None:
+    """Either format may name its arrays in the singular or the plural."""
+    spellings = [header_key(columns[role])] if role in columns else [f"{role}s", role]
+    found = [key for key in spellings if key in arrays.names]
+    if len(found) > 1:
+        raise UsageError(f"{arrays.path} has both '{role}s' and '{role}'. Name one with --{role}-column.")
+    if role in columns and not found:
+        raise UsageError(f"{arrays.path}: {unknown('column', columns[role], arrays.names.values())}")
+    return found[0] if found else None
 
 
-def _text(value: object, name: str, path: Path) -> str:
-    if isinstance(value, list) and len(value) > 1:
-        raise UsageError(
-            f"'{name}' in {path} has several values in a row, such as {value}. Give each row one."
-        )
-    return _decoded(value)
+def _paths(arrays: Arrays, columns: Mapping[str, str]) -> list[str]:
+    named = _cells(arrays, key) if (key := _key(arrays, "path", columns)) else [""] * len(arrays.features)
+    return [name or f"{arrays.path.name}[{row}]" for row, name in enumerate(named)]
 
 
-def _decoded(value: object) -> str:
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else as_text(value)
+def _cells(arrays: Arrays, key: str) -> list[str]:
+    column = arrays.column(key)
+    values = (np.datetime_as_string(column, unit="auto") if column.dtype.kind == "M" else column).tolist()
+    if several := next((value for value in values if isinstance(value, list) and len(value) > 1), None):
+        raise UsageError(f"'{key}' in {arrays.path} has rows such as {several}. Give each row one value.")
+    return [it.decode(errors="surrogateescape") if isinstance(it, bytes) else as_text(it) for it in values]

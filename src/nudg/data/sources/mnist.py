@@ -40,21 +40,16 @@ def read_mnist(benchmark: Benchmark, folder: Path) -> Listing:
     names = np.array(list(benchmark.domains))[domains]
 
     if benchmark.name == "rotated-mnist":
-        turned = (
-            Image.fromarray(image).rotate(int(angle), Image.Resampling.BILINEAR)
-            for image, angle in zip(images, names, strict=True)
-        )
-        pixels, table = (
-            np.stack([np.asarray(image) for image in turned]),
-            pd.DataFrame({"label": digits.astype(str)}),
-        )
+        turns = zip(map(Image.fromarray, images), map(int, names), strict=True)
+        pixels = np.stack([np.asarray(it.rotate(angle, Image.Resampling.BILINEAR)) for it, angle in turns])
+        labels = digits
     else:
         labels = (digits < 5) ^ (random.random(len(digits)) < _LABEL_NOISE)
         colours = (labels ^ (random.random(len(digits)) < _COLOUR_FLIPS[domains])).astype(int)
         pixels = np.zeros((*images.shape, 3), np.uint8)
         pixels[np.arange(len(images)), :, :, colours] = images
-        table = pd.DataFrame({"label": labels.astype(int).astype(str)})
-    return generated_listing(benchmark.title, table.assign(domain=names), pixels)
+    table = pd.DataFrame({"label": labels.astype(int).astype(str), "domain": names})
+    return generated_listing(benchmark.title, table, pixels)
 
 
 def _read_idx(folder: Path, stem: str) -> Pixels:

@@ -24,10 +24,11 @@ _FEWEST = 5
 def with_subjects(listing: Listing) -> Listing:
     """Add to the subjects that were named those of every spare column that evidently holds some."""
     table = listing.table
-    if not listing.spare_columns and (table["subject"] == "").all():
+    spare = {title: cells for title, cells in listing.spare_columns.items() if subject_named_by(title)}
+    if not spare and (table["subject"] == "").all():
         return listing
     names = _identities(table["named_subject"])
-    columns = {title: _identities(text_column(cells)) for title, cells in listing.spare_columns.items()}
+    columns = {title: _identities(text_column(cells)) for title, cells in spare.items()}
     columns = {title: cells for title, cells in columns.items() if _holds_subjects(title, cells, table)}
     groups = _groups(names)
     used: list[str] = []

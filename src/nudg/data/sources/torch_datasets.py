@@ -1,5 +1,6 @@
 """A torch Dataset of (input, label) for each domain."""
 
+import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -21,9 +22,9 @@ from nudg.base.seeds import digest
 from nudg.data.checks.facts import identify
 from nudg.data.checks.problems import Problem
 from nudg.data.checks.renumbering import Domain, renumbering, sketches
-from nudg.data.dataset_reader import DatasetReader, as_tensor, seed_globals, seeded, usual_workers
+from nudg.data.dataset_reader import DatasetReader, Order, as_tensor, seed_globals, seeded, usual_workers
 from nudg.data.form import IMAGES, Form
-from nudg.data.listing import SOLE_DOMAIN, Listing, Rows, refuse_too_many, text_column
+from nudg.data.listing import SOLE_DOMAIN, Listing, Rows, refuse_too_many
 from nudg.data.sources.dataset_copies import without_augmentation, without_transforms
 from nudg.data.sources.dataset_labels import (
     hidden_disagreement,
@@ -107,7 +108,7 @@ class Datasets:
         classes = self.class_order[:_SKETCHED_CLASSES]
         table = self.table[self.table["label"].isin(classes)].sample(frac=1, random_state=0)
         for name, own in table.groupby(["domain", "label"]).head(_SKETCHED // len(classes)).groupby("domain"):
-            rows = np.concatenate([*read((each, 0) for each in _chunks(own["place"].to_numpy()))])
+            rows = np.concatenate([*read(_orders(own["place"].to_numpy()))])
             yield Domain.of(str(name), rows, own["label"].to_numpy())
 
     def listing(self) -> Listing:
@@ -147,25 +148,22 @@ def scan(given: Any, workers: int | None = None) -> Datasets:
     paths = [f"{name}[{index}]" for name, dataset in domains.items() for index in range(len(dataset))]
     facts: list[tuple[Form, int, str]] = []
     with task("Reading the Datasets", len(joined)) as advance:
-        for found in _pass_over(joined, workers):
-            for item in found:
-                if isinstance(item, str):
-                    raise UsageError(f"The item {paths[len(facts)]} {item}.")
-                if facts and item[0] != facts[0][0]:
-                    raise UsageError(
-                        f"The item {paths[len(facts)]} is one of {item[0]}, and {paths[0]} one of "
-                        f"{facts[0][0]}. Make them all alike, so that they can share a batch."
-                    )
-                facts.append(item)
-            advance(len(found))
+        for path, item in zip(paths, _pass_over(joined, workers), strict=True):
+            if isinstance(item, str):
+                raise UsageError(f"The item {path} {item}.")
+            if facts and item[0] != facts[0][0]:
+                raise UsageError(
+                    f"The item {path} is one of {item[0]}, and {paths[0]} one of {facts[0][0]}. "
+                    "Make them all alike, so that they can share a batch."
+                )
+            facts.append(item)
+            advance(1)
 
     form, digests = facts[0][0], [item[1] for item in facts]
     is_seeded, augmented = _randomness(domains, form)
     problems = [Problem("unseeded", name, _UNSEEDED) for name in is_seeded if not is_seeded[name]]
     labels, order, has_names = name_classes(joined, [item[2] for item in facts])
-    table = pd.DataFrame(
-        {"path": text_column(paths), "label": text_column(labels), "domain": text_column(owners)}
-    )
+    table = pd.DataFrame({"path": paths, "label": labels, "domain": owners}, dtype=object)
     random = {name: _plain(domains[name]) for name in is_seeded}
     if random:  # Copies look different under different augmentations.
         table["original"] = _originals(domains, random, digests, workers)
@@ -175,13 +173,13 @@ def scan(given: Any, workers: int | None = None) -> Datasets:
     return Datasets(domains, joined, table, form, order, problems, augmented, random, has_names)
 
 
-def _pass_over(joined: ConcatDataset[Any], workers: int | None) -> Iterator[list[Facts]]:
+def _pass_over(joined: ConcatDataset[Any], workers: int | None) -> Iterator[Facts]:
     read = DatasetReader(joined, _examine, workers_for(joined, workers))
-    return read((each, 0) for each in _chunks(np.arange(len(joined))))
+    return itertools.chain.from_iterable(read(_orders(np.arange(len(joined)))))
 
 
-def _chunks(places: Rows) -> list[Rows]:
-    return np.split(places, range(_CHUNK, len(places), _CHUNK))
+def _orders(places: Rows) -> list[Order]:
+    return [(each, 0) for each in np.split(places, range(_CHUNK, len(places), _CHUNK))]
 
 
 def _by_domain(given: Mapping[Any, Any]) -> dict[str, Any]:
@@ -219,18 +217,12 @@ def _facts(item: Any) -> Facts:
     if isinstance(value, Image.Image):
         return IMAGES, identify(value)[1], label
     if not isinstance(value, Tensor) and not (isinstance(value, np.ndarray) and value.dtype.kind in "fiubc"):
-        return (
-            f"has a {type(value).__name__} as its input, which should be a tensor, an array or a Pillow image"
-        )
+        return f"has a {type(value).__name__} as its input, and needs a tensor, an array or a Pillow image"
     tensor = as_tensor(value).cpu()
     if not tensor.isfinite().all():
         return "holds NaN or infinity. Fill those values in, or leave the item out"
-    content = tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-    return (
-        Form("tensors", tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")),
-        digest(content),
-        label,
-    )
+    form = Form("tensors", tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
+    return form, digest(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()), label
 
 
 def _probe(dataset: Any) -> list[list[Facts]]:
@@ -289,7 +281,7 @@ def _originals(
                 bare = without_transforms(plain.dataset if plain else dataset)
                 if bare is not dataset and _steady_items(bare):
                     found = _pass_over(ConcatDataset([bare]), workers)
-                    originals[start : start + len(dataset)] = [item[1] for items in found for item in items]
+                    originals[start : start + len(dataset)] = [item[1] for item in found]
             start += len(dataset)
             advance(len(dataset))
     return originals

@@ -1,7 +1,7 @@
 """What the names of folders, files and columns say about their purpose."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from nudg.data.listing import SPLIT_NAMES
@@ -17,34 +17,9 @@ _SUBJECTS = {
 PERSONS = {"patient", "subject", "subj", "participant", "person", "individual", "donor", "pid", "mrn"}
 # These are subjects only as in `animal_id`. A column `animal` more likely holds the species.
 _NUMBERED_SUBJECTS = {
-    *(
-        "animal",
-        "mouse",
-        "plant",
-        "tree",
-        "leaf",
-        "speaker",
-        "writer",
-        "user",
-        "pat",
-        "pt",
-        "tumor",
-        "tumour",
-    ),
-    *(
-        "nodule",
-        "eye",
-        "visit",
-        "encounter",
-        "accession",
-        "session",
-        "sample",
-        "wsi",
-        "track",
-        "burst",
-        "vid",
-    ),
-    *("item", "object", "product", "part", "wafer", "serial"),
+    *("animal", "mouse", "plant", "tree", "leaf", "speaker", "writer", "user", "pat", "pt", "tumor"),
+    *("tumour", "nodule", "eye", "visit", "encounter", "accession", "session", "sample", "wsi", "track"),
+    *("burst", "vid", "item", "object", "product", "part", "wafer", "serial"),
 }
 _SHORT_FOR_SUBJECTS = {"p", "pt", "pat", "s", "sub", "subj", "vid", "id"}
 _NUMBER_WORDS = {"id", "uid", "uuid", "no", "nr", "num", "number", "name", "code", "instance"}
@@ -77,6 +52,11 @@ def split_of(name: str) -> str | None:
     if splits == {"train", "validation"}:
         return "train"
     return splits.pop() if len(splits) == 1 else None
+
+
+def nearest_split(parts: Sequence[str]) -> str | None:
+    """The split in the name of a file, or else of the nearest folder above it."""
+    return next(filter(None, map(split_of, reversed(parts))), None)
 
 
 def name_splits(names: Iterable[str]) -> dict[str, str]:

@@ -31,22 +31,13 @@ def is_waterbirds(metadata: Path) -> bool:
 def read_waterbirds(metadata: Path, image_root: Path | None = None) -> Listing:
     sheet = read_delimited(metadata, list(_COLUMNS.values()))
     places = match_columns(sheet.header, _COLUMNS, str(metadata))
-    rows = []
-    for number, line in sheet.rows.items():
-        if not any(line):
-            continue
-        path, bird, place, split = (line[places[role][0]].strip().removesuffix(".0") for role in _COLUMNS)
-        if not {bird, place} <= {"0", "1"} or split not in ("0", "1", "2"):
-            raise UsageError(f"{metadata}, line {number}: y and place must be 0 or 1, and split 0, 1 or 2.")
-        rows.append(
-            (
-                path.replace("\\", "/"),
-                BIRDS[int(bird)],
-                GROUPS[2 * int(bird) + int(place)],
-                SPLITS[int(split)],
-            )
-        )
-    table = pd.DataFrame(rows, columns=list(_COLUMNS))
+    table = pd.DataFrame({role: sheet.column(places[role][0]) for role in _COLUMNS}, [*sheet.rows])
+    bird, place, split = (pd.to_numeric(table[role], "coerce") for role in ("label", "group", "split"))
+    if len(odd := table.index[~(bird.isin([0, 1]) & place.isin([0, 1]) & split.isin([0, 1, 2]))]):
+        raise UsageError(f"{metadata}, line {odd[0]}: y and place must be 0 or 1, and split 0, 1 or 2.")
+    coded = {"label": (bird, BIRDS), "group": (2 * bird + place, GROUPS), "split": (split, SPLITS)}
+    table = table.assign(**{role: at.map(dict(enumerate(names))) for role, (at, names) in coded.items()})
+    table["path"] = table["path"].str.replace("\\", "/")
 
     problems = []
     for split, official in _OFFICIAL.items():

@@ -77,16 +77,11 @@ class Branching:
     def _find_passages(self) -> set[Parts]:
         tree = self.tree
         groups = tree.children.values()
-        chosen = {(len(at), spelling_key(at[-1])) for group in groups if len(group) > 1 for at in group}
+        among_others = [at for group in groups if len(group) > 1 for at in group]
+        chosen = {(len(at), spelling_key(at[-1])) for at in among_others}
         leaves = {spelling_key(at[-1]) for at in tree.images if at and tree.is_leaf(at)}
         # Where other folders at its depth lead to classes, a lone one is a domain, say, and no passage.
-        upper = {
-            len(at)
-            for group in groups
-            if len(group) > 1
-            for at in group
-            if not tree.is_like_a_class(at) and at not in self.splits
-        }
+        upper = {len(at) for at in among_others if not tree.is_like_a_class(at) and at not in self.splits}
         passages = set()
         for (folder,) in (group for group in groups if len(group) == 1):
             key = spelling_key(folder[-1])
@@ -134,16 +129,11 @@ class Branching:
 
     def _drop_unlabelled_splits(self) -> None:
         """A test split is often one folder, such as `test/unknown`, to suit a loader that wants classes."""
-        kinds = {
-            (split, tuple(map(spelling_key, names)))
-            for names, split, level in self.branches.values()
-            if split and not level
-        }
+        upper = [branch for branch in self.branches.values() if branch.split and not branch.split_level]
+        kinds = {(split, tuple(map(spelling_key, names))) for names, split, _ in upper}
         training = {names[0] for split, names in kinds if split == "train"}
         counts = Counter(split for split, _ in kinds)
-        lone = {
-            split for split, names in kinds if counts[split] == len(names) == 1 and names[0] not in training
-        }
+        lone = {it for it, names in kinds if counts[it] == len(names) == 1 and names[0] not in training}
         if len(training) > 1:
             self.branches = {at: branch for at, branch in self.branches.items() if branch.split not in lone}
 

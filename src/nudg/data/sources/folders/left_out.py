@@ -1,7 +1,6 @@
 """Images that are no examples of a class: masks, a trainer's plots, second copies and the unlabelled."""
 
 import re
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -49,16 +48,15 @@ def sort_out(root: Path, files: Files, images: Files, *, trust_classes: bool = F
     """Set apart what is no example. With `trust_classes`, a folder that stands among classes is one."""
     kinds = _FolderKinds(files, images)
     found = Sorted(dict(images), dict(images))
-    rules: list[tuple[str, str, Callable[[Parts], bool]]] = [
-        ("training-output", "a trainer's output", kinds.is_output),
-        ("masks", "masks or other companions of the images", kinds.holds_masks),
-        ("unlabelled", "unlabelled", kinds.is_unlabelled),
-    ]
+    rules = {
+        ("training-output", "a trainer's output"): kinds.is_output,
+        ("masks", "masks or other companions of the images"): kinds.holds_masks,
+        ("unlabelled", "unlabelled"): kinds.is_unlabelled,
+    }
     for folder in sorted(kinds.tree.total)[1:]:
-        rule = next((rule for rule in rules if rule[2](folder)), None)
-        if rule is None or not (inside := [at for at in kinds.tree.below(folder) if at in found.examples]):
+        kind, what = next((said for said, applies in rules.items() if applies(folder)), ("", ""))
+        if not kind or not (inside := [at for at in kinds.tree.below(folder) if at in found.examples]):
             continue
-        kind, what, _ = rule
         may_be_class = kinds.stands_among_classes(folder) and not _UNLABELLED.fullmatch(_said(folder))
         if (may_be_class and trust_classes) or kinds.tree.total[folder] == kinds.tree.total[()]:
             continue
@@ -91,11 +89,8 @@ class _FolderKinds:
         self._files, self.tree = files, Tree(images)
 
     def stands_among_classes(self, folder: Parts) -> bool:
-        is_like_a_class = self.tree.is_like_a_class
-        others = self.tree.siblings(folder)
-        return (
-            is_like_a_class(folder) and any(map(is_like_a_class, others)) and not _has_images_folder(others)
-        )
+        is_like, others = self.tree.is_like_a_class, self.tree.siblings(folder)
+        return is_like(folder) and any(map(is_like, others)) and not _has_images_folder(others)
 
     def is_output(self, folder: Parts) -> bool:
         name = folder[-1].lower()
@@ -179,38 +174,31 @@ def _drop_mask_files(found: Sorted) -> None:
             found.examples[parts] = found.nameable[parts] = [name for name in names if name not in masks]
             dropped += ["/".join((*parts, name)) for name in sorted(masks)]
     if dropped:
-        message = (
-            f"left out: {len(dropped):,} files such as this are taken for masks of the images beside them."
-        )
+        message = f"left out: {len(dropped):,} files such as this are taken for masks of their neighbours."
         found.problems.append(Problem("masks", dropped[0], message, "note"))
 
 
 def _drop_copies(root: Path, tree: Tree, found: Sorted) -> None:
-    originals = dict(_copies(root, found.examples))
-    for parts in originals:
-        del found.examples[parts], found.nameable[parts]
+    """A copy repeats the names and sizes of another folder, whose path is its own less some levels."""
+    first: dict[Parts, Parts] = {}
+    originals: dict[Parts, Parts] = {}
+    for parts in sorted(found.examples, key=lambda parts: (len(parts), len("".join(parts)), parts)):
+        key, names = tuple(_COPY_MARK.sub("", spelling_key(part)) for part in parts), found.examples[parts]
+        shorter = [key[:start] + key[end:] for end in range(len(key)) for start in range(end)]
+        for original in (first[other] for other in (key, *shorter) if other in first):
+            if set(names) <= set(found.examples[original]) and all(
+                _size(root.joinpath(*parts, name)) == _size(root.joinpath(*original, name))
+                for name in names[:: len(names) // _FILES_COMPARED + 1]
+            ):
+                originals[parts] = original
+                del found.examples[parts], found.nameable[parts]
+                break
+        else:
+            first.setdefault(key, parts)
     for top, count in tree.tops(set(originals)).items():
         example = "/".join(originals[tree.below(top)[0]])
         message = f"left out: its {count:,} images are a second copy of those in folders such as '{example}'."
         found.problems.append(Problem("nested-copy", "/".join(top), message, "note"))
-
-
-def _copies(root: Path, images: Files) -> Iterator[tuple[Parts, Parts]]:
-    """Each folder that repeats the names and sizes of another, whose path is its own less some levels."""
-    first: dict[Parts, Parts] = {}
-    for parts in sorted(images, key=lambda parts: (len(parts), len("".join(parts)), parts)):
-        key = tuple(_COPY_MARK.sub("", spelling_key(part)) for part in parts)
-        shorter = [key[:start] + key[end:] for end in range(len(key)) for start in range(end)]
-        for original in (first[other] for other in (key, *shorter) if other in first):
-            names = images[parts]
-            if set(names) <= set(images[original]) and all(
-                _size(root.joinpath(*parts, name)) == _size(root.joinpath(*original, name))
-                for name in names[:: len(names) // _FILES_COMPARED + 1]
-            ):
-                yield parts, original
-                break
-        else:
-            first.setdefault(key, parts)
 
 
 def _size(path: Path) -> int | None:

@@ -86,11 +86,8 @@ def place_as_told(levels: Branching, layout: Layout) -> Placing:
                 f"--layout {'/'.join(layout)} makes splits of {some_of(names)}. "
                 "Name those folders train, validation and test, or give their level another role."
             )
-        places = {
-            folder: place | {"split": splits[place["split"]]}
-            for folder, place in places.items()
-            if place["split"] in splits
-        }
+        named = ((folder, place, splits.get(place["split"])) for folder, place in places.items())
+        places = {folder: place | {"split": split} for folder, place, split in named if split}
     return Placing(layout, places, top + (layout[0] != "class"))
 
 
@@ -207,15 +204,10 @@ def _described(levels: Branching, layouts: list[Layout]) -> dict[str, str]:
 
 
 def _extra_levels(levels: Branching, layout: Layout) -> Iterator[Problem]:
-    if wrapper := levels.wrapper[: -1 if layout == ("class",) else None]:
-        yield Problem("extra-level", "/".join(wrapper), "the data is read from inside this folder.", "note")
-    passed = sorted(
-        at for at in levels.passages if len(at) > len(levels.wrapper) and at not in levels.absorbed
-    )
-    for folders, what in ((passed, "passed over"), (levels.absorbed, "read as part of the folder above")):
-        if folders:
-            more = f", as are {len(folders) - 1:,} more" if len(folders) > 1 else ""
-            yield Problem("extra-level", "/".join(folders[0]), f"this level is {what}{more}.", "note")
+    wrapper = levels.wrapper[: -1 if layout == ("class",) else None]
+    passed = {wrapper, *levels.absorbed, *(at for at in levels.passages if len(at) > len(levels.wrapper))}
+    if names := ["/".join(at) for at in passed if at]:
+        yield Problem("extra-level", "", f"These levels are passed over: {some_of(names, 3)}.", "note")
 
 
 def _doubts(paths: Collection[Parts], layout: Layout) -> Iterator[Problem]:

@@ -52,7 +52,6 @@ class Tree:
         found: Counter[Parts] = Counter()
         for parts in sorted(folders):
             above = (parts[:depth] for depth in range(1, len(parts)))
-            found[next((top for top in above if counts[top] == self.total[top]), parts)] += len(
-                self.images[parts]
-            )
+            top = next((top for top in above if counts[top] == self.total[top]), parts)
+            found[top] += len(self.images[parts])
         return found

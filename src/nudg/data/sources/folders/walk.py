@@ -19,31 +19,23 @@ _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informa
 def walk(root: Path) -> tuple[Files, list[Problem]]:
     """Goes through links, but not around a loop of them."""
     files: Files = {}
-    problems = []
-    images = 0
+    real: dict[Parts, Path] = {}
+    problems, images = [], 0
 
-    def visit(parts: Parts, ancestors: frozenset[Path]) -> None:
-        nonlocal images
-        folder = root.joinpath(*parts)
-        real = folder.resolve()
-        if real in ancestors:
+    def report(error: OSError) -> None:
+        message = f"left out: the folder cannot be opened ({error.strerror})."
+        problems.append(Problem("unreadable", Path(error.filename).relative_to(root).as_posix(), message))
+
+    for folder, subfolders, names in os.walk(root, onerror=report, followlinks=True):
+        parts = Path(folder).relative_to(root).parts
+        real[parts] = Path(folder).resolve()
+        if any(real[parts[:depth]] == real[parts] for depth in range(len(parts))):
             problems.append(Problem("skipped", "/".join(parts), "a link to a folder above it.", "note"))
-            return
-        try:
-            with os.scandir(folder) as scan:
-                entries = sorted((entry.name, entry.is_dir()) for entry in scan)
-        except OSError as error:
-            message = f"left out: the folder cannot be opened ({error.strerror})."
-            problems.append(Problem("unreadable", "/".join(parts), message))
-            return
-        files[parts] = [name for name, is_folder in entries if not is_folder]
-        images += sum(name.lower().endswith(IMAGE_SUFFIXES) for name in files[parts])
-        refuse_too_many(images)
-        for name, is_folder in entries:
-            if is_folder:
-                visit((*parts, name), ancestors | {real})
-
-    visit((), frozenset())
+            subfolders.clear()
+        else:
+            subfolders.sort()
+            files[parts] = sorted(names)
+            refuse_too_many(images := images + sum(name.lower().endswith(IMAGE_SUFFIXES) for name in names))
     return files, problems
 
 
@@ -88,9 +80,8 @@ def skipped(files: Files, images: Files, reported: Collection[str] = ()) -> Iter
             if in_hidden or is_hidden(name):
                 found["hidden file"].append(path)
             elif not name.lower().endswith(IMAGE_SUFFIXES) and path not in reported:
-                found["DICOM file" if name.lower().endswith(DICOM_SUFFIXES) else "non-image file"].append(
-                    path
-                )
+                is_dicom = name.lower().endswith(DICOM_SUFFIXES)
+                found["DICOM file" if is_dicom else "non-image file"].append(path)
     for what, paths in found.items():
         message = f"skipped this {what}" + (f" and {len(paths) - 1} more." if len(paths) > 1 else ".")
         if what == "DICOM file":

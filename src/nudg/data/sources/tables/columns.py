@@ -8,7 +8,13 @@ import pandas as pd
 from nudg.base.errors import UsageError, unknown
 from nudg.data.checks.problems import Problem
 from nudg.data.listing import text_column
-from nudg.data.sources.vocabulary import is_domain_column, is_subject_column, name_splits, words
+from nudg.data.sources.vocabulary import (
+    is_domain_column,
+    is_subject_column,
+    name_splits,
+    subject_named_by,
+    words,
+)
 from nudg.data.spelling import spelling_key
 
 ROLES = ("path", "label", "domain", "group", "split", "subject")
@@ -116,14 +122,10 @@ def has_role(header: Sequence[str], role: str, name: str) -> bool:
 
 
 def overlooked_columns(columns: Mapping[str, Sequence[str]], roles: Collection[str]) -> Iterator[Problem]:
-    """Point out, among columns that have no role, those that look as if they should."""
+    """Point out the columns that look as if they had a role which the data lacks."""
     for name, cells in columns.items():
-        filled = [cell for cell in cells if cell]
-        values = set(filled)
-        if not 1 < len(values) < len(filled):
-            continue
-        flag = shlex.quote(name)
-        if "domain" not in roles and is_domain_column(name):
+        values, flag = set(cells) - {""}, shlex.quote(name)
+        if "domain" not in roles and is_domain_column(name) and 1 < len(values) < sum(map(bool, cells)):
             message = f"If the column '{name}' says where images come from, add --domain-column {flag}."
             yield Problem("domain-column", "", message, "note")
         elif "split" not in roles and holds_splits(name, values):
@@ -131,8 +133,18 @@ def overlooked_columns(columns: Mapping[str, Sequence[str]], roles: Collection[s
             yield Problem("split-column", "", message)
 
 
+def roles_in(table: pd.DataFrame) -> set[str]:
+    """What it tells apart, besides images and classes."""
+    return {role for role in ROLES[2:] if role in table and table[role].nunique() > 1}
+
+
 def may_be_overlooked(name: str) -> bool:
     return is_subject_column(name) or is_domain_column(name) or usual_key(name) in USUAL_NAMES["split"]
+
+
+def is_spare(name: str) -> bool:
+    """Whether a listing keeps the column's cells, in case they have a role."""
+    return may_be_overlooked(name) or bool(subject_named_by(name))
 
 
 def holds_splits(name: str, values: Collection[str]) -> bool:

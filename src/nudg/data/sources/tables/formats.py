@@ -11,12 +11,13 @@ from nudg.data.listing import refuse_too_many
 from nudg.data.sources.claimed_sizes import read_parquet
 from nudg.data.sources.tables.columns import as_text
 from nudg.data.sources.tables.delimited import read_delimited
-from nudg.data.sources.tables.json_tables import read_json, read_json_lines
-from nudg.data.sources.tables.sheets import HEADER_WITHIN_ROWS, Sheet, headed, header_merits
+from nudg.data.sources.tables.json_tables import read_json
+from nudg.data.sources.tables.sheets import Sheet, find_header, sheet_of
 
 _DELIMITED = (".csv", ".tsv", ".txt", ".tab")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLE_SUFFIXES = (*_DELIMITED, *_WORKBOOKS, ".jsonl", ".ndjson", ".json", ".parquet")
+_JSON = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*_DELIMITED, *_WORKBOOKS, *_JSON, ".parquet")
 
 
 def read_sheet(path: Path, columns: Mapping[str, str]) -> Sheet:
@@ -25,9 +26,7 @@ def read_sheet(path: Path, columns: Mapping[str, str]) -> Sheet:
         sheet = read_delimited(path, required)
     elif suffix in _WORKBOOKS:
         sheet = _read_workbook(path, required)
-    elif suffix in (".jsonl", ".ndjson"):
-        sheet = read_json_lines(path)
-    elif suffix == ".json":
+    elif suffix in _JSON:
         sheet = read_json(path)
     elif suffix == ".parquet":
         sheet = _read_parquet(path)
@@ -44,19 +43,16 @@ def _read_workbook(path: Path, required: Collection[str]) -> Sheet:
     """The worksheet that has the likeliest header. Two that have the same one are a question."""
     try:
         with CalamineWorkbook.from_path(path) as book:
-            pages = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in book.sheet_names
-            }
+            pages = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
     except (CalamineError, OSError) as error:
         raise UsageError(f"{path} cannot be read as a workbook: {first_line(error)}") from error
     found = []
     for name, page in pages.items():
-        if grid := [list(map(as_text, row)) for row in page]:
-            merits = header_merits(grid[: 2 * HEADER_WITHIN_ROWS], required)[:HEADER_WITHIN_ROWS]
-            at = merits.index(max(merits))
-            rows = {number: row for number, row in enumerate(grid[at + 1 :], at + 2) if row != grid[at]}
-            found.append((merits[at][:3], len(rows), name, Sheet(path, grid[at], rows, "row", at + 1)))
+        rows = enumerate(page.to_python(skip_empty_area=False), 1)
+        if grid := {number: list(map(as_text, row)) for number, row in rows}:
+            merit, header_row = find_header(grid.items(), required)
+            sheet = sheet_of(path, grid, "row", header_row)
+            found.append((merit[:3], len(sheet.rows), name, sheet))
     if not found:
         raise UsageError(f"{path} is empty.")
     *_, best = max(found, key=lambda entry: entry[:2])
@@ -65,7 +61,7 @@ def _read_workbook(path: Path, required: Collection[str]) -> Sheet:
             f"{path} has labels on the worksheets {' and '.join(map(repr, alike))}. "
             "Put them on one, with a split or domain column, or save the right one as CSV."
         )
-    return headed(best)
+    return best
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -74,4 +70,4 @@ def _read_parquet(path: Path) -> Sheet:
     except (OSError, pa.ArrowException) as error:
         raise UsageError(f"{path} cannot be read as Parquet: {first_line(error)}") from error
     rows = zip(*(map(as_text, column.to_pylist()) for column in table.columns), strict=True)
-    return Sheet(path, table.column_names, {number: list(row) for number, row in enumerate(rows, 1)}, "row")
+    return sheet_of(path, dict(enumerate([table.column_names, *rows])), "row")

@@ -9,30 +9,23 @@ from typing import Any
 from nudg.base.errors import UsageError
 from nudg.base.files import read_user_text
 from nudg.data.sources.tables.columns import as_text, header_key
-from nudg.data.sources.tables.sheets import Sheet
+from nudg.data.sources.tables.sheets import Sheet, sheet_of
 
 Record = Mapping[str, Any]
 
 
-def read_json_lines(path: Path) -> Sheet:
-    records = {}
-    for number, line in enumerate(io.StringIO(read_user_text(path), newline=None), start=1):
-        if not line.strip():
-            continue
-        records[number] = _parse(line, f"{path}, line {number},")
-        if not isinstance(records[number], dict):
-            raise UsageError(f'{path}, line {number}, should be an object: {{"path": ..., "label": ...}}.')
-    return _sheet(path, records, "line")
-
-
 def read_json(path: Path) -> Sheet:
-    content = _parse(read_user_text(path), str(path))
+    """Any file but a .json has a record on each line."""
+    text = read_user_text(path)
     try:
-        return _sheet(path, dict(enumerate(_records(content), start=1)), "record")
+        if path.suffix.lower() == ".json":
+            return _sheet(path, dict(enumerate(_records(_parse(text, str(path))), start=1)), "record")
+        lines = enumerate(io.StringIO(text, newline=None), start=1)
+        return _sheet(path, {at: _parse(it, f"{path}, line {at},") for at, it in lines if it.strip()}, "line")
     except (AttributeError, KeyError, TypeError):
         raise UsageError(
-            f'{path} should be a list of objects such as {{"path": ..., "label": ...}}, '
-            "or an export of Label Studio or in COCO's format."
+            f'{path} should hold objects such as {{"path": ..., "label": ...}}, '
+            "or be an export of Label Studio or in COCO's format."
         ) from None
 
 
@@ -67,10 +60,7 @@ def _task(task: Record) -> Record:
 def _sheet(path: Path, records: Mapping[int, Record], unit: str) -> Sheet:
     if not records:
         raise UsageError(f"{path} is empty.")
-    keyed = {
-        number: {header_key(key): value for key, value in record.items()}
-        for number, record in records.items()
-    }
+    keyed = {at: {header_key(key): value for key, value in it.items()} for at, it in records.items()}
     header = list(dict.fromkeys(key for record in keyed.values() for key in record))
     rows = {number: [as_text(record.get(key)) for key in header] for number, record in keyed.items()}
-    return Sheet(path, header, rows, unit)
+    return sheet_of(path, {0: header} | rows, unit)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nudg.base.errors import UsageError
 from nudg.data.checks.problems import Problem, question
-from nudg.data.sources.tables.columns import USUAL_NAMES, may_be_overlooked, usual_key
+from nudg.data.sources.tables.columns import USUAL_NAMES, as_text, may_be_overlooked, usual_key
 from nudg.data.sources.tables.sheets import Sheet
 from nudg.data.spelling import some_of
 
@@ -43,20 +43,18 @@ class LabelColumns:
             return sheet.column(self.places[0])
         cells = []
         for number, row in sheet.rows.items():
-            marks = {sheet.header[place].strip(): row[place] for place in self.places}
-            if odd := [name for name, cell in marks.items() if _mark(cell) is None]:
+            if odd := [at for at in self.places if _mark(row[at]) is None]:
                 raise UsageError(
-                    f"{sheet.path}, {sheet.unit} {number}: the one-hot column '{odd[0]}' holds "
-                    f"'{marks[odd[0]]}', not 0 or 1. Correct it, or name one column with --label-column."
+                    f"{sheet.path}, {sheet.unit} {number}: the one-hot column '{sheet.header[odd[0]]}' holds "
+                    f"'{row[odd[0]]}', not 0 or 1. Correct it, or name one column with --label-column."
                 )
-            names = [name for name, cell in marks.items() if _mark(cell)]
-            cells.append(str(names) if len(names) > 1 else "".join(names))
+            cells.append(as_text([sheet.header[at] for at in self.places if _mark(row[at])]))
         return cells
 
     def describe(self, sheet: Sheet) -> str:
         if len(self.places) > 1:
             return f"{len(self.places)} one-hot columns"
-        return f"column '{sheet.header[self.places[0]].strip()}'"
+        return f"column '{sheet.header[self.places[0]]}'"
 
 
 def find_labels(sheet: Sheet, taken: Collection[int]) -> LabelColumns:
@@ -66,14 +64,11 @@ def find_labels(sheet: Sheet, taken: Collection[int]) -> LabelColumns:
     keys = {place: usual_key(sheet.header[place]) for place in columns if values[place]}
     # One odd cell is a slip in a column of marks, which is reported if the column is used.
     binary = [place for place in keys if sum(_mark(cell) is None for cell in columns[place]) <= 1]
-    has_coordinates = "x" in keys.values()
-    usual = [
-        at for at, key in keys.items() if key in USUAL_NAMES["label"] and not (key == "y" and has_coordinates)
-    ]
+    names = set(USUAL_NAMES["label"]) - ({"y"} if "x" in keys.values() else set())
+    usual = [place for place, key in keys.items() if key in names]
     # A class's number and its name are one reading.
-    if usual and len(set(zip(*(columns[at] for at in usual), strict=True))) == min(
-        len(set(columns[at])) for at in usual
-    ):
+    readings = set(zip(*(columns[at] for at in usual), strict=True))
+    if usual and all(len(set(columns[at])) == len(readings) for at in usual):
         return LabelColumns([min(usual, key=lambda place: all(map(str.isdecimal, values[place])))])
 
     repeating = [
@@ -84,19 +79,16 @@ def find_labels(sheet: Sheet, taken: Collection[int]) -> LabelColumns:
         and not may_be_overlooked(sheet.header[place])
         and not any(map(_FRACTION.fullmatch, values[place]))
     ]
-    options = {sheet.header[at].strip(): f"classes {some_of(values[at], 3)}" for at in usual + repeating}
+    options = {sheet.header[at]: f"classes {some_of(values[at], 3)}" for at in usual + repeating}
     several = ""
     if len(binary) > 1 and not usual:
-        rows = filter(any, sheet.rows.values())
-        marks = Counter(sum(bool(_mark(row[at])) for at in binary) for row in rows)
+        marks = Counter(sum(bool(_mark(row[at])) for at in binary) for row in sheet.rows.values())
         if marks[1] < 0.8 * (marks.total() - marks[0]):
             several = f" Its 0/1 columns give an image several labels; {_SEVERAL}"
         elif set(repeating) <= set(binary) and 2 * marks[1] > marks.total():
             return LabelColumns(binary)
         else:
-            options = {
-                ",".join(sheet.header[at].strip() for at in binary): "a class for each column"
-            } | options
+            options = {",".join(sheet.header[at] for at in binary): "a class for each column"} | options
     if len(repeating) == 1 and not usual and not several and len(options) == 1:
         return LabelColumns(repeating, is_sure=sheet.header_row is None)
 
@@ -135,9 +127,7 @@ def several_labels(table: pd.DataFrame) -> Iterator[Problem]:
     if table["path"].duplicated().any():
         counts = table.groupby("path")["label"].nunique()
         if len(relisted := counts.index[counts > 1]) > max(1, _RELISTED_SHARE * len(counts)):
-            message = (
-                f"this image and {len(relisted) - 1:,} more have several labels, a row for each. {_SEVERAL}"
-            )
+            message = f"it and {len(relisted) - 1:,} more have several labels, a row for each. {_SEVERAL}"
             yield Problem("several-labels", relisted[0], message, "error")
 
 

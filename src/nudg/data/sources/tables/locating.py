@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,7 +14,7 @@ from nudg.base.errors import UsageError
 from nudg.data.checks.problems import question
 from nudg.data.images.decoding import DICOM_SUFFIXES, IMAGE_SUFFIXES
 from nudg.data.sources.folders.walk import Files, Parts, paths_of, stem
-from nudg.data.sources.vocabulary import is_filler, split_of
+from nudg.data.sources.vocabulary import is_filler, nearest_split
 from nudg.data.spelling import spelling_key
 
 # A file's folder and its name.
@@ -64,9 +65,7 @@ class ImageIndex:
         if self._paths.issuperset(whole := [prefix + cell for cell in cells]):
             return list(whole)
         parsed = list(map(_parse, cells))
-        found = [
-            self._best(folders, name, row, home) for (folders, name), row in zip(parsed, rows, strict=True)
-        ]
+        found = [self._best(*cell, row, home) for cell, row in zip(parsed, rows, strict=True)]
         # Where most paths agree with their files' folders, one that does not is another file of that name.
         usual = Counter(agreement for agreement, files in found if files).most_common(1)
         options = [
@@ -75,14 +74,10 @@ class ImageIndex:
         ]
         chosen = self._choose_folders(options, home, split)
         # Nor can one file stand for paths that differ in their folders.
-        meanings = Counter(
-            file for file, _ in {*zip(chosen, (folders for folders, _ in parsed), strict=True)}
-        )
+        meanings = Counter(file for file, _ in {*zip(chosen, (at for at, _ in parsed), strict=True)})
         return [
-            "/".join((*file[0], file[1]))
-            if file and (meanings[file] == 1 or agreement or not folders)
-            else None
-            for file, (folders, _), (agreement, _) in zip(chosen, parsed, found, strict=True)
+            "/".join((*file[0], file[1])) if file and (meanings[file] == 1 or agreement or not at) else None
+            for file, (at, _), (agreement, _) in zip(chosen, parsed, found, strict=True)
         ]
 
     def _named(self, name: str) -> list[File]:
@@ -99,11 +94,7 @@ class ImageIndex:
         if len(files) > 1:
             said = {spelling_key(cell) for cell in row}
             merits = [
-                (
-                    at == home + folders,
-                    _agreement(folders, at),
-                    sum(spelling_key(part) in said for part in at),
-                )
+                (at == home + folders, _agreement(folders, at), len(said & {*map(spelling_key, at)}))
                 for at, _ in files
             ]
             best = max(merits)
@@ -118,7 +109,7 @@ class ImageIndex:
                 offers.setdefault(file[0], {}).setdefault(row, []).append(file)
 
         def rank(folder: Parts) -> tuple[bool, bool]:
-            own = next(filter(None, map(split_of, reversed(folder))), None)
+            own = nearest_split(folder)
             return folder[: len(home)] == home, own == split if split and own else own in (None, "train")
 
         chosen: dict[int, list[File]] = {}
@@ -166,9 +157,5 @@ def _folded(name: str) -> str:
 
 def _agreement(first: Parts, second: Parts) -> int:
     """The number of folders at the end of both."""
-    count = 0
-    for one, other in zip(reversed(first), reversed(second), strict=False):
-        if _folded(one) != _folded(other):
-            break
-        count += 1
-    return count
+    pairs = zip(map(_folded, reversed(first)), map(_folded, reversed(second)), strict=False)
+    return len([*takewhile(lambda pair: pair[0] == pair[1], pairs)])

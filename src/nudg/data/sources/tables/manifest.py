@@ -15,22 +15,15 @@ from nudg.data.checks.problems import Problem, question
 from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES
 from nudg.data.listing import Listing, file_listing
 from nudg.data.sources.folders.left_out import sort_out
-from nudg.data.sources.folders.walk import (
-    Files,
-    Parts,
-    images_in,
-    walk,
-    with_suffix,
-)
+from nudg.data.sources.folders.walk import Files, Parts, images_in, walk, with_suffix
 from nudg.data.sources.tables.columns import (
     SUGGESTION_COLUMNS,
     USUAL_NAMES,
     header_key,
     holds_splits,
+    is_spare,
     joined,
     match_columns,
-    may_be_overlooked,
-    overlooked_columns,
     usable_rows,
     usual_key,
 )
@@ -38,7 +31,7 @@ from nudg.data.sources.tables.formats import read_sheet
 from nudg.data.sources.tables.label_columns import LabelColumns, find_labels
 from nudg.data.sources.tables.locating import ImageIndex
 from nudg.data.sources.tables.sheets import Sheet
-from nudg.data.sources.vocabulary import mentions_images, name_splits, split_of, subject_named_by, words
+from nudg.data.sources.vocabulary import mentions_images, name_splits, nearest_split, split_of, words
 from nudg.data.spelling import some_of
 
 _SAMPLE = 64
@@ -62,45 +55,44 @@ class Located:
     sheet: Sheet
     path_column: int
     paths: list[str]
-    found: set[str] | None = None
+    found: set[str] | None
 
 
-@dataclass(eq=False)
-class Labelled:
-    """A table's usable rows, under the names of the listing's columns, and the columns `chosen` for them."""
+@dataclass(frozen=True, eq=False)
+class Labelled(Located):
+    """One that gives labels. `table` has its usable rows, under the names of the listing's columns."""
 
-    located: Located
     labels: LabelColumns
     table: pd.DataFrame
     problems: list[Problem]
-    chosen: Mapping[str, str]
 
     def describe(self) -> str:
-        sheet = self.located.sheet
-        images = sheet.header[self.located.path_column].strip()
-        return f"(images from column '{images}', labels from {self.labels.describe(sheet)})"
+        images = self.sheet.header[self.path_column]
+        return f"(images from column '{images}', labels from {self.labels.describe(self.sheet)})"
 
 
 def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | None = None) -> Listing:
     labelled = label(locate_near(path, columns, image_root), columns)
-    table = labelled.table if labelled.located.found is None else with_folders_splits(labelled.table)
+    table = labelled.table if labelled.found is None else with_folders_splits(labelled.table)
     reading = f"through {path.name} {labelled.describe()}"
     listing = file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
-    listing.has_typed_labels = not _is_ours(labelled.located.sheet)
-    listing.spare_columns = subject_columns([labelled.located], table["path"])
+    listing.has_typed_labels = not _is_ours(labelled.sheet)
+    listing.spare_columns = columns_for([labelled], table["path"], is_spare)
     return listing
 
 
-def subject_columns(tables: Iterable[Located], paths: pd.Series) -> dict[str, list[str]]:
-    """The cells for these images in each column that is named like a subject's, in any of the tables."""
+def columns_for(
+    tables: Iterable[Located], paths: Iterable[str], is_wanted: Callable[[str], bool]
+) -> dict[str, list[str]]:
+    """The cells for these images in each column whose title is wanted, in any of the tables."""
     titles: dict[str, str] = {}
     columns: dict[str, dict[str, str]] = {}
     for located in tables:
         for place, title in enumerate(located.sheet.header):
-            if subject_named_by(title):
+            if is_wanted(title):
                 cells = zip(located.paths, located.sheet.column(place), strict=True)
-                column = columns.setdefault(titles.setdefault(usual_key(title), title.strip()), {})
-                column |= {path.strip(): cell for path, cell in cells if cell}
+                column = columns.setdefault(titles.setdefault(usual_key(title), title), {})
+                column |= {path: cell for path, cell in cells if cell}
     return {title: [column.get(path, "") for path in paths] for title, column in columns.items()}
 
 
@@ -108,8 +100,8 @@ def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None)
     """Take the paths as they stand if they are right, and otherwise search the folders nearby."""
     sheet, root = read_sheet(path, columns), image_root or path.parent
     place, share = _path_column(sheet, columns, lambda cell: _is_file(root / _as_stored(root, cell)))
-    as_given = Located(sheet, place, [_as_stored(root, cell) for cell in sheet.column(place)])
-    if share >= _WHOLE_SHARE or not any(map(any, sheet.rows.values())):
+    as_given = Located(sheet, place, [_as_stored(root, cell) for cell in sheet.column(place)], None)
+    if share >= _WHOLE_SHARE or not sheet.rows:
         return as_given
     files = walk(root)[0]
     try:
@@ -128,22 +120,18 @@ def locate_near(path: Path, columns: Mapping[str, str], image_root: Path | None)
 def locate(sheet: Sheet, columns: Mapping[str, str], index: ImageIndex, home: Parts = ()) -> Located:
     """Find the rows' images in the index, where `home` is the table's folder."""
     place, _ = _path_column(sheet, columns, index.has)
-    title = sheet.header[place].strip()
+    title = sheet.header[place]
     if sheet.header_row and index.has(title) and usual_key(title) not in USUAL_NAMES["path"]:
         sheet = sheet.without_header()
     cells = sheet.column(place)
-    paths = index.locate(cells, sheet.rows.values(), home, table_split((*home, sheet.path.stem)))
+    paths = index.locate(cells, sheet.rows.values(), home, nearest_split((*home, sheet.path.stem)))
     if not any(paths):
-        example = next(filter(None, cells), "")
+        advice = "Give their folder as --image-root, or name their column with --path-column."
+        if sheet.path.suffix.lower() == ".parquet":
+            advice += " For features, give each row's numbers as one list, in a column named 'features'."
         raise UnmatchedError(
-            f"None of the images that {sheet.path} names, such as '{example}' in column "
-            f"'{sheet.header[place]}', is in {index.root}. Give their folder as --image-root, "
-            "or name their column with --path-column."
-            + (
-                " For features, give each row's numbers as one list, in a column named 'features'."
-                if sheet.path.suffix.lower() == ".parquet"
-                else ""
-            )
+            f"None of the images that {sheet.path} names, such as '{next(filter(None, cells), '')}' in "
+            f"column '{sheet.header[place]}', is in {index.root}. {advice}"
         )
     given = (cell and os.path.join(*home, _slashed(cell)) for cell in cells)  # noqa: PTH118
     found = set(filter(None, paths))
@@ -154,18 +142,10 @@ def label(located: Located, columns: Mapping[str, str]) -> Labelled:
     sheet = located.sheet
     places = match_columns(sheet.header, columns, str(sheet.path), required=())
     # A table that names its own paths and labels names its splits too.
-    names_its_roles = {"path", "label"} <= places.keys()
+    for place, name in enumerate(() if {"path", "label"} <= places.keys() else sheet.header):
+        if [place] not in places.values() and holds_splits(name, set(sheet.column(place)) - {""}):
+            places.setdefault("split", [place])
     places["path"] = [located.path_column]
-    spare = {
-        place: sheet.column(place)
-        for place, name in enumerate(sheet.header)
-        if may_be_overlooked(name) and not any(place in taken for taken in places.values())
-    }
-    for place in list(spare):
-        is_split = holds_splits(sheet.header[place], set(spare[place]) - {""})
-        if is_split and "split" not in places and not names_its_roles:
-            places["split"] = [place]
-            del spare[place]
     taken = {place for found in places.values() for place in found}
     labels = LabelColumns(places["label"]) if "label" in places else find_labels(sheet, taken)
 
@@ -178,13 +158,7 @@ def label(located: Located, columns: Mapping[str, str]) -> Labelled:
     table, problems = usable_rows(cells, [f"{name}, {sheet.unit} {number}" for number in sheet.rows])
     if located.found is not None:  # Tables of boxes have a row for each.
         table = table.drop_duplicates()
-    problems += overlooked_columns({sheet.header[at].strip(): spare[at] for at in spare}, places)
-    return Labelled(located, labels, table.reset_index(drop=True), problems, columns)
-
-
-def table_split(parts: Parts) -> str | None:
-    """The split in the name of a file, or else of the nearest folder above it."""
-    return next(filter(None, map(split_of, reversed(parts))), None)
+    return Labelled(**vars(located), labels=labels, table=table.reset_index(drop=True), problems=problems)
 
 
 def with_folders_splits(table: pd.DataFrame) -> pd.DataFrame:
@@ -223,15 +197,13 @@ def _path_column(
     sheet: Sheet, columns: Mapping[str, str], exists: Callable[[str], bool]
 ) -> tuple[int, float]:
     """The column that is named for the paths, or else names the most images; and the share that it finds."""
-    named = match_columns(
-        sheet.header, {role: columns[role] for role in columns if role == "path"}, str(sheet.path), ()
-    )
-    rows = list(sheet.rows.values())
-    sample = [row for row in rows[:: len(rows) // _SAMPLE + 1] if any(row)]
+    chosen = {role: name for role, name in columns.items() if role == "path"}
+    named = match_columns(sheet.header, chosen, str(sheet.path), ())
+    sample = list(sheet.rows.values())[:: len(sheet.rows) // _SAMPLE + 1]
     usual = USUAL_NAMES["path"]
 
     def merit(place: int) -> tuple[float, int]:
-        cells = [cell for row in sample if (cell := row[place].strip())]
+        cells = [row[place] for row in sample if row[place]]
         # A column of 0s and 1s is no list of the images 0.png and 1.png.
         found = set(filter(exists, set(cells)))
         count = sum(cell in found for cell in cells) if "path" in named else len(found)
@@ -244,17 +216,13 @@ def _path_column(
     best = max(close, key=lambda place: merits[place][::-1])
     tied = [place for place in close if merits[place] == merits[best]]
     whole = [at for at in tied if all("." in row[at] for row in sample)] or tied
-    if most and len(whole) > 1 and len({_stems(sample, place) for place in whole}) > 1:
-        names = [sheet.header[place].strip() for place in whole]
+    if most and len({tuple(Path(_slashed(row[at])).stem for row in sample) for at in whole}) > 1:
+        names = [sheet.header[place] for place in whole]
         raise question(
             f"{sheet.path} names images in the columns {some_of(names)}. Choose:",
             {f"--path-column {shlex.quote(name)}": "" for name in names},
         )
     return whole[0], merits[best][0]
-
-
-def _stems(rows: Sequence[Sequence[str]], place: int) -> tuple[str, ...]:
-    return tuple(Path(_slashed(row[place])).stem for row in rows)
 
 
 def _beside(folder: Path, paths: Sequence[str]) -> Files:
@@ -263,10 +231,7 @@ def _beside(folder: Path, paths: Sequence[str]) -> Files:
     images: Files = {}
     for neighbour in sorted(folder.resolve().parent.glob("[!.]*/")):
         name = neighbour.name
-        if name != folder.resolve().name and (name in named or _is_for_images(name)):
+        is_for_images = (mentions_images(name) or split_of(name)) and len(words(name)) <= 3
+        if name != folder.resolve().name and (name in named or is_for_images):
             images |= {("..", name, *parts): names for parts, names in images_in(walk(neighbour)[0]).items()}
     return images
-
-
-def _is_for_images(name: str) -> bool:
-    return (mentions_images(name) or bool(split_of(name))) and len(words(name)) <= 3
