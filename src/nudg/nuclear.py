@@ -35,8 +35,7 @@ def nuclear_norm(features: Tensor) -> Tensor:
     >>> round(nuclear_norm(torch.tensor([[3.0, 0.0], [4.0, 5.0]])).item(), 4)
     8.9443
     """
-    dtype = _iteration_type(_as_matrix(features))
-    return _ByIteration.apply(features, dtype) if dtype else _ByEigenvalues.apply(features)
+    return _NuclearNorm.apply(_wide(features))
 
 
 class NuclearNormPenalty(nn.Module):
@@ -87,25 +86,28 @@ def effective_rank(features: Tensor) -> Tensor:
 
 def singular_values(features: Tensor) -> Tensor:
     """The singular values in falling order, without a gradient."""
-    values, scale = _scaled_spectrum(features)
-    return (values * scale).to(_result_type(features)).to(features.device)
+    return _as_result(_spectrum(features), features)
 
 
 def _relative_spectrum(features: Tensor) -> Tensor:
-    values, scale = _scaled_spectrum(features)
-    relative = values / values[:1].clamp_min(torch.finfo(torch.float64).tiny) + 0 * scale
-    return relative.to(_result_type(features)).to(features.device)
+    values = _spectrum(features)
+    return _as_result(values / values[:1].clamp_min(torch.finfo(torch.float64).tiny), features)
 
 
-def _scaled_spectrum(features: Tensor) -> tuple[Tensor, Tensor]:
-    _, gram, scale = _gram(_as_matrix(features).detach())
-    return torch.linalg.eigvalsh(gram).clamp_min(0).sqrt().flip(0), scale
+def _spectrum(features: Tensor) -> Tensor:
+    _, gram, scale = _gram(_wide(features).detach())
+    return torch.linalg.eigvalsh(gram).clamp_min(0).sqrt().flip(0) * scale
 
 
-def _as_matrix(features: Tensor) -> Tensor:
+def _wide(features: Tensor) -> Tensor:
+    """Turned so that it has no more rows than columns."""
     if features.ndim != 2:
         raise ValueError(f"Expected an n×d matrix of features, not shape {tuple(features.shape)}.")
-    return features
+    return features if features.shape[0] <= features.shape[1] else features.T
+
+
+def _as_result(values: Tensor, features: Tensor) -> Tensor:
+    return values.to(_result_type(features)).to(features.device)
 
 
 def _result_type(features: Tensor) -> torch.dtype:
@@ -113,14 +115,12 @@ def _result_type(features: Tensor) -> torch.dtype:
 
 
 def _gram(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The matrix in float64 with no more rows than columns, its Gram matrix, and a factor taken out.
+    """The matrix in float64, its Gram matrix, and a factor taken out.
 
     The factor is NaN if any entry is not finite, and the Gram matrix is then zero, which any solver
     takes. Autocast leaves float64 alone, so nothing after this needs to turn it off.
     """
-    if matrix.device.type == "mps":  # It has no float64.
-        matrix = matrix.cpu()
-    wide = (matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T).double()
+    wide = (matrix.cpu() if matrix.device.type == "mps" else matrix).double()  # MPS has no float64.
     scale = wide.new_ones(())
     if matrix.dtype == torch.float64 and matrix.numel():  # Only its squares can leave float64's range.
         scale = wide.abs().amax().clamp_min(torch.finfo(torch.float64).tiny)
@@ -130,69 +130,60 @@ def _gram(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return wide, torch.where(is_finite, gram, 0), torch.where(is_finite, scale, torch.nan)
 
 
-class _ByEigenvalues(torch.autograd.Function):
+class _NuclearNorm(torch.autograd.Function):
+    """Of a wide matrix. Either route gives the value together with UVᵀ, which is its gradient."""
+
+    @staticmethod
+    def forward(context: Any, wide: Tensor) -> Tensor:
+        dtype = _iteration_type(wide)
+        value, polar = _by_iteration(wide.to(dtype)) if dtype else _by_eigenvalues(wide)
+        context.save_for_backward(polar)
+        return _as_result(value, wide)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> Tensor:
+        (polar,) = context.saved_tensors
+        return _as_result(polar * upstream.to(polar.device), upstream)
+
+
+def _by_eigenvalues(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """ZZᵀ = UΣ²Uᵀ gives the value as tr Σ, and the gradient as UΣ⁻¹Uᵀ·Z.
 
     The small Gram matrix is far quicker to decompose than Z, but squares the condition number.
     Float64 absorbs that up to a condition of 1e5; the rare batch beyond it takes an SVD.
     """
-
-    @staticmethod
-    def forward(context: Any, matrix: Tensor) -> Tensor:
-        wide, gram, scale = _gram(matrix)
-        squares, vectors = torch.linalg.eigh(gram)
-        resolved = squares > squares[-1:] * (8 * torch.finfo(torch.float64).eps)
-        values = torch.where(resolved, squares, 0).sqrt()
-        if (resolved & (squares < squares[-1:] * 1e-10)).any():
-            vectors, values, _ = torch.linalg.svd(wide, full_matrices=False)
-            resolved = values > values[0] * 1e-10
-        inverses = torch.where(resolved, values.reciprocal(), 0) + 0 * scale  # A NaN scale must show.
-        context.save_for_backward(wide, vectors, inverses)
-        context.transposed = matrix.shape[0] > matrix.shape[1]
-        context.dtype = matrix.dtype
-        return (values.sum() * scale).to(_result_type(matrix)).to(matrix.device)
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> Tensor:
-        wide, vectors, inverses = context.saved_tensors
-        whitening = (vectors * (inverses * upstream.to(wide.device))) @ vectors.T
-        gradient = (whitening @ wide).to(context.dtype).to(upstream.device)
-        return gradient.T if context.transposed else gradient
+    wide, gram, scale = _gram(matrix)
+    squares, vectors = torch.linalg.eigh(gram)
+    resolved = squares > squares[-1:] * (8 * torch.finfo(torch.float64).eps)
+    values = torch.where(resolved, squares, 0).sqrt()
+    if (resolved & (squares < squares[-1:] * 1e-10)).any():
+        vectors, values, _ = torch.linalg.svd(wide, full_matrices=False)
+        resolved = values > values[0] * 1e-10
+    inverses = torch.where(resolved, values.reciprocal(), 0) + 0 * scale  # A NaN scale must show.
+    return values.sum() * scale, (vectors * inverses) @ vectors.T @ wide
 
 
-class _ByIteration(torch.autograd.Function):
+def _by_iteration(wide: Tensor) -> tuple[Tensor, Tensor]:
     """Finds the gradient UVᵀ by matrix products alone, and the value as its inner product with Z.
 
     A GPU's solvers make the host wait for all the work queued before them. This is a fixed list of
     kernels: Newton-Schulz steps, scaled as by Chen and Chow (2014), which take every singular value
     above a share of ‖Z‖_F to 1. They never decompose ZZᵀ, so they do not square the condition number.
     """
-
-    @staticmethod
-    def forward(context: Any, matrix: Tensor, dtype: torch.dtype) -> Tensor:
-        is_tall = matrix.shape[0] > matrix.shape[1]
-        wide = (matrix.T if is_tall else matrix).to(dtype)
-        largest = wide.abs().amax() if wide.numel() else wide.new_ones(())
-        # A power of two keeps the squares in range and rounds nothing. Input that is not finite makes it NaN.
-        scale = largest.clamp_min(4 * torch.finfo(dtype).tiny).log2().sub(1).floor().exp2() + 0 * largest
-        wide = wide / scale
-        polar = wide / wide.square().sum().sqrt().clamp_min(torch.finfo(dtype).eps)
-        gram, spare = wide.new_empty(len(wide), len(wide)), torch.empty_like(polar)
-        with _whole_float32():
-            for stretch in _stretches(_RESOLVED[dtype], torch.finfo(dtype).eps):
-                # Autocast leaves alone a product that is given its `out`.
-                torch.mm(polar, polar.T, out=gram)
-                torch.addmm(polar, gram, polar, beta=1.5 * stretch, alpha=-0.5 * stretch**3, out=spare)
-                polar, spare = spare, polar
-        context.save_for_backward(polar.T if is_tall else polar)
-        context.dtype = matrix.dtype
-        return ((polar * wide).sum() * scale).to(_result_type(matrix))
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return (context.saved_tensors[0] * upstream).to(context.dtype), None
+    limits, largest = torch.finfo(wide.dtype), wide.abs().amax() if wide.numel() else wide.new_ones(())
+    # A power of two keeps the squares in range and rounds nothing. Input that is not finite makes it NaN.
+    scale = largest.clamp_min(4 * limits.tiny).log2().sub(1).floor().exp2() + 0 * largest
+    wide = wide / scale
+    polar = wide / wide.square().sum().sqrt().clamp_min(limits.eps)
+    gram, spare = wide.new_empty(len(wide), len(wide)), torch.empty_like(polar)
+    with _whole_float32():
+        for stretch in _stretches(_RESOLVED[wide.dtype], limits.eps):
+            # Autocast leaves alone a product that is given its `out`.
+            torch.mm(polar, polar.T, out=gram)
+            torch.addmm(polar, gram, polar, beta=1.5 * stretch, alpha=-0.5 * stretch**3, out=spare)
+            polar, spare = spare, polar
+    return (polar * wide).sum() * scale, polar
 
 
 def _iteration_type(matrix: Tensor) -> torch.dtype | None:

@@ -56,7 +56,7 @@ def test_no_split_divides_a_subject(stratified):
 def test_the_probe_keeps_subjects_whole():
     catalog = catalog_of(visits(), **SUBJECT)
     parts = split_target(catalog, split(catalog, ["ward"]), "ward", 0)
-    assert sum(len(subjects(catalog, part)) for part in (parts.train, parts.validation, parts.scored)) == 20
+    assert sum(len(subjects(catalog, part)) for part in parts) == 20
 
 
 def test_a_copy_ties_two_subjects_together():

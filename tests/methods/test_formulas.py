@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,7 +27,6 @@ from nudg.methods import (
     sagnet,
     sam,
     selfreg,
-    vrex,
 )
 
 TWO_DOMAINS = tensor([[[0.0, 0], [2, 0]], [[0, 1], [0, 3]]])
@@ -92,10 +92,6 @@ def test_irm():
     assert irm.irm_penalty(logits, labels).item() == pytest.approx((even * odd).item())
 
 
-def test_vrex():
-    assert vrex.vrex_loss(tensor([1.0, 3.0]), 10) == 12
-
-
 def test_fishr():
     variances = fishr.head_gradient_variances(
         tensor([[[1.0], [3]], [[1], [1]]]), torch.zeros(2, 2, 2), tensor([[0, 1], [0, 1]])
@@ -122,7 +118,10 @@ def test_and_mask():
 @pytest.mark.parametrize(("start", "expected"), [([3.0, 4.0], [3.03, 4.04]), ([0.0, 0.0], [0, 0])])
 def test_sam(start, expected):
     weights = tensor(start, requires_grad=True)
-    _, (gradient,) = sam.sharpness_aware_gradients(lambda: weights.square().sum() / 2, [weights], 0.05)
+    method = mock.Mock(parameters_of=lambda: [weights], objective=lambda batch: weights.square().sum() / 2)
+    method.settings.rho = 0.05
+    sam.SAM.step(method, None)
+    (gradient,) = method.apply_gradients.call_args.args[0]
     assert gradient.tolist() == pytest.approx(expected)
     assert weights.tolist() == start
 

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 import nudg
 from nudg.methods.method import Labelled
-from nudg.methods.ring import ring_pairs
+from nudg.methods.mixup import ring_pairs
 
 # Adam would magnify the rounding of a gradient near zero into a whole step.
 SGD = {"optimizer": "sgd", "lr": 0.05}
@@ -108,6 +108,14 @@ def test_mixup_equals_its_literal_form(photos):
             share * cross_entropy(logits, labels[first]) + (1 - share) * cross_entropy(logits, labels[second])
         )
     torch.testing.assert_close(trainer.method.objective(batch), sum(losses) / 3)
+
+
+def test_vrex_equals_its_literal_form(photos):
+    trainer = assemble(photos, "vrex", vrex_penalty_anneal_iters=0)
+    batch = trainer.batch(0)
+    logits, labels = batch.by_domain(trainer.network(batch.inputs)), batch.by_domain(batch.labels)
+    losses = np.array([cross_entropy(*pair).item() for pair in zip(logits, labels, strict=True)])
+    assert trainer.method.objective(batch).item() == pytest.approx(losses.mean() + 10 * losses.var())
 
 
 def test_swad_nu_at_zero_equals_swad(photos):

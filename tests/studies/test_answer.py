@@ -72,8 +72,9 @@ def test_data_sets_are_judged_apart(said):
     write_leads("B", CORAL=WORSE, MMD=UNCLEAR)
     write_leads("C", CORAL=UNCLEAR, MMD=UNCLEAR)
     assert said() == (
-        "On 3 data sets, each judged alone, coral is better than erm on A, but worse than erm on B; "
-        "the trials cannot tell any other difference from chance."
+        "Of 3 data sets, each judged alone, A shows that coral is better by 5.0 points, against the accuracy "
+        "of erm; B shows that coral is worse by 9.0 points, against the accuracy of erm; the trials show no "
+        "other difference beyond chance."
     )
     text = cli("report", "sweep").stdout
     assert text.startswith(said())

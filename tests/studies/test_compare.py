@@ -173,7 +173,7 @@ def test_a_sweep_of_the_weight(photos):
     plain, zero, heavy = (row for row in cli_json(*command)["rows"] if row["target"] == "lab")
     assert [row["nu"] for row in (plain, zero, heavy)] == [0, 0, 0.5]
     assert plain["stable_rank"] == zero["stable_rank"] != heavy["stable_rank"]
-    assert f"{heavy['stable_rank']:.2f}" in cli("report", "out").stdout.partition("by NU weight")[2]
+    assert "is to select on the target" in cli("report", "out").stdout
     assert "NU weight: stable_rank" in Path("out/report.html").read_text()
     assert (
         "lacks the scores"

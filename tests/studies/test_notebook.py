@@ -16,7 +16,7 @@ SHORT = TINY | {"steps": 5}
 
 
 def comparison(failed=()):
-    return Comparison.of(summarise(Path("sweep")), list(failed), Path("report.html"))
+    return Comparison(summarise(Path("sweep")), list(failed), Path("report.html"))
 
 
 def test_a_comparisons_tables():

@@ -7,7 +7,6 @@ from torch._dynamo.backends.common import aot_autograd
 
 import nudg
 from nudg.models import featurizers
-from nudg.planning import compiling
 
 
 @pytest.fixture
@@ -35,7 +34,6 @@ def compiler(monkeypatch):
         return asked
 
     monkeypatch.setattr(featurizers, "encode", encode)
-    monkeypatch.setattr(compiling, "_has_compiler", lambda device: True)
     yield install
     torch.compiler.reset()
 

@@ -1,6 +1,7 @@
 """Keep runs out of a table that would compare unlike things."""
 
-from collections import Counter, defaultdict
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -37,13 +38,12 @@ def varied_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
 
 
 def comparable_rows(
-    runs: Sequence[Run], left_out: list[LeftOut], planned: Sequence[str] = ()
+    runs: Sequence[Run], left_out: LeftOut, planned: Sequence[str] = ()
 ) -> dict[RowKey, list[Run]]:
     """Sort one data set's runs into rows. Where runs disagree, the commonest kind stays.
 
     The `planned` methods were compared on purpose, so each may have its own number of steps.
     """
-
     keep = partial(_keep_commonest, left_out=left_out)
     searched_weight = {
         run.method: run.settings["nu"] for run in runs if run.draw == 0 and "nu" not in run.given
@@ -92,9 +92,9 @@ def comparable_rows(
             rows[row(run)].append(run)
         else:
             cause = (
-                ", with the same seeds and split, so it is no new trial" if twin.trial != run.trial else ""
+                "" if twin.trial == run.trial else ", with the same seeds and split, so it is no new trial"
             )
-            left_out.append(LeftOut(str(run.folder), f"it repeats {twin.folder}{cause}"))
+            left_out[run.folder] = f"it repeats {twin.folder}{cause}"
     return rows
 
 
@@ -109,23 +109,19 @@ def _keep_commonest(
     runs: Sequence[Run],
     scope: Callable[[Run], Hashable],
     facts: Callable[[Run], Mapping[str, Any]],
-    left_out: list[LeftOut],
+    left_out: LeftOut,
 ) -> list[Run]:
     """Within each scope, keep the runs whose facts are the commonest."""
-    described = [(run, scope(run), facts(run)) for run in runs]
-    counts = Counter((within, repr(own)) for _, within, own in described)
-    usual: dict[Hashable, Mapping[str, Any]] = {}
-    for _, within, own in sorted(described, key=lambda entry: -counts[entry[1], repr(entry[2])]):
-        usual.setdefault(within, own)
-    kept = []
-    for run, within, own in described:
-        # A setting that one release has and an earlier one lacks is no difference.
-        differing = [name for name, value in own.items() if usual[within].get(name, value) != value]
-        if differing:
-            found = "; ".join(
-                f"{name} is {own[name]}, where the others have {usual[within][name]}" for name in differing
-            )
-            left_out.append(LeftOut(str(run.folder), f"not comparable: {found}"))
-        else:
-            kept.append(run)
-    return kept
+    alike: dict[Hashable, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        alike[scope(run)][repr(facts(run))].append(run)
+    for kinds in alike.values():
+        usual = facts(max(kinds.values(), key=len)[0])
+        for run in itertools.chain(*kinds.values()):
+            # A setting that one release has and an earlier one lacks is no difference.
+            if differing := {name: own for name, own in facts(run).items() if usual.get(name, own) != own}:
+                found = (
+                    f"{name} is {own}, where the others have {usual[name]}" for name, own in differing.items()
+                )
+                left_out[run.folder] = f"not comparable: {'; '.join(found)}"
+    return [run for run in runs if run.folder not in left_out]

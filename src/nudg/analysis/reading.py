@@ -11,13 +11,16 @@ from typing import Any
 
 from nudg.base.errors import UsageError
 from nudg.base.files import read_document
+from nudg.base.progress import log
 from nudg.data.benchmarks.known import find_benchmark
 from nudg.methods.names import MethodName
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
 from nudg.runs.documents import ResultDocument, SettingsDocument
-from nudg.runs.file_names import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, METRICS, RESULT, SETTINGS
+from nudg.runs.file_names import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, RESULT, SETTINGS
 
 COMPARISON, FIT = "comparison.json", "fit.json"
+# Why each of these runs is in no table.
+LeftOut = dict[Path, str]
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,7 @@ class Run:
         given: The settings that the user chose, which no search then varied.
         result: `result.json`, which DomainBed's runs lack.
         folds: Those of `domains` that are each a share of many real ones.
-        kind: What the examples are, such as `images`.
-        alters_data: Whether it left out a label, or split by subject.
+        alters_data: Whether it left out a label, split by subject, or had something else in place of images.
     """
 
     folder: Path
@@ -64,79 +66,54 @@ class Run:
     result: Mapping[str, Any] = field(default_factory=dict)
     weights: str = ""
     folds: tuple[str, ...] = ()
-    kind: str = "images"
     alters_data: bool = False
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    path: str
-    reason: str
-
-
-@dataclass
-class Findings:
-    runs: list[Run] = field(default_factory=list)
-    left_out: list[LeftOut] = field(default_factory=list)
-    torn_lines: list[str] = field(default_factory=list)
-
-
-def read_runs(root: Path) -> Findings:
+def read_runs(root: Path) -> tuple[list[Run], LeftOut]:
     """Every run in or below a folder. A damaged one is listed, and costs no other."""
     if not root.is_dir():
         raise UsageError(f"There is no folder {root}.")
-    findings = Findings()
-    for folder, files in _run_folders(root):
+    runs, left_out = [], {}
+    for folder in _run_folders(root):
         try:
-            found = (_read_own if SETTINGS in files else _read_domainbed)(folder, files, findings.torn_lines)
+            runs.append((_read_own if (folder / SETTINGS).exists() else _read_domainbed)(folder))
         except (UsageError, OSError) as error:
-            found = str(error)
+            left_out[folder] = str(error)
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
-            found = f"its files are damaged ({type(error).__name__}: {error})"
-        if isinstance(found, Run):
-            findings.runs.append(found)
-        else:
-            findings.left_out.append(LeftOut(str(folder), found))
-    if not findings.runs and not findings.left_out:
+            left_out[folder] = f"its files are damaged ({type(error).__name__}: {error})"
+    if not runs and not left_out:
         raise UsageError(
             f"There are no runs in {root}. Give the --out of `nudg compare`, or a DomainBed sweep."
         )
-    return findings
+    return runs, left_out
 
 
-def read_lines(path: Path, torn_lines: list[str]) -> list[dict[str, Any]]:
-    records = []
-    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else (), start=1):
         try:
-            record = json.loads(line) if line.strip() else {}
-        except ValueError:
-            record = None
-        if not isinstance(record, dict):
-            torn_lines.append(f"{path}, line {number}, is torn and was skipped.")
-        elif record:
-            records.append(record)
-    return records
+            if line.strip():
+                yield dict(json.loads(line))
+        except (TypeError, ValueError):
+            log.warning("%s, line %d, is torn and was skipped.", path, number)
 
 
-def _run_folders(root: Path) -> Iterator[tuple[Path, set[str]]]:
+def _run_folders(root: Path) -> Iterator[Path]:
     visited = set()
     for folder, subfolders, files in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
         is_run = bool({SETTINGS, DOMAINBED_RESULTS} & set(files)) or {"out.txt", "err.txt"} <= set(files)
         if is_run and real not in visited:
-            yield Path(folder), set(files)
+            yield Path(folder)
         is_end = is_run or real in visited or FIT in files  # A fit's folds are no comparison.
         subfolders[:] = [] if is_end else sorted(name for name in subfolders if name[0] != ".")
         visited.add(real)
 
 
-def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str:
-    records = read_lines(folder / METRICS, torn_lines) if METRICS in files else []
-    if RESULT not in files:
-        if FAILURE in files:
-            return "failed: " + (folder / FAILURE).read_text(encoding="utf-8").partition("\n")[0]
-        progress = f"last evaluated at step {records[-1]['step']}" if records else "not started"
-        return f"unfinished: {progress}"
+def _read_own(folder: Path) -> Run:
+    if not (folder / RESULT).exists():
+        if (folder / FAILURE).exists():
+            raise UsageError("failed: " + (folder / FAILURE).read_text(encoding="utf-8").partition("\n")[0])
+        raise UsageError("unfinished")
     about = read_document(folder / SETTINGS, SettingsDocument)
     result = read_document(folder / RESULT, ResultDocument)
     settings, data = dict(about["settings"]), about["data"]
@@ -144,12 +121,10 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
         settings.pop, ("method", "targets", "sources", "trial", "draw")
     )
     if not targets:
-        return "it holds no domain out"
+        raise UsageError("it holds no domain out")
     if set(targets) & set(sources):
-        return "it is a probe's run, which trains on a part of its target"
-    candidates = [
-        Candidate(entry["step"], entry["score"], entry["held_out"]) for entry in result.pop("candidates")
-    ]
+        raise UsageError("it is a probe's run, which trains on a part of its target")
+    candidates = [Candidate(each["step"], each["score"], each["held_out"]) for each in result["candidates"]]
     return Run(
         folder=folder,
         dataset=data["name"],
@@ -167,22 +142,20 @@ def _read_own(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str
         result=result,
         weights=about["weights"],
         folds=tuple(data["folds"]),
-        kind=data["kind"],
-        alters_data=bool(data["exclude_label"] or data["columns"].get("subject")),
+        alters_data=bool(data["kind"] != "images" or data["exclude_label"] or data["columns"].get("subject")),
     )
 
 
-def _read_domainbed(folder: Path, files: set[str], torn_lines: list[str]) -> Run | str:
-    records = read_lines(folder / DOMAINBED_RESULTS, torn_lines) if DOMAINBED_RESULTS in files else []
-    if DOMAINBED_DONE not in files or not records:
-        return "unfinished: it has no results" if not records else "unfinished: it has no `done` file"
+def _read_domainbed(folder: Path) -> Run:
+    records = list(read_lines(folder / DOMAINBED_RESULTS))
+    if not records or not (folder / DOMAINBED_DONE).exists():
+        raise UsageError("unfinished: it has no `done` file" if records else "unfinished: it has no results")
     arguments, hparams = records[-1]["args"], records[-1].get("hparams", {})
     count = sum(bool(re.fullmatch(r"env\d+_out_acc", key)) for key in records[-1])
     benchmark = find_benchmark(arguments["dataset"])
-    is_known = benchmark is not None and len(benchmark.domains) == count
-    domains = (
-        tuple(benchmark.domains) if benchmark and is_known else tuple(f"env{index}" for index in range(count))
-    )
+    domains = tuple(benchmark.domains) if benchmark else ()
+    if len(domains) != count:
+        domains = tuple(f"env{index}" for index in range(count))
     held_out = sorted(arguments["test_envs"])
     sources = [index for index in range(count) if index not in held_out]
 

@@ -1,6 +1,6 @@
 """DomainBed's three rules for picking one model from a search (Gulrajani and Lopez-Paz, ICLR 2021)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -13,8 +13,8 @@ RULES = {
     "oracle": "the ORACLE, which looks at the target and so flatters every figure",
 }
 
-# The runs of one row and trial that hold out two domains, by those domains and their draw.
-PairRuns = Mapping[tuple[frozenset[str], int], Run]
+# The runs of one row that hold out two domains, by those domains, their trial and their draw.
+PairRuns = Mapping[tuple[frozenset[str], int, int], Run]
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,6 @@ def pick_within(rule: str, run: Run, pairs: PairRuns) -> Pick | None:
     return Pick(run, best[1], best[0]) if best else None
 
 
-def winner(draws: Sequence[Pick]) -> Pick:
-    """Ties go to the largest draw."""
-    return max(draws, key=lambda pick: (pick.score, pick.run.draw))
-
-
 def _scores(rule: str, run: Run, pairs: PairRuns) -> Iterator[tuple[float, Candidate]]:
     (target,) = run.targets
     if rule == "source":
@@ -63,7 +58,7 @@ def _scores(rule: str, run: Run, pairs: PairRuns) -> Iterator[tuple[float, Candi
     elif run.settings.get("track_targets", True):
         # A fold of many domains takes turns with the other folds, and a domain with its sources.
         turns = [name for name in run.folds if name != target] if target in run.folds else run.sources
-        others = {name: pairs.get((frozenset({target, name}), run.draw)) for name in turns}
+        others = {name: pairs.get((frozenset({target, name}), run.trial, run.draw)) for name in turns}
         by_step = [
             {each.step: each.held_out[name]["accuracy"] for each in (pair.candidates if pair else ())}
             for name, pair in others.items()

@@ -61,11 +61,9 @@ class Difference:
     @property
     def interval(self) -> str | None:
         """In points."""
-        return (
-            None
-            if self.low is None or self.high is None
-            else f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"
-        )
+        if self.low is None or self.high is None:
+            return None
+        return f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"
 
     @property
     def verdict(self) -> str:

@@ -1,15 +1,15 @@
 """From a folder of runs to the figures of its tables."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nudg.analysis.comparable import RowKey, comparable_rows, varied_settings
+from nudg.analysis.comparable import comparable_rows, varied_settings
 from nudg.analysis.reading import COMPARISON, LeftOut, Run, read_runs
-from nudg.analysis.rules import RULES, Pick, pick_within, winner
+from nudg.analysis.rules import RULES, Pick, pick_within
 from nudg.analysis.statistics import Cell, Difference, average_cell, paired_differences
 from nudg.base.errors import unknown
 from nudg.base.files import read_document
@@ -23,15 +23,22 @@ class Row:
 
     Attributes:
         label: The method, with its NU weight if the table has it at several.
-        picks: The selected model, by target and trial.
         tried: The best model of every draw, in every target and trial.
     """
 
     label: str
     method: str
     nu: float
-    picks: Mapping[str, Mapping[int, Pick]]
     tried: Sequence[Pick]
+
+    @cached_property
+    def picks(self) -> dict[tuple[str, int], Pick]:
+        """The selected model, by target and trial. Ties go to the largest draw."""
+        rising = sorted(self.tried, key=lambda pick: (pick.run.trial, pick.score, pick.run.draw))
+        return {(pick.run.targets[0], pick.run.trial): pick for pick in rising}
+
+    def picks_for(self, target: str) -> dict[int, Pick]:
+        return {trial: pick for (name, trial), pick in self.picks.items() if name == target}
 
     @property
     def is_searched(self) -> bool:
@@ -47,14 +54,14 @@ class Row:
         return varied_settings([pick.run for pick in self.tried]) if self.is_searched else {}
 
     def has_chosen(self, pick: Pick) -> bool:
-        return self.picks[pick.run.targets[0]][pick.run.trial] is pick
+        return self.picks[pick.run.targets[0], pick.run.trial] is pick
 
     @property
     def runs(self) -> list[Run]:
-        return [pick.run for by_trial in self.picks.values() for pick in by_trial.values()]
+        return [pick.run for pick in self.picks.values()]
 
     def cell(self, target: str, metric: str) -> Cell | None:
-        values = {trial: pick.value(metric) for trial, pick in self.picks.get(target, {}).items()}
+        values = {trial: pick.value(metric) for trial, pick in self.picks_for(target).items()}
         known = {trial: value for trial, value in values.items() if value is not None}
         return Cell(known) if known else None
 
@@ -73,12 +80,12 @@ class DatasetResults:
         return min(self.rows, key=lambda row: row.method in BASELINES).runs[0]
 
     @property
-    def has_groups(self) -> bool:
-        return any(self.rows[0].cell(target, "worst_group") for target in self.targets)
-
-    @property
-    def has_rare_classes(self) -> bool:
-        return any(run.result.get("rare_classes") for row in self.rows for run in row.runs)
+    def metrics(self) -> list[str]:
+        """Those that get tables. The data's rare classes and groups each add one."""
+        has_rare_classes = any(run.result.get("rare_classes") for row in self.rows for run in row.runs)
+        has_groups = any(self.rows[0].cell(target, "worst_group") for target in self.targets)
+        applies = {"accuracy": True, "balanced_accuracy": has_rare_classes, "worst_group": has_groups}
+        return [metric for metric in applies if applies[metric]]
 
     @property
     def sweeps(self) -> dict[str, list[Row]]:
@@ -109,82 +116,53 @@ class DatasetResults:
 class Summary:
     selection: str
     datasets: list[DatasetResults]
-    left_out: list[LeftOut]
-    torn_lines: list[str]
+    left_out: LeftOut
 
 
 def summarise(root: Path, selection: str = "source", baseline: str | None = None) -> Summary:
     """The baseline is the first method that the comparison named, or else ERM."""
     if selection not in RULES:
         raise unknown("selection rule", selection, RULES)
-    findings = read_runs(root)
+    runs, left_out = read_runs(root)
     file = root / COMPARISON
     stored = read_document(file, ComparisonDocument) if file.exists() else {"methods": [], "data": {}}
     planned = list(stored["methods"])
     order = planned or ["erm"]
     if baseline:
         order = [str(MethodName.parse(baseline)), *order]
-        if order[0] not in (methods := {run.method for run in findings.runs}):
+        if order[0] not in (methods := {run.method for run in runs}):
             raise unknown("baseline", baseline, sorted(methods))
 
     by_dataset: dict[str, list[Run]] = {name: [] for name in stored["data"]}
-    for run in findings.runs:
+    for run in runs:
         by_dataset.setdefault(run.dataset, []).append(run)
-    datasets = [
-        _results(name, comparable_rows(runs, findings.left_out, planned), selection, order, findings.left_out)
-        for name, runs in by_dataset.items()
-    ]
-    return Summary(
-        selection, [dataset for dataset in datasets if dataset.rows], findings.left_out, findings.torn_lines
-    )
+    datasets = []
+    for name, own in by_dataset.items():
+        grouped = comparable_rows(own, left_out, planned)
+        weights, rows = Counter(method for method, _ in grouped), []
+        for method, nu in sorted(grouped, key=lambda key: ([*order, key[0]].index(key[0]), key)):
+            if tried := _tried(grouped[method, nu], selection, left_out):
+                rows.append(
+                    Row(f"{method} (nu {nu:g})" if weights[method] > 1 else method, method, nu, tried)
+                )
+        if rows:
+            targets = [each for each in rows[0].runs[0].domains if any(row.picks_for(each) for row in rows)]
+            datasets.append(DatasetResults(name, targets, rows))
+    return Summary(selection, datasets, left_out)
 
 
-def _results(
-    name: str,
-    grouped: Mapping[RowKey, Sequence[Run]],
-    selection: str,
-    order: list[str],
-    left_out: list[LeftOut],
-) -> DatasetResults:
-    weights = Counter(method for method, _ in grouped)
-    rows = []
-    for method, nu in sorted(grouped, key=lambda key: ([*order, key[0]].index(key[0]), key)):
-        runs = grouped[method, nu]
-        if searches := _searches(runs, selection, left_out):
-            picks: dict[str, dict[int, Pick]] = {}
-            for (target, trial), draws in searches.items():
-                picks.setdefault(target, {})[trial] = winner(draws)
-            label = f"{method} (nu {nu:g})" if weights[method] > 1 else method
-            rows.append(
-                Row(label, method, nu, picks, [pick for draws in searches.values() for pick in draws])
-            )
-    domains = rows[0].runs[0].domains if rows else ()
-    return DatasetResults(name, [each for each in domains if any(each in row.picks for row in rows)], rows)
-
-
-def _searches(
-    runs: Sequence[Run], selection: str, left_out: list[LeftOut]
-) -> dict[tuple[str, int], list[Pick]]:
-    """By target and trial, the best model of each draw that the rule can judge."""
-    searches: dict[tuple[str, int], list[Run]] = defaultdict(list)
-    pairs: dict[int, dict[tuple[frozenset[str], int], Run]] = defaultdict(dict)
+def _tried(runs: Sequence[Run], selection: str, left_out: LeftOut) -> list[Pick]:
+    """The best model of each run that the rule can judge."""
+    singles = [run for run in runs if len(run.targets) == 1]
+    pairs = {(frozenset(run.targets), run.trial, run.draw): run for run in runs if len(run.targets) == 2}
     for run in runs:
-        if len(run.targets) == 1:
-            searches[run.targets[0], run.trial].append(run)
-    for run in runs:
-        if len(run.targets) == 2 and searches:
-            pairs[run.trial][frozenset(run.targets), run.draw] = run
-        elif len(run.targets) > 1:
-            left_out.append(LeftOut(str(run.folder), "it holds out several domains at once"))
-
-    judged = {}
-    for (target, trial), draws in sorted(searches.items()):
-        found = (pick_within(selection, run, pairs[trial]) for run in sorted(draws, key=lambda run: run.draw))
-        if picks := [pick for pick in found if pick]:
-            judged[target, trial] = picks
+        if len(run.targets) > (2 if singles else 1):
+            left_out[run.folder] = "it holds out several domains at once"
+    tried = []
+    for run in sorted(singles, key=lambda run: (run.targets, run.trial, run.draw)):
+        if pick := pick_within(selection, run, pairs):
+            tried.append(pick)
         else:
-            reason = (
-                f"it lacks the scores that the {selection} rule needs; compare with that rule, in a new --out"
-            )
-            left_out += [LeftOut(str(run.folder), reason) for run in draws]
-    return judged
+            advice = "compare with that rule, in a new --out"
+            left_out[run.folder] = f"it lacks the scores that the {selection} rule needs; {advice}"
+    return tried

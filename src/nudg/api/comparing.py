@@ -1,5 +1,6 @@
 """`nudg.compare`."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,23 +16,17 @@ from nudg.data.catalog import build_catalog
 from nudg.data.loading import DataSpec, checked_listing, outline_data, refuse_output_inside, usable
 from nudg.data.outline import Outline
 from nudg.data.stored_listing import stored_catalog
-from nudg.launch.jobs import Job
+from nudg.launch.jobs import Job, shared_trainings
 from nudg.launch.launcher import Launcher
 from nudg.methods.method import Method
 from nudg.models.backbones.own import find_own
 from nudg.planning.planner import checked_choices
-from nudg.planning.request import Names, StrPath, as_count, gather, setting_name
+from nudg.planning.request import Names, StrPath, as_count, gather
 from nudg.report.comparison.page import write_page
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.run_folder import default_folder, slug
 from nudg.settings import CIRCUMSTANCES
-from nudg.studies.compare.comparison import (
-    REPORT,
-    check_jobs,
-    require_distinct_names,
-    require_own_comparison,
-    run_comparison,
-)
+from nudg.studies.compare.comparison import REPORT, check_jobs, require_own_comparison, run_comparison
 from nudg.studies.compare.design import Design
 from nudg.studies.reading_check import check_reading
 
@@ -77,33 +72,25 @@ def compare(
     Raises:
         ValueError: For a mistake in the data or the arguments. A job that fails raises nothing.
     """
-    what = {"data": data, "methods": methods, "target": target, "source": source}
-    how = {"trials": trials, "search": search, "selection": selection, "keep_models": keep_models}
-    where = {"out": out, "launcher": launcher, "workers": workers, "slurm": slurm, "callback": callback}
-    return Request(config, {**what, **how, **where, **settings}).run()
+    return Request(**locals()).run()
 
 
 class Request:
     """The arguments of `compare`, sorted by what they are for."""
 
-    def __init__(self, config: StrPath | None, arguments: Mapping[str, Any]) -> None:
-        asked = gather(config, arguments)
+    def __init__(self, config: StrPath | None, settings: Mapping[str, Any], **arguments: Any) -> None:
+        asked = gather(config, settings, **arguments)
         options = DataSpec.take_options(asked)
         data = asked.pop("data", [])
         is_one = isinstance(data, str | Mapping | Dataset) or not isinstance(data, Iterable)
         if not (data := [data] if is_one else list(data)):
             raise UsageError("Name the data to compare on, as in: nudg compare photos/")
         workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
-        self.launcher = Launcher(
-            asked.pop("launcher", "local"),
-            workers,
-            asked.pop("slurm", {}),
-            checked_callback(asked.pop("callback", None)),
-        )
+        callback = checked_callback(asked.pop("callback", None))
+        self.launcher = Launcher(asked.pop("launcher", "local"), workers, asked.pop("slurm", {}), callback)
         self.keep_models = bool(asked.pop("keep_models", False))
         out = asked.pop("out", None)
-        from_flags = {setting_name(name) for name, value in arguments.items() if value is not None}
-        self.design = Design.of(asked, from_flags - {"methods", "data"})
+        self.design = Design(asked, gather(None, settings, **arguments).keys() - {"methods", "data"})
         shared = checked_choices("erm", self.design.shared)
         self.specs = [
             DataSpec.of(each, **options, loader_workers=shared.get("loader_workers")) for each in data
@@ -127,9 +114,12 @@ class Request:
     def jobs(self, outlines: Sequence[Outline] = ()) -> list[Job]:
         """What would run. No image is opened, and nothing is written."""
         outlines = outlines or [outline_data(spec) for spec in self.specs]
-        require_distinct_names([outline.name for outline in outlines])
+        if twice := [name for name, count in Counter(each.name for each in outlines).items() if count > 1]:
+            raise UsageError(
+                f"Two of the data sets are called '{twice[0]}'. Rename a folder, or give it once."
+            )
         pairs = zip(self.specs, outlines, strict=True)
-        jobs = [job for spec, outline in pairs for job in self.design.jobs(spec, outline, self.out)]
+        jobs = [job for pair in pairs for job in shared_trainings(self.design.runs(*pair, self.out))]
         check_jobs(jobs)
         return jobs
 
@@ -151,4 +141,4 @@ class Request:
             failed = run_comparison(self.design, data, self.out.absolute(), self.launcher, self.keep_models)
             summary = summarise(self.out, self.design.selection)
             page = write_page(summary, self.out / REPORT)
-        return Comparison.of(summary, failed, page)
+        return Comparison(summary, failed, page)

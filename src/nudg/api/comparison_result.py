@@ -1,8 +1,6 @@
 """What `nudg.compare` returns."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
 import pandas as pd
 
@@ -24,7 +22,6 @@ _COLUMNS = {
 _NUMBERS = ("stderr", "stable_rank", "low", "high", "p_value", "more_trials")
 
 
-@dataclass(frozen=True, repr=False)
 class Comparison:
     """What a comparison measured. Printing it, or showing it in a notebook, gives its answer and tables.
 
@@ -34,17 +31,15 @@ class Comparison:
         report: The HTML page.
     """
 
-    rows: list[dict[str, Any]]
-    differences: list[dict[str, Any]]
-    unfinished: list[dict[str, Any]]
-    failed: list[str]
-    report: Path
-    _summary: Summary
-
-    @classmethod
-    def of(cls, summary: Summary, failed: list[str], report: Path) -> Self:
+    def __init__(self, summary: Summary, failed: list[str], report: Path) -> None:
         records = as_json(summary)
-        return cls(records["rows"], records["differences"], records["unfinished"], failed, report, summary)
+        self.rows, self.differences = records["rows"], records["differences"]
+        self.unfinished, self.failed, self.report, self._summary = (
+            records["unfinished"],
+            failed,
+            report,
+            summary,
+        )
 
     def to_pandas(self, table: str = "rows") -> pd.DataFrame:
         """One of the comparison's tables. Accuracies are fractions.

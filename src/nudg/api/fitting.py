@@ -47,12 +47,11 @@ def fit(
         time_limit: The minutes to plan for, 30 by default; 0 is no limit.
         settings: One that is given is not varied. `nu` may be a list of the weights to try.
     """
-    which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
-    began = time.monotonic()
-    asked = gather(config, {**which, "workers": workers, "time_limit": time_limit, **settings})
+    asked, began = gather(**locals()), time.monotonic()
     minutes = _as_minutes(asked.pop("time_limit")) if "time_limit" in asked else None
     workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
-    launcher, plugins = Launcher(workers=workers, callback=checked_callback(callback)), Plugins.take(asked)
+    launcher = Launcher(workers=workers, callback=checked_callback(asked.pop("callback", None)))
+    plugins = Plugins.take(asked)
     name, weights = str(asked.pop("method", DEFAULT_METHOD)), as_list(asked.pop("nu", None))
     for weight in weights:
         checked_choices(name, {"nu": weight}, plugins)

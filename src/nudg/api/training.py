@@ -72,9 +72,8 @@ def train(
         ValueError: For a mistake in the data or the arguments, with its cause and fix.
         RuntimeError: If the run fails.
     """
-    which = {"method": method, "target": target, "source": source, "trial": trial, "out": out}
-    asked = gather(config, {**which, "plugin": plugin, "data_dir": data_dir, "columns": columns, **settings})
-    plugins, callback = Plugins.take(asked), checked_callback(callback)
+    asked = gather(**locals())
+    plugins, callback = Plugins.take(asked), checked_callback(asked.pop("callback", None))
     name, draw = str(asked.pop("method", DEFAULT_METHOD)), as_count("draw", asked.pop("draw", 0), 0)
     plan, catalog, folder = plan_and_open(data, name, asked, plugins, [MethodName.parse(name)], draw)
     require_own(folder)
@@ -97,21 +96,20 @@ def plan_and_open(
     out = Path(given).expanduser() if (given := asked.pop("out", None)) else None
     asked.pop("data", None)
     options = DataSpec.take_options(asked)
-    which: dict[str, Any] = {
-        "targets": as_names(asked.pop("target", None)),
-        "sources": as_names(asked.pop("source", None)),
-        "trial": as_count("trial", asked.pop("trial", 0), 0),
-        "plugins": plugins,
-    }
+    targets, sources = as_names(asked.pop("target", None)), as_names(asked.pop("source", None))
+    trial = as_count("trial", asked.pop("trial", 0), 0)
     chosen = checked_choices(method, asked, plugins)
     device_kind(chosen.get("device", "auto"))
     spec = DataSpec.of(data, **options, loader_workers=chosen.get("loader_workers"))
 
     def plan_on(outline: Outline) -> Plan:
-        return plan_run(spec, outline, method, asked, draw=draw, **which)
+        return plan_run(spec, outline, method, asked, targets, sources, trial, draw, plugins)
 
     def folder_for(plan: Plan, fingerprint: str) -> Path:
-        return out or _default_folder(plan, fingerprint, *naming)
+        fixed = {key: value for key, value in plan.identity.items() if key in {*plan.given, "plugin_code"}}
+        which = fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, fixed
+        network = [plan.weights] if plan.own_backbone else []
+        return out or default_folder(f"{slug(plan.outline.name)}-{naming[0]}", *which, *network, *naming[1:])
 
     known = None
     for stored in stored_listings(spec, [out] if out else Path("runs").glob("*")):
@@ -129,10 +127,3 @@ def plan_and_open(
     folder = folder_for(plan, catalog.fingerprint)
     refuse_output_inside(spec, folder, catalog.listing)
     return plan, catalog, folder
-
-
-def _default_folder(plan: Plan, fingerprint: str, name: object, *distinguishing: object) -> Path:
-    chosen = {key: value for key, value in plan.identity.items() if key in {*plan.given, "plugin_code"}}
-    which = fingerprint, plan.targets, plan.sources, plan.trial, plan.draw, chosen
-    network = [plan.weights] if plan.own_backbone else []
-    return default_folder(f"{slug(plan.outline.name)}-{name}", *which, *network, *distinguishing)

@@ -90,11 +90,8 @@ class SWAD:
         for index in self._valley.settled[self._settled.count :]:
             self._settled.add(self._recent[index]["parameters"])
 
-        oldest_needed = math.inf if self.finished else len(self._losses) - max(self._rule[:2])
-        for index in [
-            index for index in self._recent if index < oldest_needed and index != self._valley.start
-        ]:
-            del self._recent[index]
+        oldest = math.inf if self.finished else len(self._losses) - max(self._rule[:2])
+        self._recent = {k: each for k, each in self._recent.items() if k >= oldest or k == self._valley.start}
 
     def averaged_model(self, batches: Iterable[Any] | None = None) -> nn.Module:
         """A copy of the model with the averaged parameters. Training may go on afterwards.
@@ -109,7 +106,7 @@ class SWAD:
             warnings.warn(
                 "The validation loss never levelled off: SWAD gives its last segment.", stacklevel=2
             )
-        mean = self._settled.copy()
+        mean = copy.deepcopy(self._settled)
         for index in self.segments[mean.count :]:
             mean.add(self._recent[index]["parameters"])
 
@@ -147,11 +144,11 @@ class SWAD:
         buffers = list(self._model.buffers())
         self._losses = list(state["losses"])
         self._valley = find_valley(self._losses, *self._rule)
-        self._open = RunningMean(moved(state["open"]["mean"], self._parameters), state["open"]["count"])
-        self._open_buffers = moved(state["open"]["buffers"], buffers)
-        self._settled = RunningMean(
-            moved(state["settled"]["mean"], self._parameters), state["settled"]["count"]
+        self._open, self._settled = (
+            RunningMean(moved(each["mean"], self._parameters), each["count"])
+            for each in (state["open"], state["settled"])
         )
+        self._open_buffers = moved(state["open"]["buffers"], buffers)
         self._recent = {
             index: {
                 "parameters": moved(segment["parameters"], self._parameters),

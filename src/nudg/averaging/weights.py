@@ -51,9 +51,6 @@ class RunningMean:
         else:
             get_swa_multi_avg_fn()(self.mean, values, self.count - 1)
 
-    def copy(self) -> "RunningMean":
-        return RunningMean(snapshot(self.mean), self.count)
-
 
 def batch_norms(model: nn.Module) -> list[Any]:
     """They have no public base class. Only they and instance norms can track statistics."""

@@ -51,8 +51,6 @@ def say_summary(summary: "Summary", page: Path, kind: str, json: bool, **more: A
     from nudg.report.comparison.records import as_json
     from nudg.report.comparison.tables import formatted
 
-    for line in summary.torn_lines:
-        log.warning("%s", line)
     if json:
         say_json({**as_json(summary), "report": page, **more})
         return
@@ -60,6 +58,6 @@ def say_summary(summary: "Summary", page: Path, kind: str, json: bool, **more: A
     if kind == "text":
         say(f"\nReport: {page}")
         return
-    for entry in summary.left_out:
-        log.warning("%s is in no table: %s", entry.path, entry.reason)
+    for path, reason in summary.left_out.items():
+        log.warning("%s is in no table: %s", path, reason)
     log.info("Report: %s", page)

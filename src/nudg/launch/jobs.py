@@ -2,7 +2,8 @@
 
 import logging
 import traceback
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,21 +41,15 @@ class Job:
         return next(iter(self.runs.values()))
 
     @property
-    def methods(self) -> str:
-        return ", ".join(str(plan.method) for plan in self.runs.values())
-
-    @property
     def is_finished(self) -> bool:
         return all(map(is_finished, self.runs))
 
     def __str__(self) -> str:
-        plan = self.plan
+        plan, methods = self.plan, ", ".join(str(each.method) for each in self.runs.values())
         weight = f", nu {plan.settings.nu:g}" if "nu" in plan.given else ""
         draw = f", draw {plan.draw}" if plan.draw else ""
-        return (
-            f"{self.methods}{weight} on {plan.outline.name} without {some_of(plan.targets, 2)}, "
-            f"trial {plan.trial}{draw}"
-        )
+        where = f"on {plan.outline.name} without {some_of(plan.targets, 2)}"
+        return f"{methods}{weight} {where}, trial {plan.trial}{draw}"
 
     def __call__(self) -> None:
         """A failure is written into the run folders, not raised, so that other jobs go on."""
@@ -96,6 +91,15 @@ class Job:
             _catalogs.clear()
             _catalogs[key] = catalog
         return _catalogs[key]
+
+
+def shared_trainings(
+    runs: Mapping[Path, Plan], keep_models: bool = False, fingerprint: str = ""
+) -> list[Job]:
+    trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
+    for folder, plan in runs.items():
+        trainings[plan.training_key][folder] = plan
+    return [Job(each, keep_models, fingerprint) for each in trainings.values()]
 
 
 @contextmanager

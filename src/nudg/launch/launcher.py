@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, wait
 from dataclasses import dataclass
@@ -84,33 +83,24 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
             class_vectors(catalog, plan.settings, catalog.classes if is_local else catalog.classes[:1])
     splits = {key: plan.split(catalog) for key, plan in holdouts.items()}
     levels = {key: levels_for(plan, catalog, splits[key]) for key, plan in holdouts.items()}
-    alike: dict[str, list[Plan]] = defaultdict(list)
-    for plan in plans:
-        alike[plan.inputs_key].append(plan)
-    for first, *others in alike.values():
+    for first in {plan.inputs_key: plan for plan in plans}.values():
         if is_local and catalog.form.is_images and not first.tuning.trains_backbone:
             rows = np.unique(np.concatenate([split.all_rows for split in splits.values()]))
-            fill = (
-                _fill_features_in_subprocess
-                if device_kind(first.settings.device) == "cuda"
-                else _fill_features
-            )
             for each in {repr(each): each for each in levels.values()}.values():
-                fill(catalog, rows, first, each)
+                if device_kind(first.settings.device) == "cuda":
+                    log.info("Preparing the features of %d images on the GPU.", len(rows))
+                    in_subprocess("The features could not be computed", _fill, catalog, rows, first, each)
+                else:
+                    _fill(catalog, rows, first, each)
         else:
             backbone = first.load_backbone()
-            for plan in {plan.method.base: plan for plan in (first, *others)}.values():
+            for plan in {each.method: each for each in plans if each.inputs_key == first.inputs_key}.values():
                 plan.checked_backbone(backbone)
 
 
-def _fill_features(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
+def _fill(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
     compute = choose_compute(plan.settings.device, plan.settings.precision)
     cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
-
-
-def _fill_features_in_subprocess(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
-    log.info("Preparing the features of %d images on the GPU.", len(rows))
-    in_subprocess("The features could not be computed", _fill_features, catalog, rows, plan, levels)
 
 
 def in_subprocess(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,6 +1,7 @@
 """The local queue: workers that share out the GPUs, or the cores."""
 
 import itertools
+import json
 import os
 import re
 import warnings
@@ -88,18 +89,14 @@ def run_locally(jobs: Sequence[Job], workers: int | None, kept: WorkerPool | Non
             job()
             yield job
         return
-
-    def environments(job: Job) -> list[dict[str, str]]:
-        return worker_environments(job.plan.settings, workers, job.plan.outline.form)
-
     # An adapter wants a core and a tuned backbone wants them all, so each kind takes its turn.
     kinds: dict[str, list[Job]] = defaultdict(list)
     for job in jobs:
-        kinds[repr(environments(job))].append(job)
+        kinds[json.dumps(worker_environments(job.plan.settings, workers, job.plan.outline.form))].append(job)
     release_freed_memory()
     with nullcontext(kept) if kept else closing(WorkerPool()) as pool:
-        for alike in kinds.values():
-            yield from _share_out(alike, pool, environments(alike[0]))
+        for environments, alike in kinds.items():
+            yield from _share_out(alike, pool, json.loads(environments))
 
 
 def _share_out(jobs: Sequence[Job], pool: WorkerPool, environments: list[dict[str, str]]) -> Iterator[Job]:

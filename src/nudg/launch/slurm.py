@@ -90,11 +90,8 @@ def run_on_slurm(
     )
 
     # sbatch lets its variables beat the options in a script.
-    named = (
-        *map(os.environ.get, ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")),
-        *map(sbatch.get, ("clusters", "cluster")),
-    )
-    clusters = str(next(filter(None, named), ""))
+    named = [*map(os.environ.get, ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")), sbatch.get("clusters")]
+    clusters = str(next(filter(None, named), sbatch.get("cluster", "")))
     arrays: list[str] = []
     waiting: dict[str, Job] = {}
     for start in range(0, len(jobs), _ARRAY_SIZE):

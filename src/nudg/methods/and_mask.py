@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from nudg.averaging.weights import add_to
 from nudg.base.schema import Uniform, setting
@@ -29,10 +28,7 @@ class ANDMask(Method):
         parameters = self.parameters_of()
         # A pass for each domain, so that each backward pass covers only its own images.
         by_domain = [self.network.features(inputs) for inputs in batch.by_domain(batch.inputs)]
-        losses = [
-            cross_entropy(self.network.classify(features), labels)
-            for features, labels in zip(by_domain, batch.by_domain(batch.labels), strict=True)
-        ]
+        losses = [*map(self.risk, by_domain, batch.by_domain(batch.labels))]
         penalty = self.penalty(torch.cat(by_domain), batch)
         each = [gradients(loss, parameters, keep_graph=penalty.requires_grad) for loss in losses]
         update = [agreed_gradient(torch.stack(same), self.settings.tau) for same in zip(*each, strict=True)]

@@ -1,10 +1,12 @@
 """CORAL: match the means and covariances of the domains' features."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from nudg.base.schema import Uniform, setting
 from nudg.methods.erm import ERM
-from nudg.methods.method import Batch, Method
+from nudg.methods.method import Batch, Method, Need
 
 
 def mean_pair_distance(products: Tensor) -> Tensor:
@@ -35,11 +37,12 @@ class CORAL(ERM):
 
     name = "coral"
     paper = "Sun and Saenko, ECCV 2016 workshops"
-    needs = ("two domains", "two examples")
+    needs: ClassVar[tuple[Need, ...]] = ("two domains", "two examples")
+    distance = staticmethod(coral_distance)
 
     class Settings(Method.Settings):
         mmd_gamma: float = setting(1.0, "Weight of the distance", Uniform(-1, 1, base=10), ge=0)
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        distance = coral_distance(batch.by_domain(features))
+        distance = self.distance(batch.by_domain(features))
         return super().loss(features, batch) + self.settings.mmd_gamma * distance

@@ -18,4 +18,4 @@ class ERM(Method):
     paper = "Vapnik 1998; Gulrajani and Lopez-Paz, ICLR 2021"
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        return cross_entropy(self.network.classify(features), batch.labels)
+        return self.risk(features, batch.labels)

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from nudg.averaging.weights import snapshot, weights_and_statistics
 from nudg.base.schema import Choice, setting
@@ -28,7 +27,7 @@ class Fish(Method):
         losses = []
         for inputs, labels in zip(batch.by_domain(batch.inputs), batch.by_domain(batch.labels), strict=True):
             features = self.network.features(inputs)
-            loss = cross_entropy(self.network.classify(features), labels) + self.penalty(features, batch)
+            loss = self.risk(features, labels) + self.penalty(features, batch)
             losses.append(self.descend(loss))
         with torch.no_grad():
             for weight, before in zip(weights, start, strict=True):

@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from nudg.base.schema import Uniform, setting
-from nudg.methods.annealed import Annealed
 from nudg.methods.method import Batch, Method
 
 
@@ -25,7 +24,7 @@ def variance_mismatch(variances: Tensor) -> Tensor:
     return (variances - variances.mean(0)).square().mean()
 
 
-class Fishr(Annealed):
+class Fishr(Method):
     """Match the variance of the head's per-example gradients across domains."""
 
     name = "fishr"
@@ -52,5 +51,5 @@ class Fishr(Annealed):
         fresh = head_gradient_variances(*map(batch.by_domain, (features, logits, batch.labels)))
         smoothed = decay * self.variances + (1 - decay) * fresh
         self.variances = smoothed.detach()
-        weight = self.annealed_weight(batch, 0.0, self.settings.lambda_)
+        weight = self.annealed(batch, self.settings.penalty_anneal_iters, 0.0, self.settings.lambda_)
         return cross_entropy(logits, batch.labels) + weight * variance_mismatch(smoothed / (1 - decay))

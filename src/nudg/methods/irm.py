@@ -3,7 +3,6 @@
 from torch import Tensor
 
 from nudg.base.schema import Uniform, setting
-from nudg.methods.annealed import Annealed
 from nudg.methods.erm import domain_losses
 from nudg.methods.method import Batch, Method
 
@@ -17,7 +16,7 @@ def irm_penalty(logits: Tensor, labels: Tensor) -> Tensor:
     return (gradients[:, 0::2].mean(1) * gradients[:, 1::2].mean(1)).mean()
 
 
-class IRM(Annealed):
+class IRM(Method):
     """Seek features for which one classifier is best in every domain."""
 
     name = "irm"
@@ -34,5 +33,5 @@ class IRM(Annealed):
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         logits = self.network.classify(features)
         penalty = irm_penalty(batch.by_domain(logits), batch.by_domain(batch.labels))
-        weight = self.annealed_weight(batch, 1.0, self.settings.irm_lambda)
+        weight = self.annealed(batch, self.settings.irm_penalty_anneal_iters, 1.0, self.settings.irm_lambda)
         return domain_losses(logits, batch).mean() + weight * penalty

@@ -47,7 +47,7 @@ class MDSDI(Method):
         features = self.network.features(batch.inputs)
         invariant, specific = features.chunk(2, dim=1)
         return (
-            cross_entropy(self.network.classify(features), batch.labels)
+            self.risk(features, batch.labels)
             + cross_entropy(self.discriminator(reverse_gradient(invariant)), batch.domain_labels)
             + cross_entropy(self.domain_head(specific), batch.domain_labels)
             + entanglement(invariant, specific)
@@ -62,7 +62,7 @@ class MDSDI(Method):
 
         def grads(rows: Tensor) -> list[Tensor]:
             features = torch.cat([invariant[rows], self.network.specific(batch.inputs[rows])], 1)
-            return gradients(cross_entropy(self.network.classify(features), batch.labels[rows]), parameters)
+            return gradients(self.risk(features, batch.labels[rows]), parameters)
 
         update = [torch.zeros_like(parameter) for parameter in parameters]
         for domain in range(batch.domains):

@@ -1,14 +1,15 @@
 """The contract between a method and the training loop."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
 from nudg.base import schema
@@ -68,10 +69,6 @@ class RunFacts:
     steps: int
 
 
-class OptimizerFactory(Protocol):
-    def __call__(self, parameters: Iterable[Any], **overrides: Any) -> Optimizer: ...
-
-
 @dataclass(frozen=True)
 class Context:
     """What the loop lends a method.
@@ -85,7 +82,7 @@ class Context:
     lr: float
     weight_decay: float
     penalty: NuclearNormPenalty
-    make_optimizer: OptimizerFactory
+    make_optimizer: Callable[..., Optimizer]
 
 
 @dataclass(frozen=True)
@@ -161,19 +158,26 @@ class Method(nn.Module):
 
     def descend(self, loss: Tensor, *optimizers: str) -> Tensor:
         """Step the named optimizers, or the main one, down the gradient of `loss`."""
-        names = optimizers or ("main",)
-        parameters = [parameter for name in names for parameter in self.parameters_of(name)]
-        self.apply_gradients(gradients(loss, parameters), *names)
+        self.apply_gradients(gradients(loss, self.parameters_of(*optimizers)), *optimizers)
         return loss.detach()
 
     def apply_gradients(self, values: Iterable[Tensor], *optimizers: str) -> None:
-        names = optimizers or ("main",)
-        parameters = [parameter for name in names for parameter in self.parameters_of(name)]
-        for parameter, value in zip(parameters, values, strict=True):
+        for parameter, value in zip(self.parameters_of(*optimizers), values, strict=True):
             parameter.grad = strided_like(parameter, value)
-        for name in names:
+        for name in optimizers or ["main"]:
             self.optimizers[name].step()
             self.optimizers[name].zero_grad()
+
+    def risk(self, features: Tensor, labels: Tensor) -> Tensor:
+        """The mean cross-entropy of the head on these features."""
+        return cross_entropy(self.network.classify(features), labels)
+
+    def annealed(self, batch: Batch, start: int, before: float, after: float) -> float:
+        """The weight of a penalty that jumps at step `start`."""
+        if batch.step == start:
+            # Adam's moments were gathered at the old scale, and would make the next steps huge.
+            self.optimizers["main"].state.clear()
+        return after if batch.step >= start else before
 
     def refit(
         self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator
@@ -188,10 +192,9 @@ class Method(nn.Module):
     def optimizers(self) -> dict[str, Optimizer]:
         return self.make_optimizers()
 
-    def parameters_of(self, optimizer: str = "main") -> list[Tensor]:
-        return [
-            parameter for group in self.optimizers[optimizer].param_groups for parameter in group["params"]
-        ]
+    def parameters_of(self, *optimizers: str) -> list[Tensor]:
+        groups = (group for name in optimizers or ["main"] for group in self.optimizers[name].param_groups)
+        return [parameter for group in groups for parameter in group["params"]]
 
     def get_extra_state(self) -> dict[str, Any]:
         return {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}

@@ -8,7 +8,12 @@ from torch.nn.functional import cross_entropy
 from nudg.base.errors import UsageError
 from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method
-from nudg.methods.ring import ring_pairs
+
+
+def ring_pairs(domains: int, random: np.random.Generator) -> list[tuple[int, int]]:
+    """Shuffle the domains into a ring, and pair each with the next."""
+    order = random.permutation(domains).tolist()
+    return list(zip(order, order[1:] + order[:1], strict=True))
 
 
 def blend(own: Tensor, other: Tensor, shares: Tensor) -> Tensor:

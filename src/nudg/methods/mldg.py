@@ -2,13 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from nudg.averaging.weights import add_to
 from nudg.base.schema import Uniform, setting
 from nudg.methods.lookahead import displaced, first_adam_step
 from nudg.methods.method import Batch, Method, gradients
-from nudg.methods.ring import ring_pairs
+from nudg.methods.mixup import ring_pairs
 
 
 class MLDG(Method):
@@ -31,13 +30,11 @@ class MLDG(Method):
         losses = []
         for seen, unseen in ring_pairs(batch.domains, batch.random):
             features = self.network.features(inputs[seen])
-            inner = cross_entropy(self.network.classify(features), labels[seen]) + self.penalty(
-                features, batch
-            )
+            inner = self.risk(features, labels[seen]) + self.penalty(features, batch)
             grads = gradients(inner, parameters)
             add_to(update, grads, 1 / batch.domains)
             with displaced(parameters, first_adam_step(parameters, grads, self.context)):
-                outer = cross_entropy(self.network(inputs[unseen]), labels[unseen])
+                outer = self.risk(self.network.features(inputs[unseen]), labels[unseen])
                 add_to(update, gradients(outer, parameters), beta / batch.domains)
             losses.append((inner + beta * outer).detach())
         self.apply_gradients(update)

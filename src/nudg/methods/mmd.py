@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 
 from nudg.methods.coral import CORAL, mean_pair_distance
-from nudg.methods.erm import ERM
-from nudg.methods.method import Batch
 
 
 def mmd_distance(features: Tensor) -> Tensor:
@@ -21,7 +19,7 @@ def mmd_distance(features: Tensor) -> Tensor:
     return mean_pair_distance(kernel.view(domains, size, domains, size).mean((1, 3)))
 
 
-class MMD(ERM):
+class MMD(CORAL):
     """Match the domains' features under a sum of Gaussian kernels.
 
     As in DomainBed, the paper's adversarial autoencoder is absent.
@@ -30,10 +28,4 @@ class MMD(ERM):
     name = "mmd"
     paper = "H. Li et al., CVPR 2018"
     needs = ("two domains",)
-
-    class Settings(CORAL.Settings):
-        pass
-
-    def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        distance = mmd_distance(batch.by_domain(features))
-        return super().loss(features, batch) + self.settings.mmd_gamma * distance
+    distance = staticmethod(mmd_distance)

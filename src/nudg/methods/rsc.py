@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method
@@ -36,4 +35,4 @@ class RSC(Method):
             muted = in_top_share(head.weight[batch.labels], self.settings.rsc_f_drop_factor)
             falls = head(features).softmax(1) - head(features * ~muted).softmax(1)
             hurt = in_top_share(falls.gather(1, batch.labels[:, None])[:, 0], self.settings.rsc_b_drop_factor)
-        return cross_entropy(head(features * ~(muted & hurt[:, None])), batch.labels)
+        return self.risk(features * ~(muted & hurt[:, None]), batch.labels)

@@ -55,7 +55,7 @@ class SagNet(Method):
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         partners, shares = batch.random.permutation(len(features)), batch.random.random(len(features))
         restyled = randomise_style(features, batch.tensor(partners), batch.tensor(shares))
-        return cross_entropy(self.network.classify(restyled), batch.labels)
+        return self.risk(restyled, batch.labels)
 
     def step(self, batch: Batch) -> Tensor:
         def style_alone() -> Tensor:

@@ -3,16 +3,11 @@
 from torch import Tensor
 
 from nudg.base.schema import Uniform, setting
-from nudg.methods.annealed import Annealed
 from nudg.methods.erm import domain_losses
 from nudg.methods.method import Batch, Method
 
 
-def vrex_loss(losses: Tensor, weight: float) -> Tensor:
-    return losses.mean() + weight * losses.var(correction=0)
-
-
-class VREx(Annealed):
+class VREx(Method):
     """Penalise the variance of the domains' losses."""
 
     name = "vrex"
@@ -27,5 +22,6 @@ class VREx(Annealed):
         )
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        weight = self.annealed_weight(batch, 1.0, self.settings.vrex_lambda)
-        return vrex_loss(domain_losses(self.network.classify(features), batch), weight)
+        weight = self.annealed(batch, self.settings.vrex_penalty_anneal_iters, 1.0, self.settings.vrex_lambda)
+        losses = domain_losses(self.network.classify(features), batch)
+        return losses.mean() + weight * losses.var(correction=0)

@@ -60,18 +60,13 @@ def _rows(text: str) -> list[tuple[str, str]]:
         return [(row[0], ", ".join(filter(str.strip, row[1:]))) for row in rows]
     # Where the words are last, their own commas need no quotes.
     first = words[0] if words else 1
-    name, cells = (
-        names[0] if names else int(first == 0),
-        slice(first, None if first == len(header) - 1 else first + 1),
-    )
+    name = names[0] if names else int(first == 0)
+    cells = slice(first, None if first == len(header) - 1 else first + 1)
     return [("".join(row[name : name + 1]), ", ".join(filter(str.strip, row[cells]))) for row in rows[1:]]
 
 
 def _lines(text: str) -> Iterator[tuple[str, str]]:
-    for line in filter(str.strip, text.splitlines()):
-        if not line.lstrip().startswith("#"):
-            name, words, *_ = (
-                *re.split(r"[:=\t]" if re.search(r"[:=\t]", line) else ",", line, maxsplit=1),
-                "",
-            )
+    for line in map(str.strip, text.splitlines()):
+        if line and not line.startswith("#"):
+            name, _, words = line.partition(found[0] if (found := re.search(r"[:=\t]", line)) else ",")
             yield name.strip(" \"'"), words.strip(" \"'")

@@ -14,24 +14,17 @@ from nudg.settings import IMAGE_SETTINGS
 _FEWEST_FOR_A_FITTED_HEAD = 64
 
 
-def tuning_for(form: Form, own: OwnNetwork | None) -> str | None:
-    """None leaves it to the protocol."""
-    if own:
-        return "all"
-    return None if form.is_images else "adapter" if form.is_vectors else "all"
-
-
 def defaults_for(form: Form, own: OwnNetwork | None) -> Values:
     if own:  # Its code may not bear bfloat16.
-        return {"precision": "float32"}
+        return {"tune": "all", "precision": "float32"}
     if form.is_vectors:
         # A fitted head scales rows to one length, and a few readings may tell much by their length.
         is_narrow = form.shape[0] < _FEWEST_FOR_A_FITTED_HEAD and not form.is_embedding
-        return {"backbone": NO_BACKBONE, "precision": "float32"} | (
-            {"head_start": "random"} if is_narrow else {}
-        )
+        head = {"head_start": "random"} if is_narrow else {}
+        return {"tune": "adapter", "backbone": NO_BACKBONE, "precision": "float32", **head}
     # A transformer is built for one size of image.
-    return {"image_size": max(8, form.shape[-1])} if form.shape and form.is_pictures else {}
+    size = {"image_size": max(8, form.shape[-1])} if form.shape and form.is_pictures else {}
+    return size if form.is_images else {"tune": "all", **size}
 
 
 def check_fit(

@@ -18,7 +18,6 @@ from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.lookup import weights_version
 from nudg.models.backbones.own import OwnNetwork, find_own
 from nudg.models.tuning.tuning import Tuning, find_tuning
-from nudg.planning.compiling import check_compilable
 from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.protocol import Protocol, find_protocol
 from nudg.settings import CIRCUMSTANCES, IMAGE_SETTINGS, RunSettings
@@ -105,14 +104,10 @@ class Plan:
         """Everything but the data that makes this run what it is."""
         idle = CIRCUMSTANCES if self.outline.form.is_images else CIRCUMSTANCES | IMAGE_SETTINGS
         defining = {name: value for name, value in self.settings.as_dict().items() if name not in idle}
-        which = {
-            "targets": [*self.targets],
-            "sources": [*self.sources],
-            "trial": self.trial,
-            "draw": self.draw,
-        }
+        domains = {"targets": [*self.targets], "sources": [*self.sources]}
+        which = {"method": str(self.method), **domains, "trial": self.trial, "draw": self.draw}
         plugin = {"plugin_code": code} if (code := self.method_type.plugin_code) else {}
-        return {"method": str(self.method), **which, **defining, **self.own, **plugin}
+        return {**which, **defining, **self.own, **plugin}
 
     @property
     def training_key(self) -> str:
@@ -173,7 +168,13 @@ class Plan:
         """Refuse what cannot run as asked, and warn of what would have no effect."""
         settings, method = self.settings, self.method_type
         method.check(self.facts, method.Settings.checked(self.own))
-        check_compilable(settings, method)
+        # A compiled graph runs no hooks that come later, and can be differentiated only once.
+        is_plain = method.step is Method.step and "stages" not in method.needs
+        if settings.compile == "on" and not (is_plain and self.tuning.trains_backbone):
+            raise UsageError(
+                f"{method.name} with --tune {settings.tune} cannot be compiled: that needs --tune all, and a "
+                "method that makes one plain pass through the backbone. Drop --set compile=on."
+            )
         if "stages" in method.needs and (own := self.own_backbone):
             self.checked_backbone(own.build(0))
         if settings.select_by == "worst-group" and not self.outline.has_groups:

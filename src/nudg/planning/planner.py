@@ -14,11 +14,11 @@ from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import find_own
 from nudg.models.backbones.small import NO_BACKBONE
 from nudg.models.tuning.tuning import find_tuning
-from nudg.planning.input_defaults import check_fit, defaults_for, tuning_for
+from nudg.planning.input_defaults import check_fit, defaults_for
 from nudg.planning.plan import Plan
 from nudg.planning.plugins import NO_PLUGINS, Plugins
 from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
-from nudg.planning.protocols.protocol import Values, find_protocol
+from nudg.planning.protocols.protocol import FROM_SCRATCH, Values, find_protocol
 from nudg.settings import CIRCUMSTANCES, NOT_FOR_USERS, RunSettings
 
 
@@ -27,7 +27,6 @@ def plan_run(
     outline: Outline,
     method: str,
     given: Mapping[str, Any],
-    *,
     targets: Sequence[str] = (),
     sources: Sequence[str] = (),
     trial: int = 0,
@@ -42,11 +41,8 @@ def plan_run(
     protocol, benchmark = find_protocol(chosen.get("protocol", "nudg")), outline.benchmark_name
 
     expected = RunSettings().as_dict() | method_type.Settings().as_dict()
-    expected |= {
-        "protocol": protocol.name,
-        "tune": tuning_for(form, own) or protocol.default_tuning(benchmark),
-    }
-    tuning = find_tuning(chosen.get("tune", expected["tune"]))
+    expected |= {"protocol": protocol.name, "tune": "all" if benchmark in FROM_SCRATCH else protocol.tune}
+    tuning = find_tuning((expected | defaults_for(form, own) | chosen)["tune"])
     expected |= protocol.defaults(benchmark, name, tuning) | defaults_for(form, own)
     if own and tuning.trains_backbone and not own.is_trained:
         expected |= protocol.for_untrained_networks
@@ -86,12 +82,12 @@ def plan_run(
         sources=tuple(sources),
         trial=trial,
         draw=draw,
-        settings=RunSettings.checked({key: values[key] for key in RunSettings.fields()}),
-        own=method_type.Settings.checked(
-            {key: values[key] for key in method_type.Settings.fields()}
-        ).as_dict(),
+        settings=RunSettings.checked({key: values.pop(key) for key in RunSettings.fields()}),
+        own=method_type.Settings.checked(values).as_dict(),
         given=frozenset(given),
-        departures=(*departures, *protocol.own_departures(draw)) if protocol.is_published else (),
+        departures=(*departures, *(protocol.search_departures if draw else ()))
+        if protocol.is_published
+        else (),
         plugins=plugins,
     )
 

@@ -19,10 +19,12 @@ Names = str | Iterable[str] | None
 _MOST = {"trials": 10_000, "search": 10_000, "workers": 10_000}
 
 
-def gather(config: StrPath | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's values, then every argument that is not None."""
+def gather(config: StrPath | None, settings: Mapping[str, Any], **arguments: Any) -> dict[str, Any]:
+    """The file's values, then every argument of a call that is not None."""
     asked = read_config(config) if config else {}
-    asked |= {setting_name(name): value for name, value in arguments.items() if value is not None}
+    asked |= {
+        setting_name(name): value for name, value in (arguments | {**settings}).items() if value is not None
+    }
     for name in NOT_FOR_USERS & asked.keys():
         raise UsageError(f"{name} is not a setting to give. Leave it out: a stored run keeps its own.")
     if "describe" in asked:  # A run stores the words, so that it notices when the file changes.

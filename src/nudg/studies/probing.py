@@ -72,17 +72,8 @@ class Probe:
         return f"{found}, so the head and the features share the fault."
 
 
-@dataclass(frozen=True)
-class Parts:
-    """The target in three: two that the arms with target labels learn from, and one that scores all arms."""
-
-    train: Rows
-    validation: Rows
-    scored: Rows
-
-
-def split_target(catalog: Catalog, splits: Splits, target: str, trial: int) -> Parts:
-    """No scored image, nor a copy of one, is among those that any arm learns from."""
+def split_target(catalog: Catalog, splits: Splits, target: str, trial: int) -> tuple[Rows, Rows, Rows]:
+    """Rows to train and to validate the arms with target labels, and others, no copies of those, to score."""
     clusters = catalog.table["cluster"].to_numpy()
     rows = np.union1d(splits.target[target], splits.oracle[target])
     rows = rows[
@@ -97,7 +88,7 @@ def split_target(catalog: Catalog, splits: Splits, target: str, trial: int) -> P
         raise UsageError(
             f"The target '{target}' is too small to probe: it needs two classes of four images or more."
         )
-    return Parts(train, validation, scored)
+    return train, validation, scored
 
 
 def chart_file(out: Path, target: str) -> Path:
@@ -117,11 +108,11 @@ def probe(
     plan, catalog = _reopen(find_model(run).parent, data, device, backbone)
     if target is None and len(plan.targets) != 1:
         fix = (
-            f"Choose one with --target: {', '.join(plan.targets)}."
+            f"Choose one with --target: {', '.join(plan.targets)}"
             if plan.targets
-            else "Train one with --target."
+            else "Train one with --target"
         )
-        raise UsageError(f"A probe needs one held-out domain, and this run has {len(plan.targets)}. {fix}")
+        raise UsageError(f"A probe needs one held-out domain, and this run has {len(plan.targets)}. {fix}.")
     target = target or plan.targets[0]
     if target not in plan.targets:
         raise unknown("target", target, plan.targets)
@@ -130,21 +121,19 @@ def probe(
     require_replaceable(chart_file(out, target))
     require_own(folder)
     splits = plan.split(catalog)
-    parts = split_target(catalog, splits, target, plan.trial)
+    parts = train, validation, scored = split_target(catalog, splits, target, plan.trial)
 
     compute = choose_compute(device, plan.settings.precision)
     with compute.session():
         setup = Setup(plan, catalog, splits, compute)
         evaluator, network = setup.evaluator, plan.tuning.for_inputs(network, setup.new_network())
         placed(network, compute.device)
-        train, validation, scored = (
-            evaluator.outputs(network, rows, len(rows)) for rows in dataclasses.astuple(parts)
-        )
-    linear = _new_head_accuracy(train, validation, scored)
+        outputs = [evaluator.outputs(network, rows, len(rows)) for rows in parts]
+    linear = _new_head_accuracy(*outputs)
 
-    log.info("Training on the sources and %d labelled images of %s.", len(parts.train), target)
-    learnt = splits.train | {target: parts.train}, splits.validation | {target: parts.validation}
-    with_target = Splits(*learnt, {target: parts.scored}, {target: parts.scored[:0]}, splits.classes)
+    log.info("Training on the sources and %d labelled images of %s.", len(train), target)
+    learnt = splits.train | {target: train}, splits.validation | {target: validation}
+    with_target = Splits(*learnt, {target: scored}, {target: scored[:0]}, splits.classes)
     end_to_end = dataclasses.replace(
         plan.with_values({"track_targets": False, "pools": plan.pools and plan.pools + 1}),
         targets=(target,),
@@ -152,7 +141,7 @@ def probe(
     )
     run_training({folder: end_to_end}, catalog, keep_model=False, splits=with_target)
     again = Result.read(folder).target_accuracy[target]
-    return Probe(str(plan.method), target, len(parts.scored), scored.accuracy, linear, again)
+    return Probe(str(plan.method), target, len(scored), outputs[-1].accuracy, linear, again)
 
 
 def _reopen(folder: Path, data: str | None, device: str, backbone: str | None) -> tuple[Plan, Catalog]:

@@ -22,7 +22,6 @@ from nudg.methods.optimizers import make_optimizer
 from nudg.models.backbones.backbone import placed
 from nudg.models.networks import Network
 from nudg.nuclear import NuclearNormPenalty
-from nudg.planning.compiling import should_compile
 from nudg.planning.plan import Plan
 from nudg.training.trainer import Trainer
 
@@ -59,7 +58,7 @@ class Setup:
         plan, settings, compute = self.plan, self.settings, self.compute
         compute.seed(settings.weight_seed("featurizer"))
         featurizer = plan.tuning.featurizer(settings, self.backbone, self._sample)
-        featurizer.compiles = should_compile(settings, compute.device)
+        featurizer.compiles = settings.compile == "on"
         compute.seed(settings.weight_seed("head"))
         network = plan.method_type.network_type(featurizer, len(self.splits.classes), settings.batch_size)
         if settings.head_start != "random":

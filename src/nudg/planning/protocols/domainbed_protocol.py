@@ -1,16 +1,13 @@
 """DomainBed's protocol: Gulrajani and Lopez-Paz, "In Search of Lost Domain Generalization", ICLR 2021."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from nudg.base.schema import Choice, Search, Uniform
 from nudg.base.seeds import seed_hash
 from nudg.data.outline import Outline
 from nudg.methods.names import MethodName
 from nudg.planning.protocols.protocol import FROM_SCRATCH, Protocol, Values
-
-if TYPE_CHECKING:
-    from nudg.models.tuning.tuning import Tuning
 
 # DomainBed's names, which seed its draws and appear in its files.
 DOMAINBED_NAMES = {"dropout": "resnet_dropout", "nu": "theta"}
@@ -34,18 +31,7 @@ def algorithm_name(method: MethodName) -> str:
     return "_".join(spellings.get(word, word.upper()) for word in words)
 
 
-class PaperProtocol(Protocol):
-    """The defaults in `RunSettings` are the papers' own, so only a few differ."""
-
-    usual: ClassVar[Values] = {}
-    by_benchmark: ClassVar[dict[str, Values]] = {}
-
-    def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
-        own = {"batch_size": 8} if method.base == "arm" else {}
-        return self.usual | (FROM_SCRATCH.get(benchmark) or own | self.by_benchmark.get(benchmark, {}))
-
-
-class DomainBed(PaperProtocol):
+class DomainBed(Protocol):
     name = "domainbed"
     is_paired = False
     logs_like_domainbed = True

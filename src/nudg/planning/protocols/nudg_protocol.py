@@ -14,13 +14,11 @@ if TYPE_CHECKING:
 
 class Nudg(Protocol):
     name = "nudg"
+    tune = "adapter"
     pools = 4
     for_untrained_networks: ClassVar = {"lr": 1e-3, "freeze_bn": False}
     is_stratified = True
     is_published = False
-
-    def default_tuning(self, benchmark: str) -> str:
-        return "all" if benchmark in FROM_SCRATCH else "adapter"
 
     def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
         from_scratch = FROM_SCRATCH.get(benchmark) if tuning.trains_backbone else None

@@ -1,6 +1,5 @@
 """What a protocol decides: the split, the seeds, the defaults, the search, and when targets are scored."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -29,33 +28,39 @@ FROM_SCRATCH: dict[str, Values] = {
 }
 
 
-class Protocol(ABC):
+class Protocol:
     """A subclass with a `name`, in any file of this folder, is a choice for `--protocol`.
 
     Attributes:
+        tune: Its way of tuning a pretrained backbone.
+        usual: Its defaults, where they differ from those in `RunSettings`, which are the papers' own.
+        by_benchmark: Further defaults for named data sets.
         pools: How many pools it makes of domains that are too many, or too small, to train apart.
         for_untrained_networks: Its defaults for a network of the user's own that starts from nothing.
         is_stratified: Whether it splits by class and scores whole targets, rather than as DomainBed does.
         is_paired: Whether the methods of a trial share their seeds.
         is_published: Whether a setting that differs from its defaults is named with the result.
+        search_departures: How its search differs from the published one.
         logs_like_domainbed: Whether evaluations are augmented, cover the training split too, and are
             written in DomainBed's format.
     """
 
     name: ClassVar[str]
+    tune: ClassVar[str] = "all"
+    usual: ClassVar[Values] = {}
+    by_benchmark: ClassVar[dict[str, Values]] = {}
     pools: ClassVar[int] = 0
     for_untrained_networks: ClassVar[Values] = {"freeze_bn": False}
     is_stratified: ClassVar[bool] = False
     is_paired: ClassVar[bool] = True
     is_published: ClassVar[bool] = True
+    search_departures: ClassVar[tuple[str, ...]] = ()
     logs_like_domainbed: ClassVar[bool] = False
 
-    def default_tuning(self, benchmark: str) -> str:
-        return "all"
-
-    @abstractmethod
     def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
-        """What differs from the defaults in `RunSettings`. `benchmark` is "" for users' own data."""
+        """`benchmark` is "" for users' own data."""
+        own = {"batch_size": 8} if method.base == "arm" else {}
+        return self.usual | (FROM_SCRATCH.get(benchmark) or own | self.by_benchmark.get(benchmark, {}))
 
     def seed(
         self, outline: Outline, method: MethodName, targets: Sequence[str], draw: int, trial: int
@@ -73,10 +78,6 @@ class Protocol(ABC):
     def adjusted(self, values: Values, expected: Values, chosen: Mapping[str, Any], schedule: str) -> Values:
         """Settings that follow from the run's length. `schedule` names the method's wait, if it has one."""
         return {}
-
-    def own_departures(self, draw: int) -> list[str]:
-        """Where this implementation differs from the published one, whatever the settings."""
-        return []
 
 
 @cache

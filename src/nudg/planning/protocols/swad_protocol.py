@@ -8,14 +8,15 @@ from nudg.base.errors import UsageError
 from nudg.base.seeds import seed_hash
 from nudg.data.outline import Outline
 from nudg.methods.names import MethodName
-from nudg.planning.protocols.domainbed_protocol import WATERBIRDS, PaperProtocol
-from nudg.planning.protocols.protocol import Values
+from nudg.planning.protocols.domainbed_protocol import WATERBIRDS
+from nudg.planning.protocols.protocol import Protocol, Values
 
 _GRID = list(itertools.product((1e-5, 3e-5, 5e-5), (0.0, 0.1, 0.5), (1e-4, 1e-6)))
 
 
-class Swad(PaperProtocol):
+class Swad(Protocol):
     name = "swad"
+    search_departures = ("the grid searched in every trial, not in the first alone",)
     usual: ClassVar = {"eval_every": 100}
     by_benchmark: ClassVar = {
         "vlcs": {"eval_every": 50, "swad_tolerance_ratio": 0.2},
@@ -43,6 +44,3 @@ class Swad(PaperProtocol):
         if every > steps:
             return {"eval_every": max(1, steps - 1)}
         return {"steps": steps // every * every + 1} if every > 1 else {}
-
-    def own_departures(self, draw: int) -> list[str]:
-        return ["the grid searched in every trial, not in the first alone"] if draw else []

@@ -1,7 +1,5 @@
 """What a comparison found, in one sentence that claims no more than the verdicts do."""
 
-from collections import defaultdict
-
 from nudg.analysis.rules import RULES
 from nudg.analysis.statistics import Difference
 from nudg.analysis.summary import DatasetResults, Row, Summary
@@ -31,8 +29,8 @@ def _sentence(clauses: list[str], selection: str) -> str:
 
 def _metric(dataset: DatasetResults) -> str:
     """What the models were selected for."""
-    by_group = dataset.has_groups and dataset.example.settings.get("select_by") == "worst-group"
-    return "worst_group" if by_group else "balanced_accuracy" if dataset.has_rare_classes else "accuracy"
+    by_group = dataset.example.settings.get("select_by") == "worst-group"
+    return [metric for metric in dataset.metrics if by_group or metric != "worst_group"][-1]
 
 
 def _within(dataset: DatasetResults) -> list[str]:
@@ -52,47 +50,30 @@ def _within(dataset: DatasetResults) -> list[str]:
 
 
 def _findings(differences: list[tuple[Row, Difference]], baseline: str) -> str:
-    by_size = sorted(differences, key=lambda pair: -abs(pair[1].mean))
-    shown = []
-    for verdict in ("better", "worse"):
-        if sizes := {
-            row.label: f"{100 * abs(lead.mean):.1f}" for row, lead in by_size if lead.verdict == verdict
-        }:
-            points = list(sizes.values())
-            by = listed(points) if len(points) <= _NAMED + 1 else f"{points[-1]} to {points[0]}"
-            verb = "are" if len(sizes) > 1 else "is"
-            shown.append(f"that {listed(list(sizes), _NAMED)} {verb} {verdict} by {by} points")
-    parts = [f"show {' and '.join(shown)}"] if shown else []
+    parts = [f"show {shown}"] if (shown := _shown(differences)) else []
     if undecided := [row.label for row, lead in differences if lead.verdict == "cannot tell"]:
         parts.append(f"cannot tell {listed(undecided, _NAMED)} from {baseline}")
     return f"{counted([lead.trials for _, lead in differences], 'trial')} {', but '.join(parts)}"
 
 
+def _shown(differences: list[tuple[Row, Difference]]) -> str:
+    by_size = sorted(differences, key=lambda pair: -abs(pair[1].mean))
+    shown = []
+    for verdict in ("better", "worse"):
+        if told := {row.label: abs(lead.mean) for row, lead in by_size if lead.verdict == verdict}:
+            points = [f"{100 * size:.1f}" for size in told.values()]
+            by = listed(points) if len(points) <= _NAMED + 1 else f"{points[-1]} to {points[0]}"
+            verb = "are" if len(told) > 1 else "is"
+            shown.append(f"that {listed(list(told), _NAMED)} {verb} {verdict} by {by} points")
+    return " and ".join(shown)
+
+
 def _across(datasets: list[DatasetResults]) -> list[str]:
-    """Holm's correction stops at the edge of a table, so verdicts are counted and never pooled."""
-    told: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    undecided_trials = []
-    for dataset in datasets:
-        metric = _metric(dataset)
-        name = dataset.name + (f" ({METRICS[metric]})" if metric != "accuracy" else "")
-        for row, found in dataset.differences(metric):
-            if found.verdict == "cannot tell":
-                undecided_trials.append(found.trials)
-            else:
-                told[row.label, dataset.rows[0].label][found.verdict].append(name)
-
-    def clause(label: str, baseline: str) -> str:
-        verdicts = sorted(told[label, baseline].items())
-        parts = (f"{verdict} than {baseline} on {listed(names, _NAMED)}" for verdict, names in verdicts)
-        return f"{label} is {', but '.join(parts)}"
-
-    ranked = sorted(told, key=lambda pair: -sum(map(len, told[pair].values())))
-    clauses = [clause(*pair) for pair in ranked[:_NAMED]]
-    if len(ranked) > _NAMED:
-        clauses.append(f"the tables have verdicts on {counted([len(ranked) - _NAMED], 'more method')}")
-    if undecided_trials:
-        judge = "one trial" if max(undecided_trials) == 1 else "the trials"
-        clauses.append(f"{judge} cannot tell {'any other' if told else 'any'} difference from chance")
-    elif not told:
-        clauses.append("there is no pair of methods to compare")
-    return [f"On {len(datasets)} data sets, each judged alone, {clauses[0]}", *clauses[1:]]
+    """Holm's correction stops at the edge of a table, so verdicts are listed and never pooled."""
+    clauses = [
+        f"{each.name} shows {shown}, against the {METRICS[_metric(each)]} of {each.rows[0].label}"
+        for each in datasets
+        if (shown := _shown(each.differences(_metric(each))))
+    ]
+    clauses.append(f"the trials show no {'other ' if clauses else ''}difference beyond chance")
+    return [f"Of {len(datasets)} data sets, each judged alone, {clauses[0]}", *clauses[1:]]

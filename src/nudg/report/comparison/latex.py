@@ -36,12 +36,9 @@ def as_latex(tables: Sequence[tuple[str, Table]], comment: str) -> str:
 
 def _unused_label(name: str, used: Collection[str]) -> str:
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
-    label = stem = "tab:" + "-".join(re.findall("[a-z0-9]+", plain))
-    number = 1
-    while label in used:
-        number += 1
-        label = f"{stem}-{number}"
-    return label
+    stem = "tab:" + "-".join(re.findall("[a-z0-9]+", plain))
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    return next(label for label in itertools.chain([stem], numbered) if label not in used)
 
 
 def _bodies(table: Table) -> Iterator[list[str]]:

@@ -1,10 +1,9 @@
 """A comparison as one HTML file that needs nothing else."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -21,15 +20,8 @@ from nudg.report.comparison.wording import describe_setting, value_range
 from nudg.report.html import write_html
 from nudg.settings import RunSettings
 
-_PLOTTED_DATASETS, _PLOTTED_TARGETS, _MATRIX_CLASSES, _LISTED_RUNS = 8, 12, 12, 200
+_PLOTTED_DATASETS, _PLOTTED_TARGETS, _LISTED_RUNS = 8, 12, 200
 _SHOWN_SETTINGS = "protocol steps eval_every batch_size lr weight_decay dropout nu select_by"
-
-
-@dataclass(frozen=True)
-class Gallery:
-    title: str
-    caption: str
-    pictures: list[tuple[str, str]]
 
 
 def write_page(summary: Summary, path: Path) -> Path:
@@ -40,10 +32,10 @@ def write_page(summary: Summary, path: Path) -> Path:
                 "answer": dataset_answer(dataset, summary.selection),
                 "tables": list(dataset_tables(dataset, summary.selection).values()),
                 "draws": [(row.label, draws_table(dataset, row)) for row in dataset.rows if row.is_searched],
-                "galleries": [gallery for gallery in _galleries(dataset) if gallery.pictures]
-                if index < _PLOTTED_DATASETS
-                else [],
-                "confusions": [found for row in dataset.rows if (found := _confusions(row))],
+                "galleries": _galleries(dataset) if index < _PLOTTED_DATASETS else {},
+                "confusions": [
+                    (row.label, found) for row in dataset.rows if (found := _confusions(row)).rows
+                ],
                 "protocol": _protocol(dataset, summary.selection),
             }
             for index, dataset in enumerate(summary.datasets)
@@ -57,58 +49,46 @@ def write_page(summary: Summary, path: Path) -> Path:
         is_oracle=summary.selection == "oracle",
         overall=overall_table(summary),
         left_out=left_out_table(summary, _LISTED_RUNS),
-        torn_lines=summary.torn_lines,
     )
     return path
 
 
-def _galleries(dataset: DatasetResults) -> Iterator[Gallery]:
+def _galleries(dataset: DatasetResults) -> dict[str, tuple[str, dict[str, str]]]:
+    """By title, a caption and the addresses of the pictures."""
     targets, rows = dataset.targets[:_PLOTTED_TARGETS], dataset.rows[: len(COLOURS)]
     which = f"The first trial{f' of the first {len(rows)} methods' if len(rows) < len(dataset.rows) else ''}."
+    galleries = {}
 
-    def gallery(title: str, caption: str, figures: Iterable[tuple[str, Figure | None]]) -> Gallery:
-        return Gallery(
-            title, caption, [(f"{title}: {name}", data_address(figure)) for name, figure in figures if figure]
-        )
+    def add(title: str, caption: str, names: Iterable[str], plot: Callable[[str], Figure | None]) -> None:
+        if pictures := {name: data_address(figure) for name in names if (figure := plot(name))}:
+            galleries[title] = caption, pictures
 
     caption = "An interval that crosses zero is not significant."
-    yield gallery("Paired differences", caption, [("all", plots.differences(dataset))])
+    add("Paired differences", caption, ["accuracy"], partial(plots.differences, dataset))
     caption = "A dot is a trial, and the bar their mean."
-    yield gallery(
-        "Accuracy by domain", caption, ((name, plots.accuracies(dataset, name)) for name in targets)
-    )
-    if dataset.sweeps:
-        sweeps = ((metric, plots.sweep(dataset, metric)) for metric in ("accuracy", "stable_rank"))
-        yield gallery("NU weight", "Means over the targets, with their standard errors.", sweeps)
+    add("Accuracy by domain", caption, targets, partial(plots.accuracies, dataset))
+    caption = "Means over the targets, with their standard errors."
+    add("NU weight", caption, ("accuracy", "stable_rank"), partial(plots.sweep, dataset))
     caption = (
         f"{which} Curves are of the live model on the source domains, so a method and its SWAD form can "
         "coincide. A bar is SWAD's window: the steps that it averaged."
     )
-    yield gallery("Training curves", caption, ((name, plots.curves(rows, name)) for name in targets))
+    add("Training curves", caption, targets, partial(plots.curves, rows))
     caption = f"{which} Of the held-out features, uncentred. The legend gives the stable rank."
-    yield gallery("Singular-value spectra", caption, ((name, plots.spectra(rows, name)) for name in targets))
+    add("Singular-value spectra", caption, targets, partial(plots.spectra, rows))
+    return galleries
 
 
-def _confusions(row: Row) -> dict[str, Any] | None:
-    """Over all targets and trials: a matrix if it is small enough to read, and otherwise the top mistakes."""
-    counts: Counter[tuple[str, str]] = Counter()
-    for pick in (pick for by_trial in row.picks.values() for pick in by_trial.values()):
+def _confusions(row: Row) -> Table:
+    """The commonest mistakes, over all targets and trials."""
+    counts, totals = Counter[tuple[str, str]](), Counter[str]()
+    for pick in row.picks.values():
         for label, predicted, count in pick.details.get("confusions", ()):
-            counts[label, predicted] += count
-    if not counts:
-        return None
-    classes = sorted({name for pair in counts for name in pair})
-    if len(classes) > _MATRIX_CLASSES:
-        mistakes = [[*pair, str(count)] for pair, count in counts.most_common() if pair[0] != pair[1]]
-        table = Table("", ["Class", "Mistaken for", "Examples"], mistakes[:15], text_columns=2)
-        return {"label": row.label, "table": table}
-    totals = {label: sum(counts[label, other] for other in classes) for label in classes}
-    shares = {
-        label: [counts[label, other] / totals[label] for other in classes]
-        for label in classes
-        if totals[label]
-    }
-    return {"label": row.label, "table": None, "classes": classes, "shares": shares}
+            totals[label] += count
+            if label != predicted:
+                counts[label, predicted] += count
+    rows = [[*pair, str(count), f"{count / totals[pair[0]]:.1%}"] for pair, count in counts.most_common(15)]
+    return Table("", ["Class", "Mistaken for", "Examples", "Of the class"], rows, text_columns=2)
 
 
 def _protocol(dataset: DatasetResults, selection: str) -> Table:

@@ -20,7 +20,7 @@ def published_table(dataset: DatasetResults, ours: dict[str, str]) -> Table | No
     example = dataset.example
     if set(dataset.targets) != set(example.domains) or len(example.sources) != len(example.domains) - 1:
         return None
-    if any(run.alters_data or run.kind != "images" for row in dataset.rows for run in row.runs):
+    if any(run.alters_data for row in dataset.rows for run in row.runs):
         return None
     benchmark = example.benchmark or ""
     rows = [

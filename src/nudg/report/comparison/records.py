@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import io
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,67 +10,41 @@ from typing import Any
 from nudg.analysis.summary import DatasetResults, Summary
 from nudg.base import escaping
 
+_CSV_HEADER = (
+    "dataset method nu target mean stderr trials metric selection baseline difference low high verdict "
+    "stable_rank values"
+)
+
 
 def as_json(summary: Summary) -> dict[str, Any]:
-    def part(datasets: list[DatasetResults], metric: str) -> dict[str, Any]:
-        return {
-            "rows": [record for dataset in datasets for record in _row_records(dataset, metric)],
-            "differences": [
-                record for dataset in datasets for record in _difference_records(dataset, metric)
-            ],
-        }
-
-    grouped = [dataset for dataset in summary.datasets if dataset.has_groups]
-    uneven = [dataset for dataset in summary.datasets if dataset.has_rare_classes]
-    return {
-        "selection": summary.selection,
-        **part(summary.datasets, "accuracy"),
-        **({"balanced_accuracy": part(uneven, "balanced_accuracy")} if uneven else {}),
-        **({"worst_group": part(grouped, "worst_group")} if grouped else {}),
-        "unfinished": [dataclasses.asdict(entry) for entry in summary.left_out],
-        "torn_lines": summary.torn_lines,
-    }
+    parts: dict[str, Any] = {"accuracy": {"rows": [], "differences": []}}
+    for dataset in summary.datasets:
+        for metric in dataset.metrics:
+            part = parts.setdefault(metric, {"rows": [], "differences": []})
+            part["rows"] += _row_records(dataset, metric)
+            part["differences"] += _difference_records(dataset, metric)
+    unfinished = [{"path": str(path), "reason": reason} for path, reason in summary.left_out.items()]
+    return {"selection": summary.selection, **parts.pop("accuracy"), **parts, "unfinished": unfinished}
 
 
 def as_csv(summary: Summary) -> str:
     """One long table of fractions. A row's difference from the baseline stands beside its average."""
-    own, against = ["dataset", "method", "nu", "target", "mean", "stderr"], ["low", "high", "verdict"]
-    header = [
-        *own,
-        "trials",
-        "metric",
-        "selection",
-        "baseline",
-        "difference",
-        *against,
-        "stable_rank",
-        "values",
-    ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, header, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    for dataset, metric in itertools.product(
-        summary.datasets, ("accuracy", "balanced_accuracy", "worst_group")
-    ):
-        if metric == "balanced_accuracy" and not dataset.has_rare_classes:
-            continue
-        differences = {
-            (each["method"], each["nu"], "average"): each for each in _difference_records(dataset, metric)
-        }
-        for record in _row_records(dataset, metric):
-            found = differences.get((record["method"], record["nu"], record["target"]), {})
-            cells = (
-                found
-                | record
-                | {"difference": found.get("mean"), "metric": metric, "selection": summary.selection}
-            )
-            cells |= {"trials": len(record["values"]), "values": " ".join(map(str, record["values"]))}
-            writer.writerow(
-                {
-                    key: escaping.spreadsheet(cell) if isinstance(cell, str) else cell
-                    for key, cell in cells.items()
-                }
-            )
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header := _CSV_HEADER.split())
+    for dataset in summary.datasets:
+        for metric in dataset.metrics:
+            leads = {
+                (each["method"], each["nu"], "average"): each for each in _difference_records(dataset, metric)
+            }
+            for record in _row_records(dataset, metric):
+                lead = leads.get((record["method"], record["nu"], record["target"]), {})
+                record |= {"difference": lead.get("mean"), "metric": metric, "selection": summary.selection}
+                record |= {"trials": len(record["values"]), "values": " ".join(map(str, record["values"]))}
+                cells = map((lead | record).get, header)
+                writer.writerow(
+                    escaping.spreadsheet(cell) if isinstance(cell, str) else cell for cell in cells
+                )
     return text.getvalue().rstrip("\n")
 
 
@@ -92,10 +65,8 @@ def draw_records(summary: Summary) -> Iterator[dict[str, Any]]:
 
 def _row_records(dataset: DatasetResults, metric: str) -> Iterator[dict[str, Any]]:
     for row in dataset.rows:
-        for place, target in enumerate([*dataset.targets, "average"]):
-            find = (
-                partial(row.cell, target) if place < len(dataset.targets) else partial(dataset.average, row)
-            )
+        finders = [partial(row.cell, target) for target in dataset.targets] + [partial(dataset.average, row)]
+        for target, find in zip([*dataset.targets, "average"], finders, strict=True):
             cell, rank = find(metric), find("stable_rank")
             if cell:
                 worst = dataset.worst_domain(row, metric) if target == "average" else None

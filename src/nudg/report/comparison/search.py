@@ -11,22 +11,12 @@ from nudg.report.comparison.wording import counted, listed, value_range, value_t
 def describe_search(dataset: DatasetResults) -> str:
     if not any(row.is_searched for row in dataset.rows):
         return "No search: each method ran with one choice of settings."
-    searched = [row for row in dataset.rows if row.is_searched]
-    shared = [name for name in searched[0].varied if all(name in row.varied for row in searched)]
-    by_budget, by_own = defaultdict(list), defaultdict(list)
+    by_budget = defaultdict(list)
     for row in dataset.rows:
         by_budget[counted(row.draw_counts, "draw")].append(row.label)
-        if own := [name for name in row.varied if name not in shared]:
-            by_own[listed(own)].append(row.label)
-    budgets = "; ".join(
-        f"{budget} for {listed(labels) if len(by_budget) > 1 else 'each method'}"
-        for budget, labels in by_budget.items()
-    )
-    varied = [listed(shared)] if shared else []
-    varied += [f"{'also ' if shared else ''}{names} for {listed(labels)}" for names, labels in by_own.items()]
-    return f"Search, in each trial and target: {budgets}." + (
-        f" It varied {'; '.join(varied)}." if varied else ""
-    )
+    budgets = "; ".join(f"{budget} for {listed(labels)}" for budget, labels in by_budget.items())
+    varied = listed(sorted({name for row in dataset.rows for name in row.varied})) or "nothing"
+    return f"Search, in each trial and target: {budgets}. It varied {varied}."
 
 
 def winners_table(dataset: DatasetResults, selection: str) -> Table | None:
@@ -34,7 +24,7 @@ def winners_table(dataset: DatasetResults, selection: str) -> Table | None:
     trials = sorted({run.trial for row in searched for run in row.runs})
 
     def winners(row: Row, target: str) -> str:
-        picks = row.picks.get(target, {})
+        picks = row.picks_for(target)
         return ", ".join(str(picks[trial].run.draw) if trial in picks else "X" for trial in trials)
 
     def tried(row: Row) -> str:

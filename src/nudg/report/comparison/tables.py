@@ -20,6 +20,10 @@ from nudg.report.comparison.wording import METRICS, counted, describe_setting, l
 
 FORMATS = ("text", "markdown", "latex", "csv")
 _BOLD_MEANS = "Bold marks the highest mean of a column, which alone does not show that a method is better."
+_SPLIT_CAUTIONS = {
+    "leaks": "The splits leak. In one run, up to so many examples have a copy or a subject that trained",
+    "left_out": "Examples whose copy or subject trained are not scored. In one run they are up to",
+}
 _LISTED = 20
 
 
@@ -31,20 +35,13 @@ def percent(cell: Cell | None) -> str:
 
 def dataset_tables(dataset: DatasetResults, selection: str) -> dict[str, Table]:
     """By name, in reading order."""
-    tables: dict[str, Table | None] = {
-        "accuracy": _scores(dataset, "accuracy", selection),
-        "differences": _differences(dataset, "accuracy", selection),
-    }
-    if dataset.has_rare_classes:
-        tables["balanced_accuracy"] = _scores(dataset, "balanced_accuracy", selection)
-        tables["balanced_accuracy_differences"] = _differences(dataset, "balanced_accuracy", selection)
-    if dataset.has_groups:
-        tables["worst_group"] = _scores(dataset, "worst_group", selection)
-        tables["worst_group_differences"] = _differences(dataset, "worst_group", selection)
+    tables: dict[str, Table | None] = {}
+    for metric in dataset.metrics:
+        tables[metric] = _scores(dataset, metric, selection)
+        tables[f"{metric}_differences".removeprefix("accuracy_")] = _differences(dataset, metric, selection)
     if dataset.example.benchmark == "waterbirds":
         tables["weighted_accuracy"] = _scores(dataset, "weighted_accuracy", selection)
     tables["search"] = winners_table(dataset, selection)
-    tables["sweep"] = _sweep(dataset, selection)
     if selection == "source":
         averages = {row.label: percent(dataset.average(row)) for row in dataset.rows}
         tables["published"] = published_table(dataset, averages)
@@ -81,7 +78,7 @@ def all_tables(summary: Summary) -> list[tuple[str, Table]]:
 
 
 def left_out_table(summary: Summary, most: int = _LISTED) -> Table | None:
-    rows = [[entry.path, entry.reason] for entry in summary.left_out]
+    rows = [[str(path), reason] for path, reason in summary.left_out.items()]
     more = [f"...and {len(rows) - most:,} more; --json lists them all."] if len(rows) > most else []
     table = Table("Runs that are in no table", ["Run", "Why"], rows[:most], more, text_columns=2)
     return table if rows else None
@@ -114,10 +111,9 @@ def _scores(dataset: DatasetResults, metric: str, selection: str) -> Table:
         worst = dataset.worst_domain(row, metric)
         closing = [dataset.average(row, metric), _bare(worst[1].mean) if worst else None]
         figures[row.label] = cells + closing if several else cells
-    trials = "-".join(map(str, sorted({min(counts, default=0), max(counts, default=0)})))
-    spread = (
-        "One trial, so no standard error" if trials == "1" else f"Mean ± standard error over {trials} trials"
-    )
+    spread = f"Mean ± standard error over {counted(counts, 'trial')}"
+    if counts == {1}:
+        spread = "One trial, so no standard error"
     notes = [f"{spread}. {describe_setting(dataset)}.", describe_search(dataset)]
     if any(None in cells for cells in figures.values()) or len(counts) > 1:
         notes.append(
@@ -159,10 +155,12 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
     if len(computed_on) > 1:
         each = "; ".join(f"{count} on {kind}" for kind, count in computed_on.items())
         yield f"The runs mix devices or precisions, which round differently: {each}."
+    if dataset.sweeps:
+        yield "To take the best NU weight from here is to select on the target. --search uses the sources."
     yield from _data_cautions(dataset)
     departing: dict[str, list[str]] = {}
     for row in dataset.rows:
-        if early := sum(pick.precedes_nu for by_trial in row.picks.values() for pick in by_trial.values()):
+        if early := sum(pick.precedes_nu for pick in row.picks.values()):
             yield f"{row.label} kept weights from before NU began in {early} of {len(row.runs)} runs."
         if collapsed := sum(run.result.get("collapsed", False) for run in row.runs):
             yield f"{row.label} collapsed in {collapsed} of {len(row.runs)} runs. Lower --nu."
@@ -179,13 +177,7 @@ def _cautions(dataset: DatasetResults) -> Iterator[str]:
 def _data_cautions(dataset: DatasetResults) -> Iterator[str]:
     results = [run.result for row in dataset.rows for run in row.runs]
     yield from dict.fromkeys(note for result in results for note in result.get("input_notes", ()))
-    for key, sentence in (
-        (
-            "leaks",
-            "The splits leak. In one run, up to so many examples have a copy or a subject that trained",
-        ),
-        ("left_out", "Examples whose copy or subject trained are not scored. In one run they are up to"),
-    ):
+    for key, sentence in _SPLIT_CAUTIONS.items():
         most: Counter[str] = Counter()
         for result in results:
             most |= Counter(result.get(key, {}))
@@ -202,13 +194,14 @@ def _differences(dataset: DatasetResults, metric: str, selection: str) -> Table 
     if not differences:
         return None
     rows = [
-        [row.label, f"{100 * found.mean:+.1f}", found.interval or "none", _verdict(found, len(differences))]
+        [row.label, f"{100 * found.mean:+.1f}", found.interval or "none", _verdict(found)]
         for row, found in differences
     ]
     notes = ["Paired by trial. The interval ranges over seeds and splits, not over new domains."]
     if len(rows) > 1:
         notes.append("Each interval stands alone; a verdict allows for all the rows, by Holm's correction.")
-    notes += _oracle_note(selection)
+    if selection == "oracle":  # A table may be copied alone, so each says so.
+        notes.append(f"Models were selected by {RULES[selection]}.")
     protocols = {row.runs[0].settings["protocol"] for row in dataset.rows}
     if len(protocols) > 1 or not all(find_protocol(name).is_paired for name in protocols):
         notes.append("Each method is seeded differently here, so a pair shares its split but not its seed.")
@@ -216,34 +209,11 @@ def _differences(dataset: DatasetResults, metric: str, selection: str) -> Table 
     return Table(title, ["Method", "Difference", "95% interval", "Verdict"], rows, notes, ends_in_text=True)
 
 
-def _verdict(found: Difference, rows: int) -> str:
+def _verdict(found: Difference) -> str:
     if found.verdict != "cannot tell":
         return found.verdict
-    if rows > 1 and (found.low or 0) * (found.high or 0) > 0:
-        return f"cannot tell: among {rows} intervals, one can miss zero by chance"
     if found.trials == 1:
         return "cannot tell from one trial"
     if found.more_trials is None:
         return f"cannot tell; even {MOST_TRIALS:,} trials might not"
     return f"cannot tell; about {counted([found.more_trials], 'more trial')} might"
-
-
-def _sweep(dataset: DatasetResults, selection: str) -> Table | None:
-    rows = [
-        [name, f"{row.nu:g}", percent(dataset.average(row)), f"{rank.mean:.2f}" if rank else "X"]
-        for name, sweep in dataset.sweeps.items()
-        for row in sweep
-        for rank in [dataset.average(row, "stable_rank")]
-    ]
-    note = "To take the best weight from this table is to select on the target. --search uses the sources."
-    header = ["Method", "NU weight", "Accuracy (%)", "Stable rank"]
-    return (
-        Table(f"{dataset.name}: by NU weight", header, rows, [note, *_oracle_note(selection)])
-        if rows
-        else None
-    )
-
-
-def _oracle_note(selection: str) -> list[str]:
-    """A table may be copied alone, so each says so."""
-    return [f"Models were selected by {RULES[selection]}."] if selection == "oracle" else []

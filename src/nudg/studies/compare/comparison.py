@@ -1,6 +1,6 @@
 """Carry out a comparison in its folder: check it, then finish whatever is missing."""
 
-from collections import defaultdict
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,9 @@ from nudg.base.ownership import require_own_folder, require_replaceable
 from nudg.data.catalog import Catalog
 from nudg.data.loading import DataSpec
 from nudg.data.stored_listing import store_listing
-from nudg.launch.jobs import Job
+from nudg.launch.jobs import Job, shared_trainings
 from nudg.launch.launcher import Launcher, finish_jobs, prepare
 from nudg.launch.slurm import require_slurm, wait_for_earlier_arrays
-from nudg.planning.plan import Plan
 from nudg.runs import run_folder
 from nudg.runs.documents import ComparisonDocument
 from nudg.studies.compare.design import RUNS_FOLDER, Design
@@ -47,7 +46,9 @@ def run_comparison(
     if launcher.kind == "slurm":
         require_slurm()
     wait_for_earlier_arrays(out / "slurm")
-    stored = _stored_comparison(out)
+    stored: dict[str, Any] = {"methods": [], "data": {}}
+    if any(map(run_folder.has_progress, (out / RUNS_FOLDER).glob("*"))):
+        stored = read_document(out / COMPARISON, ComparisonDocument)
     names = {catalog.name for _, catalog in data}
     if (absent := stored["data"].keys() - names) and names - stored["data"].keys():
         raise UsageError(
@@ -56,21 +57,19 @@ def run_comparison(
         )
     work = []
     for spec, catalog in data:
-        reference, own_design = design.reference(spec, catalog.outline), design
+        reference, own_design = design.reference(spec, catalog.outline), copy.copy(design)
         if earlier := stored["data"].get(catalog.name):
-            own_design = design.inheriting(run_folder.stored_defaults(out, earlier, reference))
+            own_design.settings = design.settings | run_folder.stored_defaults(out, earlier, reference)
             run_folder.refuse_other_data(out, earlier["data"], catalog)
         else:
             about = {"settings": reference.identity, "given": sorted(reference.given)}
             stored["data"][catalog.name] = about | {"data": run_folder.describe_data(reference, catalog)}
         # Runs that were planned alike may have stored different settings, and then train apart.
-        trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
-        for job in own_design.jobs(spec, catalog.outline, out):
-            for folder, planned in job.runs.items():
-                plan = run_folder.reconcile(planned, catalog, folder)
-                run_folder.set_aside_damaged_result(folder)
-                trainings[plan.training_key][folder] = plan
-        jobs = [Job(runs, keep_models, catalog.fingerprint) for runs in trainings.values()]
+        runs = own_design.runs(spec, catalog.outline, out)
+        for folder, planned in runs.items():
+            runs[folder] = run_folder.reconcile(planned, catalog, folder)
+            run_folder.set_aside_damaged_result(folder)
+        jobs = shared_trainings(runs, keep_models, catalog.fingerprint)
         check_jobs(jobs)
         work.append((catalog, jobs))
 
@@ -86,20 +85,6 @@ def run_comparison(
     return finish_jobs([job for _, jobs in work for job in jobs], out, launcher)
 
 
-def require_distinct_names(names: Sequence[str]) -> None:
-    for name in names:
-        if names.count(name) > 1:
-            raise UsageError(
-                f"Two of the data sets are called '{name}'. Rename a folder, or give it only once."
-            )
-
-
 def require_own_comparison(out: Path) -> None:
     require_own_folder(out, COMPARISON, ComparisonDocument)
     require_replaceable(out / REPORT)
-
-
-def _stored_comparison(out: Path) -> dict[str, Any]:
-    if any(map(run_folder.has_progress, (out / RUNS_FOLDER).glob("*"))):
-        return read_document(out / COMPARISON, ComparisonDocument)
-    return {"methods": [], "data": {}}

@@ -1,10 +1,8 @@
 """Which runs a comparison consists of."""
 
-import dataclasses
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,6 @@ from nudg.base.errors import UsageError, unknown
 from nudg.data.benchmarks.known import find_benchmark
 from nudg.data.loading import DataSpec
 from nudg.data.outline import TEST_SPLIT, Outline
-from nudg.launch.jobs import Job
 from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method
 from nudg.planning.plan import Plan
@@ -28,7 +25,6 @@ RUNS_FOLDER = "runs"
 _MOST_RUNS = 1_000_000
 
 
-@dataclass(frozen=True)
 class Design:
     """
     Attributes:
@@ -36,35 +32,21 @@ class Design:
         overrides: The configuration file's settings for certain `methods` or `data`.
     """
 
-    methods: tuple[MethodName, ...]
-    targets: tuple[str, ...]
-    sources: tuple[str, ...]
-    trials: int
-    selection: str
-    plugins: Plugins
-    settings: Mapping[str, Any]
-    overrides: Sequence[Mapping[str, Any]]
-
-    @classmethod
-    def of(cls, asked: Mapping[str, Any], from_flags: set[str]) -> "Design":
+    def __init__(self, asked: Mapping[str, Any], from_flags: set[str]) -> None:
         """`from_flags` names the settings that beat the file, its overrides included."""
-        settings = dict(asked)
-        plugins = Plugins.take(settings)
+        settings = self.settings = dict(asked)
+        self.plugins = Plugins.take(settings)
         overrides = settings.pop("override", [])
         if not isinstance(overrides, list) or not all(isinstance(entry, dict) for entry in overrides):
             raise UsageError("Write each override of the configuration under its own [[override]] heading.")
-        design = cls(
-            tuple(dict.fromkeys(map(MethodName.parse, as_list(settings.pop("methods", DEFAULT_METHODS))))),
-            tuple(dict.fromkeys(as_names(settings.pop("target", None)))),
-            tuple(dict.fromkeys(as_names(settings.pop("source", None)))),
-            as_count("trials", settings.pop("trials", 3), 1),
-            str(settings.pop("selection", "source")),
-            plugins,
-            settings,
-            [{key: value for key, value in entry.items() if key not in from_flags} for entry in overrides],
-        )
-        design._check()
-        return design
+        self.overrides = [{key: entry[key] for key in entry if key not in from_flags} for entry in overrides]
+        methods = as_list(settings.pop("methods", DEFAULT_METHODS))
+        self.methods = tuple(dict.fromkeys(map(MethodName.parse, methods)))
+        self.targets = tuple(dict.fromkeys(as_names(settings.pop("target", None))))
+        self.sources = tuple(dict.fromkeys(as_names(settings.pop("source", None))))
+        self.trials = as_count("trials", settings.pop("trials", 3), 1)
+        self.selection = str(settings.pop("selection", "source"))
+        self._check()
 
     def reference(self, spec: DataSpec, outline: Outline) -> Plan:
         """A run with only the settings that all runs share, by which a repeated command is recognised."""
@@ -76,73 +58,52 @@ class Design:
             key: self.settings[key] for key in RunSettings.fields() if key in self.settings and key != "nu"
         }
 
-    def inheriting(self, stored: Mapping[str, Any]) -> "Design":
-        return dataclasses.replace(self, settings={**self.settings, **stored})
-
-    def jobs(self, spec: DataSpec, outline: Outline, out: Path) -> list[Job]:
-        """Trial by trial, so that a comparison that is cut short has whole trials."""
-        trainings: dict[str, dict[Path, Plan]] = defaultdict(dict)
-        holdouts = list(self._holdouts(outline))
-        variants = sum(draws for method in self.methods for _, draws in self._variants(method, outline))
-        if (count := self.trials * len(holdouts) * variants) > _MOST_RUNS:
+    def runs(self, spec: DataSpec, outline: Outline, out: Path) -> dict[Path, Plan]:
+        """By folder. Trial by trial, so that a comparison that is cut short has whole trials."""
+        holdouts = [self._holdout(outline, name) for name in self.targets or self._default_targets(outline)]
+        variants = [
+            (str(method), *each) for method in self.methods for each in self._variants(method, outline)
+        ]
+        count = (
+            self.trials * sum(1 + len(turns) for *_, turns in holdouts) * sum(each[2] for each in variants)
+        )
+        if count > _MOST_RUNS:
             raise UsageError(
                 f"That is {count:,} runs, and the limit is {_MOST_RUNS:,}. Lower --trials or --search."
             )
-        cells = itertools.product(range(self.trials), holdouts, self.methods)
-        for trial, (targets, sources), method in cells:
-            cell: dict[str, Any] = {
-                "targets": targets,
-                "sources": sources,
-                "trial": trial,
-                "plugins": self.plugins,
-            }
-            for given, draws in self._variants(method, outline):
-                given = self._inherited_pools(spec, outline, given, targets, sources) | given
-                search = [
-                    plan_run(spec, outline, str(method), given, draw=draw, **cell) for draw in range(draws)
-                ]
-                for plan in search:
-                    folder = out / RUNS_FOLDER / _folder_name(plan, search[0].settings.nu)
-                    trainings[plan.training_key][folder] = plan
-        return [Job(runs) for runs in trainings.values()]
-
-    def _inherited_pools(
-        self,
-        spec: DataSpec,
-        outline: Outline,
-        given: Mapping[str, Any],
-        targets: list[str],
-        sources: list[str],
-    ) -> dict[str, Any]:
-        if len(targets) == 1:
-            return {}
-        shared = {key: value for key, value in given.items() if key in RunSettings.fields() and key != "nu"}
-        whole = [*sources, *(name for name in outline.members(targets[1:]) if name in outline.trainable)]
-        judged = plan_run(
-            spec, outline, "erm", shared, targets=targets[:1], sources=whole, plugins=self.plugins
-        )
-        return judged.for_folds
-
-    def _holdouts(self, outline: Outline) -> Iterator[tuple[list[str], list[str]]]:
-        """The targets and sources of each training."""
-        for target in self.targets or self._default_targets(outline):
-            other_sources = [name for name in self.sources if name != target]
-            _, sources = outline.choose([target], other_sources or self.sources)
-            yield [target], sources
-            if self.selection == "leave-one-out":
-                if len(sources) < 2:
-                    raise UsageError("--selection leave-one-out needs two source domains beside the target.")
-                others = (
-                    [name for name in outline.folds if name != target] if target in outline.folds else sources
+        runs: dict[Path, Plan] = {}
+        cells = itertools.product(range(self.trials), holdouts, variants)
+        for trial, (target, sources, turns), (method, given, draws) in cells:
+            plan = partial(plan_run, spec, outline, method, trial=trial, plugins=self.plugins)
+            search = [plan(given, targets=[target], sources=sources, draw=draw) for draw in range(draws)]
+            for other, draw in itertools.product(turns, range(draws)):
+                rest = [name for name in sources if name not in outline.members([other])]
+                search.append(
+                    plan(search[0].for_folds | given, targets=[target, other], sources=rest, draw=draw)
                 )
-                for other in others:
-                    left_out = set(outline.members([other]))
-                    yield [target, other], [name for name in sources if name not in left_out]
+            runs |= {out / RUNS_FOLDER / _folder_name(each, search[0].settings.nu): each for each in search}
+        return runs
+
+    def _holdout(self, outline: Outline, target: str) -> tuple[str, list[str], list[str]]:
+        """The target, its sources, and what the leave-one-out rule holds out with it in turn."""
+        _, sources = outline.choose(
+            [target], [name for name in self.sources if name != target] or self.sources
+        )
+        if self.selection != "leave-one-out":
+            return target, sources, []
+        if len(sources) < 2:
+            raise UsageError("--selection leave-one-out needs two source domains beside the target.")
+        turns = [name for name in outline.folds if name != target] if target in outline.folds else sources
+        return target, sources, turns
 
     def _default_targets(self, outline: Outline) -> Sequence[str]:
         """Each domain or fold that is not named as a source, or the test split if they cannot take turns."""
         others = [name for name in outline.domains if name not in self.sources]
-        if outline.folds and not self.sources and self._pools(outline):
+        if (
+            outline.folds
+            and not self.sources
+            and self.reference(DataSpec(outline.name), outline).settings.pools
+        ):
             others = list(outline.folds)
         can_take_turns = len(outline.domains) > 1 and outline.trainable == outline.domains
         if outline.has_test_split and not (others and can_take_turns):
@@ -153,9 +114,6 @@ class Design:
                 "domains or a test split."
             )
         return others or outline.domains
-
-    def _pools(self, outline: Outline) -> bool:
-        return self.reference(DataSpec(outline.name), outline).settings.pools > 0
 
     def _variants(self, method: MethodName, outline: Outline) -> Iterator[tuple[dict[str, Any], int]]:
         """A method's settings at each NU weight, and its number of draws."""
