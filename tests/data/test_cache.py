@@ -161,13 +161,14 @@ def test_files_that_change_under_a_run_stop_it_and_leave_the_cache_sound(monkeyp
     assert_same_weights("after", "clean")
 
 
-def test_a_change_that_keeps_its_stamp_stops_one_run_only():
+def test_a_change_that_keeps_its_stamp_is_noticed_and_the_advice_mends_it():
     root = draw_photos(Path("data"), count=1)
     listing = dataclasses.replace(catalog_of(root).listing, stamp=str)
     before, rows = build_catalog(listing), np.arange(9)
     swap_classes(root / "lab")
-    with pytest.raises(RunError, match="has changed"):
+    with pytest.raises(RunError, match=r"has changed.*nudg cache --clear"):
         cached_pixels(build_catalog(listing), rows, PlainView(24))
+    cli("cache", "--clear")
     assert build_catalog(listing).digests[:2].tolist() == before.digests[1::-1].tolist()
 
 

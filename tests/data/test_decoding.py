@@ -10,7 +10,8 @@ import pytest
 from PIL import Image, ImageCms, ImageFile, ImageOps
 from samples import picture
 
-from nudg.data.images.decoding import UnreadableImageError, decode, plain_view
+from nudg.data.images.decoding import UnreadableImageError, decode
+from nudg.data.images.views import PlainView
 
 
 def encoded(image, kind="PNG", **options):
@@ -197,6 +198,6 @@ def test_dicom_is_named():
 
 def test_plain_view_is_a_bilinear_square_and_its_centre():
     image = picture(4, size=(90, 50))
-    assert np.array_equal(plain_view(encoded(image), 32), image.resize((32, 32), Image.Resampling.BILINEAR))
+    assert np.array_equal(PlainView(32)(encoded(image)), image.resize((32, 32), Image.Resampling.BILINEAR))
     centre = image.resize((32, 32), Image.Resampling.BILINEAR).crop((2, 2, 30, 30))
-    assert np.array_equal(plain_view(encoded(image), 28, center_crop=0.875), centre)
+    assert np.array_equal(PlainView(28, center_crop=0.875)(encoded(image)), centre)

@@ -7,6 +7,7 @@ import tarfile
 import threading
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import datasets
 import pytest
@@ -77,7 +78,7 @@ def serve(monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("nudg.data.benchmarks.transfer.time", mock.Mock())
 
     def point(name, *responses):
         answers.extend((200, item, len(item)) if isinstance(item, bytes) else item for item in responses)
@@ -166,24 +167,25 @@ def test_terra_incognita_keeps_four_locations_and_ten_classes(serve):
 def small_mnist(monkeypatch):
     """Makes b"1" to b"4" the four files of MNIST."""
     for number, name in enumerate(downloading.CHECKSUMS, 1):
-        monkeypatch.setitem(downloading.CHECKSUMS, name, f"md5:{hashlib.md5(b'%d' % number).hexdigest()}")
+        monkeypatch.setitem(downloading.CHECKSUMS, name, hashlib.md5(b"%d" % number).hexdigest())
 
 
 @pytest.mark.usefixtures("small_mnist")
 def test_mnist_is_four_plain_files_and_a_wrong_one_is_fetched_again(serve):
     serve("rotated-mnist", b"1", b"2", b"wrong", b"3", b"4")
+    cli("download", "rotated-mnist", "--data-dir", "data", status=1)
     cli("download", "rotated-mnist", "--data-dir", "data")
     assert Path("data/MNIST/raw/t10k-images-idx3-ubyte.gz").read_bytes() == b"3"
 
 
 def test_a_file_without_its_published_checksum_is_not_kept(serve):
-    serve("rotated-mnist", *[b"wrong"] * 3)
+    serve("rotated-mnist", b"wrong")
     assert "published checksum" in cli("download", "rotated-mnist", "--data-dir", "data", status=1).stderr
     assert not list(Path("data").rglob("*ubyte*"))
 
 
 def test_the_checksums_are_torchvisions_and_every_address_is_https():
-    assert {name: f"md5:{checksum}" for name, checksum in MNIST.resources} == downloading.CHECKSUMS
+    assert dict(MNIST.resources) == downloading.CHECKSUMS
     assert {url[:8] for origin in downloading.ORIGINS.values() for url in origin.archives} == {"https://"}
 
 

@@ -3,6 +3,7 @@ import http.server
 import threading
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -44,8 +45,9 @@ def host(monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
-    host.fetch = lambda: fetch(f"http://127.0.0.1:{server.server_port}/a.zip", Path("work"), {}).read_bytes()
+    monkeypatch.setattr("nudg.data.benchmarks.transfer.time", mock.Mock())
+    file = Path("work/a.zip")
+    host.fetch = lambda: fetch(f"http://127.0.0.1:{server.server_port}/a.zip", file) or file.read_bytes()
     yield host
     server.shutdown()
     server.server_close()

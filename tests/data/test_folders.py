@@ -13,7 +13,7 @@ from PIL import Image
 from samples import CLASSES, DOMAINS, catalog_of, cli, cli_json, draw_photos, picture, refusal, save
 
 from nudg.data import listing
-from nudg.data.images.decoding import plain_view
+from nudg.data.images.views import PlainView
 
 
 def folder_of(*paths):
@@ -227,7 +227,7 @@ def test_a_messy_copy_gives_the_catalog_of_the_clean_one(source, photos, real_da
     assert found.table[columns].to_numpy().tolist() == expected.table[columns].to_numpy().tolist()
     for row in range(len(expected)):
         assert (
-            np.abs(plain_view(found.fetch(row), 24).astype(int) - plain_view(expected.fetch(row), 24)).mean()
+            np.abs(PlainView(24)(found.fetch(row)).astype(int) - PlainView(24)(expected.fetch(row))).mean()
             < 3
         )
     assert {problem.path for problem in problems(found, "unreadable")} == broken

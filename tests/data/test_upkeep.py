@@ -24,7 +24,9 @@ def put(path, size=1000, used=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(MARK.encode().ljust(size))
     if NAME in path.parts:
-        upkeep.claim_archive(Path(*path.parts[: path.parts.index(NAME) + 1]))
+        note = upkeep.size_note(Path(*path.parts[: path.parts.index(NAME) + 1]))
+        note.parent.mkdir(exist_ok=True)
+        note.touch()
     if used:
         for each in (path, path.parent):
             os.utime(each, (used, used))
@@ -84,7 +86,6 @@ def test_the_users_dated_files_outlast_the_caches_own(photos, cold_cache, monkey
         *("monitoring/20240101.html", "evaluations/deadbeef.html", "explanations/nudg-20240101.html"),
         *("sheets/2024010112000000.png", "2024/survey/about.json", "2024/survey/rows", "1/survey/about.json"),
         *(f"archives/{name}/thesis.txt" for name in ("backup-2024010112000000", "2024010112000000", NAME)),
-        f"archives/.{NAME}.partial/thesis.txt",
     ]
     for name in theirs:
         (cold_cache / name).parent.mkdir(parents=True, exist_ok=True)
@@ -103,12 +104,10 @@ def test_the_users_dated_files_outlast_the_caches_own(photos, cold_cache, monkey
 
 
 def test_a_releases_archive_is_told_by_its_lock(cold_cache):
-    for name in (NAME, f".{NAME[::-1]}.partial"):
-        (cold_cache / "archives" / name).mkdir(parents=True)
-        (cold_cache / "archives" / name / "1.jpg").write_bytes(bytes(1000))
-    for name in (NAME, NAME[::-1]):
-        (cold_cache / f"archives/.{name}.lock").touch()
-    assert cli_json("cache", "--clear")["freed_bytes"] == 2000
+    (cold_cache / "archives" / NAME).mkdir(parents=True)
+    (cold_cache / "archives" / NAME / "1.jpg").write_bytes(bytes(1000))
+    (cold_cache / f"archives/.{NAME}.lock").touch()
+    assert cli_json("cache", "--clear")["freed_bytes"] == 1000
     assert not list(cold_cache.rglob("*.jpg"))
 
 
@@ -195,8 +194,8 @@ def test_what_is_in_use_stays_and_nothing_is_dropped_in_vain(monkeypatch):
 def test_another_process_holds_an_archive_until_it_is_killed(cold_cache):
     file = put(cold_cache / f"archives/{NAME}/1.jpg")
     script = (
-        "import pathlib, sys; from nudg.data.cache.upkeep import hold_archive; "
-        "hold_archive(pathlib.Path(sys.argv[1])); print(flush=True); input()"
+        "import pathlib, sys; from nudg.data.cache.upkeep import hold; "
+        "release = hold(pathlib.Path(sys.argv[1]).parent); print(flush=True); input()"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, file], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -213,15 +212,13 @@ def test_an_archive_over_the_limit_outlives_its_own_survey(cold_cache, monkeypat
     assert len(catalog_of(shutil.make_archive("photos", "zip", draw_photos(Path("photos"), count=1)))) == 9
 
 
-def test_a_settled_archive_is_walked_once(cold_cache, monkeypatch):
-    store("crops-1", 1)
-    put(cold_cache / f"archives/{NAME}/1.jpg")
-    assert kept()[NAME] == 1000
-    put(cold_cache / f"archives/{NAME}/2.jpg")
-    monkeypatch.setattr(upkeep, "_SETTLED_SECONDS", -60)
-    assert kept()[NAME] == 2000
-    put(cold_cache / f"archives/{NAME}/3.jpg")
-    assert kept()[NAME] == 2000
+def test_an_archive_is_measured_once_and_a_half_of_one_is_unpacked_again():
+    archive = Path(shutil.make_archive("photos", "zip", draw_photos(Path("photos"), count=1)))
+    folder, size = unpacked(archive), sum(file.stat().st_size for file in Path("photos").rglob("*.png"))
+    shutil.rmtree(folder / "lab")
+    assert kept() == {folder.name: size}
+    upkeep.size_note(folder).write_text("")  # As a kill leaves it.
+    assert len(list(unpacked(archive).rglob("*.png"))) == 9
 
 
 @pytest.mark.parametrize("tune", ["all", "adapter"])

@@ -114,20 +114,16 @@ def test_new_images_never_push_training_data_out(passes, monkeypatch):
     row = 4 * nudg.load("run").frozen.width + 12
     monkeypatch.setenv("NUDG_CACHE_GB", str((sum(trained.values()) + 5.5 * row) / 1e9))
     assert confidences("run", "site") == uncached("run", "site")
-    new, *others = upkeep.entries()
-    assert (new.size, {entry.path: entry.size for entry in others}) == (5 * row, trained)
-    assert upkeep.make_room(3 * row)
-    assert {entry.path for entry in upkeep.entries()} == trained.keys()
+    growth = [entry.size - trained[entry.path] for entry in upkeep.entries()]
+    assert sorted(growth) == [0] * (len(trained) - 1) + [5 * row]
 
 
 def test_a_stream_of_new_images_takes_bounded_room(passes, monkeypatch):
-    monkeypatch.setattr(features, "_MOST_NEW_IMAGES", 4)
-    for name in ("cup", "mug"):
-        confidences("run", f"site/new/{name}")
-    assert passes() == 8
-    confidences("run", "site/new/mug")
-    assert passes() == 0
-    assert upkeep.entries()[0].size == 4 * (4 * nudg.load("run").frozen.width + 12)
+    monkeypatch.setattr(features, "_MOST_IMAGES", 108 + 5)
+    confidences("run", "site")
+    assert passes() == 12
+    confidences("run", "site")
+    assert passes() == 12 - 5
 
 
 @pytest.mark.parametrize("fault", ["unwritable", "damaged"])

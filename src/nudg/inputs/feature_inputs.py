@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nudg.base.device import Compute
-from nudg.data.cache.features import FeatureCache, Features, feature_key, feature_store
+from nudg.data.cache.features import Features, feature_key, feature_store
 from nudg.data.cache.store import Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.images.decoding import Pixels
@@ -67,16 +67,12 @@ def cached_features(
         )
         placed(encoder, compute.device).eval()
         size = inference_batch(Network, settings.image_size**2, compute.device)
-        known = FeatureCache(key, widths[0])
 
-        def features(batch: list[tuple[Pixels, int]]) -> Features:
-            pixels, keys = map(np.stack, zip(*batch, strict=True))
-            return known.get(
-                keys, lambda new: encoder(unit_images(compute.send(pixels[new]))).cpu().numpy(), keep=False
-            )
+        def features(batch: list[Pixels]) -> Features:
+            return encoder(unit_images(compute.send(np.stack(batch)))).cpu().numpy()
 
-        keyed = zip(render(catalog, missing, view), row_keys(catalog, missing, levels), strict=True)
-        for batch in infer(features, in_batches(keyed, size, "Computing features", len(missing))):
+        views = render(catalog, missing, view)
+        for batch in infer(features, in_batches(views, size, "Computing features", len(missing))):
             yield from batch
 
     read = cached_rows(feature_store(key, widths[0]), catalog, rows, levels, produce)

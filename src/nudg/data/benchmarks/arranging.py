@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -74,24 +73,17 @@ def write_hub_copy(benchmark: Benchmark, listing: Listing, folder: Path) -> None
             csv.writer(file).writerows([("img_id", "img_filename", "y", "split", "place"), *rows])
 
 
-def _shallow_folders(root: Path) -> Iterator[Path]:
-    found = (path for pattern in ("*", "*/*", "*/*/*") for path in sorted(root.glob(f"{pattern}/")))
-    return (path for path in found if path.is_dir() and "__MACOSX" not in path.parts)
-
-
 def _move_domains(benchmark: Benchmark, unpacked: Path, folder: Path) -> None:
     folder.mkdir()
+    shallow = [path for pattern in ("*/", "*/*/", "*/*/*/") for path in sorted(unpacked.glob(pattern))]
+    by_name = {spelling_key(path.name): path for path in reversed(shallow) if "__MACOSX" not in path.parts}
     for domain in benchmark.domains:
-        found = next(
-            (path for path in _shallow_folders(unpacked) if spelling_key(path.name) == spelling_key(domain)),
-            None,
-        )
-        if found is None:
+        if spelling_key(domain) not in by_name:
             raise UsageError(
                 f"There is no folder '{domain}' in what was given, so it is not the whole of "
                 f"{benchmark.title}. If it comes as several archives, repeat --from for each."
             )
-        found.rename(folder / domain)
+        by_name[spelling_key(domain)].rename(folder / domain)
 
 
 def _sort_camera_traps(benchmark: Benchmark, unpacked: Path, folder: Path) -> None:

@@ -4,23 +4,25 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from nudg.base.errors import RunError, UsageError
 from nudg.base.files import sole_writer
 from nudg.base.progress import log
+from nudg.base.seeds import seed_hash
 from nudg.data.benchmarks.arranging import arrange, delete_listed, write_hub_copy
 from nudg.data.benchmarks.known import Benchmark
-from nudg.data.benchmarks.transfer import fetch, has_checksum
+from nudg.data.benchmarks.transfer import fetch, md5
 from nudg.data.loading import HUB_COPY_MARK
 from nudg.data.sources.archives import refuse_web_page, unpack
 from nudg.data.sources.hub import read_hub
 
-# By file name. These are the ones that torchvision publishes; no other file has one that we know of.
+# By file name. These are the MD5 sums that torchvision publishes; no other file has one that we know of.
 CHECKSUMS = {
-    "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
-    "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
-    "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
-    "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+    "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
 }
 
 
@@ -108,11 +110,12 @@ def download(benchmark: Benchmark, data_dir: Path, given: Sequence[str] = (), fr
 
     work = data_dir / f".fetching-{benchmark.folder}"
     with sole_writer(work):
-        folder = work / "arranged"
+        shutil.rmtree(folder := work / "arranged", ignore_errors=True)
         if given:
             _from_archives(benchmark, given, work, folder)
         elif from_hub or not origin.archives:
-            _from_hub(benchmark, origin, folder)
+            write_hub_copy(benchmark, read_hub(origin.hub, origin.columns), folder)
+            (folder / HUB_COPY_MARK).touch()
         else:
             try:
                 _from_archives(benchmark, origin.archives, work, folder)
@@ -126,28 +129,12 @@ def download(benchmark: Benchmark, data_dir: Path, given: Sequence[str] = (), fr
     return destination
 
 
-def _from_hub(benchmark: Benchmark, origin: Origin, folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    write_hub_copy(benchmark, read_hub(origin.hub, origin.columns), folder)
-    (folder / HUB_COPY_MARK).touch()
-
-
 def _from_archives(benchmark: Benchmark, sources: Sequence[str], work: Path, folder: Path) -> None:
     """Downloads stay in `work`, whole or not, so a repeated command goes on where this one stopped."""
-    unpacked = work / "unpacked"
-    shutil.rmtree(unpacked, ignore_errors=True)
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(unpacked := work / "unpacked", ignore_errors=True)
     unpacked.mkdir()
-    files = [
-        fetch(source, work, CHECKSUMS) if source.startswith(("http://", "https://")) else _given(Path(source))
-        for source in sources
-    ]
     try:
-        for file in files:
-            if "-ubyte" in file.name:
-                shutil.copy(file, unpacked)
-            elif file.suffix != ".txt":
-                _unpack_or_discard(file, unpacked, is_ours=file.is_relative_to(work.absolute()))
+        files = [_take_in(source, work, unpacked) for source in sources]
         arrange(benchmark, unpacked, folder)
     finally:
         shutil.rmtree(unpacked, ignore_errors=True)
@@ -156,19 +143,28 @@ def _from_archives(benchmark: Benchmark, sources: Sequence[str], work: Path, fol
             delete_listed(folder, file)
 
 
-def _unpack_or_discard(file: Path, unpacked: Path, is_ours: bool) -> None:
+def _take_in(source: str, work: Path, unpacked: Path) -> Path:
+    """Check and unpack the file at this path or address. A download that will not do is not kept."""
+    file, is_download = Path(source), source.startswith(("http://", "https://"))
+    if is_download:
+        fetch(
+            source, file := work / f"{seed_hash(source):08x}" / (Path(urlsplit(source).path).name or "data")
+        )
+    elif not file.is_file():
+        raise UsageError(f"There is no file {file}.")
     try:
-        unpack(file, unpacked)
+        refuse_web_page(file, source)
+        if file.name in CHECKSUMS and md5(file) != CHECKSUMS[file.name]:
+            fault = f"{source} does not have the published checksum, so it is damaged or was packed again."
+            if is_download:
+                raise UsageError(fault)
+            log.warning("%s", fault)
+        if "-ubyte" in file.name:
+            shutil.copy(file, unpacked)
+        elif file.suffix != ".txt":
+            unpack(file, unpacked)
     except UsageError:
-        if is_ours:
+        if is_download:
             file.unlink()
         raise
-
-
-def _given(file: Path) -> Path:
-    if not file.is_file():
-        raise UsageError(f"There is no file {file}.")
-    refuse_web_page(file, file.name)
-    if file.name in CHECKSUMS and not has_checksum(file, CHECKSUMS[file.name]):
-        log.warning("%s does not have the published checksum, so it is damaged or was packed again.", file)
     return file

@@ -26,7 +26,6 @@ Reader = Callable[[Rows], NDArray[Any]]
 Producer = Callable[[Rows], Iterable[NDArray[Any] | None]]
 
 _ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u4")])
-_PLACE = np.dtype([("key", "<u8"), ("checksum", "<u4"), ("slot", "<i8")])
 _COMMIT_SECONDS, _COMMIT_BYTES = 5, 2**24
 _SPARE_BYTES = 2**28
 
@@ -47,11 +46,11 @@ class RowStore:
     def gather(self, keys: Keys, produce: Producer) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The rows of these keys, in memory, and which of them exist. It works without a cache too."""
         touch(self._folder)
-        rows, found = self._read(self._find(keys))
+        rows, found = self.snapshot()(keys)
 
         def computed() -> Iterator[tuple[int, NDArray[Any]]]:
             # Another process may have added some while this one waited for the lock.
-            rows[~found], found[~found] = self._read(self._find(keys[~found]))
+            rows[~found], found[~found] = self.snapshot()(keys[~found])
             for index, row in _produced(produce, np.flatnonzero(~found)):
                 rows[index], found[index] = row, True
                 yield index, row
@@ -75,7 +74,7 @@ class RowStore:
         """
 
         def missing() -> Rows:
-            return np.flatnonzero((self._find(keys)["slot"] < 0) & ~pd.Index(keys).duplicated())
+            return np.flatnonzero(~self.has(keys) & ~pd.Index(keys).duplicated())
 
         def computed() -> Iterator[tuple[int, NDArray[Any]]]:
             yield from _produced(produce, missing())
@@ -85,21 +84,38 @@ class RowStore:
             self._require_room(count * self._row_bytes)
             self._keep(keys, computed())
             make_room(0)  # Other processes may have filled the same room.
-        places = self._find(keys)
+        look_up = self.snapshot()
 
         def read(wanted: Rows) -> NDArray[Any]:
-            rows, sound = self._read(places[wanted])
+            nonlocal look_up
+            rows, sound = look_up(keys[wanted])
             if len(damaged := wanted[~sound]):
                 rows[~sound], _ = self.gather(keys[damaged], lambda indices: produce(damaged[indices]))
-                places[damaged] = self._find(keys[damaged])
+                look_up = self.snapshot()
             return rows
 
         return read
 
     def snapshot(self) -> Callable[[Keys], tuple[NDArray[Any], NDArray[np.bool_]]]:
-        """For many small look-ups among what is stored now. Each gives the rows, and which of them exist."""
-        find = self._index()
-        return lambda keys: self._read(find(keys))
+        """For many small look-ups among what is stored now. Each gives the rows, and which are sound."""
+        entries = self._entries()
+        order = np.argsort(entries["key"], kind="stable")
+        ordered = entries["key"][order]
+
+        def look_up(keys: Keys) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+            """The file is not mapped, so that memory does not grow with the data."""
+            buffers, sound = np.zeros((len(keys), self._row_bytes), np.uint8), np.zeros(len(keys), bool)
+            ends = ordered.searchsorted(keys, "right")
+            found = np.flatnonzero(ordered.searchsorted(keys) < ends)
+            slots = order[ends[found] - 1]
+            with suppress(OSError), (self._folder / "rows").open("rb", buffering=0) as file:
+                for index, slot, (key, checksum) in zip(found, slots, entries[slots].tolist(), strict=True):
+                    file.seek(int(slot) * self._row_bytes)
+                    file.readinto(buffer := buffers[index].data)
+                    sound[index] = _checksum(key, buffer) == checksum
+            return buffers.view(self._dtype).reshape(len(keys), *self._shape), sound
+
+        return look_up
 
     def add(self, keys: Keys, rows: NDArray[Any]) -> None:
         """Without making room. It may raise a `CacheError`."""
@@ -108,58 +124,21 @@ class RowStore:
         touch(self._folder)
 
     def free_rows(self, most: int) -> int:
-        """How many more fit in the cache as it is, up to `most` in all. A store that is full starts again."""
-        count, free = 0, free_bytes() // (self._row_bytes + _ENTRY.itemsize)
-        with suppress(OSError):
-            count = self._count()
-        capacity = min(most, count + free)
-        if count < capacity:
-            return capacity - count
-        self.forget()
-        return capacity
+        """How many more fit in the cache as it is, up to `most` in all."""
+        return max(0, min(most - len(self._entries()), free_bytes() // (self._row_bytes + _ENTRY.itemsize)))
 
     def has(self, keys: Keys) -> NDArray[np.bool_]:
-        return self._find(keys)["slot"] >= 0
-
-    def forget(self) -> None:
-        with suppress(OSError):
-            (self._folder / "keys").unlink()
+        return np.isin(keys, self._entries()["key"])
 
     def _count(self) -> int:
         keys, rows = ((self._folder / name).stat().st_size for name in ("keys", "rows"))
         return min(keys // _ENTRY.itemsize, rows // self._row_bytes)
 
-    def _find(self, keys: Keys) -> NDArray[Any]:
-        return self._index()(keys)
-
-    def _index(self) -> Callable[[Keys], NDArray[Any]]:
-        """Gives the `_PLACE` of each key. The slot of one that is not stored is -1."""
+    def _entries(self) -> NDArray[Any]:
         try:
-            entries = np.fromfile(self._folder / "keys", _ENTRY, self._count())
+            return np.fromfile(self._folder / "keys", _ENTRY, self._count())
         except OSError:
-            entries = np.empty(0, _ENTRY)
-        latest = np.flatnonzero(~pd.Index(entries["key"].copy()).duplicated(keep="last"))
-        index, slots = pd.Index(entries["key"][latest]), np.append(latest, -1)
-        checksums = np.append(entries["checksum"], 0)
-
-        def find(keys: Keys) -> NDArray[Any]:
-            places = np.zeros(len(keys), _PLACE)
-            places["key"], places["slot"] = keys, slots[index.get_indexer(keys)]
-            places["checksum"] = checksums[places["slot"]]
-            return places
-
-        return find
-
-    def _read(self, places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The rows, and which are sound. Not mapped, so that memory does not grow with the data."""
-        buffers, sound = np.zeros((len(places), self._row_bytes), np.uint8), np.zeros(len(places), bool)
-        with suppress(OSError), (self._folder / "rows").open("rb", buffering=0) as file:
-            for index, (key, checksum, slot) in enumerate(places.tolist()):
-                if slot >= 0:
-                    file.seek(slot * self._row_bytes)
-                    file.readinto(buffer := buffers[index].data)
-                    sound[index] = _checksum(key, buffer) == checksum
-        return buffers.view(self._dtype).reshape(len(places), *self._shape), sound
+            return np.empty(0, _ENTRY)
 
     def _claim(self, missing: int, wanted: int, optional: bool) -> None:
         """Make room for the missing rows, and hold the store for as long as it has a reader."""

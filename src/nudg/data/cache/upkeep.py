@@ -4,18 +4,15 @@
 evidence that nudg wrote it.
 """
 
-import atexit
 import itertools
 import math
 import os
 import re
 import shutil
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import filelock
@@ -32,20 +29,17 @@ OLD = "other versions"
 KINDS = ("checks", "images", "features", "archives", "pages", OLD)
 # Begins the name of a page that nobody asked for, and so tells it from one that --out put in the same folder.
 BY_PRODUCT = "nudg-"
-# Begins the name of a store that is dropped before any other of this version.
-EXPENDABLE = "new-"
 
 _STORES = {
     "checks": re.compile("survey"),
     "images": re.compile(r"plain-\d+-[\d.]+|crops-\d+"),
-    "features": re.compile(f"feature-widths|({EXPENDABLE})?features-[0-9a-f]{{16}}"),
+    "features": re.compile("feature-widths|features-[0-9a-f]{16}"),
 }
 _STORE_FILE = re.compile(r"keys|rows|lock|\.?about\.json.*")
 _ARCHIVE = re.compile("[0-9a-f]{16}")
 _PAGE_FOLDERS = ("sheets", "evaluations", "monitoring", "explanations")
 # Releases gave a page a bare digest for its name. One of digits alone could as well be a user's date.
 _PAGE = re.compile(rf"({BY_PRODUCT}|(?!\d+\.))([0-9a-f]{{16}}\.png|[0-9a-f]{{8}}\.html)")
-_SETTLED_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -68,15 +62,12 @@ def size_limit() -> int:
 
 
 def entries() -> list[Entry]:
-    """In the order in which they are dropped: other versions', the expendable, the least recently used."""
+    """In the order in which they are dropped: other versions', and then the least recently used."""
     found = []
     for path, kind in _recognised(cache_folder()):
         with suppress(OSError):  # Another process has just dropped it.
-            size = _archive_size(path) if kind == "archives" else sum(file.st_size for file in _files(path))
-            found.append(Entry(path, kind, size, path.stat().st_mtime))
-    return sorted(
-        found, key=lambda it: (it.kind != OLD, not it.path.name.startswith(EXPENDABLE), it.last_used)
-    )
+            found.append(Entry(path, kind, noted_size(path) or size_of(path), path.stat().st_mtime))
+    return sorted(found, key=lambda entry: (entry.kind != OLD, entry.last_used))
 
 
 def free_bytes() -> int:
@@ -133,34 +124,20 @@ def hold(entry: Path) -> Callable[[], None]:
     return release
 
 
-def hold_archive(path: Path) -> None:
-    """If this path is in an unpacked archive, or will be one, hold that for as long as this process lives."""
-    archives, path = (cache_folder() / "archives").resolve(), path.absolute()
-    for folder in (path, *path.parents):
-        if _ARCHIVE.fullmatch(folder.name) and folder.parent.resolve() == archives:
-            _hold_for_good(cache_folder() / "archives" / folder.name)
-            touch(folder)
+def size_note(archive: Path) -> Path:
+    """It is made before an archive's folder, and so shows that this is nudg's. It is empty until all is
+    unpacked, and then has the size, since to walk the files at every start would take seconds."""
+    return _note(archive, "size")
 
 
-def claim_archive(folder: Path) -> Path:
-    """Note that this folder is nudg's, before it is made. Gives the one in which to unpack meanwhile."""
-    (note := _note(folder, "unpacked")).parent.mkdir(parents=True, exist_ok=True)
-    note.touch()
-    return _partial(folder)
+def noted_size(archive: Path) -> int | None:
+    with suppress(OSError, ValueError):
+        return int(size_note(archive).read_text())
+    return None
 
 
-def _partial(archive: Path) -> Path:
-    return archive.with_name(f".{archive.name}.partial")
-
-
-def _whole(entry: Path) -> Path:
-    """The archive that a half-unpacked folder was to become. Any other entry is itself."""
-    return entry.parent / entry.stem[1:] if entry.suffix == ".partial" else entry
-
-
-@cache
-def _hold_for_good(entry: Path) -> None:
-    atexit.register(hold(entry))
+def size_of(path: Path) -> int:
+    return sum(map(size_of, _children(path))) if path.is_dir() else path.stat().st_size
 
 
 def _recognised(root: Path) -> Iterator[tuple[Path, str]]:
@@ -183,11 +160,9 @@ def _is_store(folder: Path) -> bool:
 
 
 def _is_archive(folder: Path) -> bool:
-    """Whole or not. Releases made no note, but left the lock under which they unpacked it."""
-    whole = _whole(folder)
-    if not (_ARCHIVE.fullmatch(whole.name) and folder in (whole, _partial(whole)) and folder.is_dir()):
-        return False
-    return _note(whole, "unpacked").exists() or whole.with_name(f".{whole.name}.lock").exists()
+    """Whole or not. Releases may have made no note, but left the lock under which they unpacked it."""
+    traces = size_note(folder), folder.with_name(f".{folder.name}.lock")
+    return bool(_ARCHIVE.fullmatch(folder.name)) and folder.is_dir() and any(map(Path.exists, traces))
 
 
 def _children(folder: Path) -> list[Path]:
@@ -197,30 +172,6 @@ def _children(folder: Path) -> list[Path]:
             return [Path(child) for child in found if not child.is_symlink()]
     except OSError:
         return []
-
-
-def _files(path: Path) -> Iterator[os.stat_result]:
-    if path.is_dir():
-        for child in _children(path):
-            yield from _files(child)
-    else:
-        yield path.stat()
-
-
-def _archive_size(folder: Path) -> int:
-    """Noted once the archive is unpacked: to walk its files at every start would take seconds."""
-    if folder != _whole(folder):
-        return sum(file.st_size for file in _files(folder))
-    note = _note(folder, "size")
-    with suppress(OSError, ValueError):
-        return int(note.read_text())
-    size, newest = 0, 0.0
-    for file in _files(folder):
-        size, newest = size + file.st_size, max(newest, file.st_ctime)
-    if size and time.time() - newest > _SETTLED_SECONDS:
-        with suppress(OSError):
-            note.write_text(str(size))
-    return size
 
 
 def _note(entry: Path, suffix: str) -> Path:
@@ -237,7 +188,7 @@ def _turnstile() -> Iterator[None]:
 
 
 def _is_held(entry: Path) -> bool:
-    pattern = _note(_whole(entry), "*.hold")
+    pattern = _note(entry, "*.hold")
     for file in pattern.parent.glob(pattern.name):
         try:
             with filelock.FileLock(file, timeout=0):
@@ -249,11 +200,9 @@ def _is_held(entry: Path) -> bool:
 
 
 def _drop(entry: Path) -> None:
-    _note(entry, "size").unlink(missing_ok=True)
     with suppress(FileNotFoundError):
-        if _ARCHIVE.fullmatch(entry.name):  # A kill must leave no half of one to be taken for the whole.
-            shutil.rmtree(_partial(entry), ignore_errors=True)
-            entry = entry.rename(_partial(entry))
+        os.truncate(size_note(entry), 0)  # A kill must leave no half of an archive to be taken for the whole.
+    with suppress(FileNotFoundError):
         if entry.is_dir():
             shutil.rmtree(entry)
         else:

@@ -1,6 +1,6 @@
 """Find copies of an image, exact, saved again or altered, in n log n time."""
 
-import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -78,9 +78,7 @@ def _altered_copies(thumbnails: Pixels, classes: Rows | None, sites: Rows | None
 def _aligned_pairs(thumbnails: Pixels) -> tuple[Rows, Rows, Floats]:
     """Neighbours and their mismatch. Aligning is slow, so an image unlike its nearest gets no other try."""
     count = len(thumbnails)
-    left, right, distances = neighbour_pairs(
-        np.concatenate([signatures(thumbnails[block]) for block in _blocks(count)])
-    )
+    left, right, distances = neighbour_pairs(_in_blocks(signatures, thumbnails))
     least = np.full(count, _NEAR_SIGNATURES, distances.dtype)
     np.minimum.at(least, np.r_[left, right], np.tile(distances, 2))
     lengths, first = np.ones(len(left)), (distances == least[left]) | (distances == least[right])
@@ -93,7 +91,8 @@ def _aligned_pairs(thumbnails: Pixels) -> tuple[Rows, Rows, Floats]:
 
 def _mismatches(thumbnails: Pixels, left: Rows, right: Rows) -> tuple[Floats, NDArray[np.bool_]]:
     shares, is_local = np.empty(len(left)), np.empty(len(left), bool)
-    for block in _blocks(len(left), 256):
+    for start in range(0, len(left), 256):
+        block = slice(start, start + 256)
         shares[block], is_local[block] = mismatch(thumbnails[left[block]], thumbnails[right[block]])
     return shares, is_local
 
@@ -104,53 +103,35 @@ def cluster_plain_copies(digests: NDArray[np.uint64], thumbnails: Pixels | None)
     if thumbnails is None or len(first) < 2:
         return exact
     distinct = thumbnails[first]
-    clusters = _joined(np.arange(len(first)), *_alike_pairs(distinct))
-    return pd.factorize(_joined(clusters, *_grey_pairs(distinct))[exact])[0]
+    clusters = _joined(np.arange(len(first)), distinct, _candidates(distinct), _are_alike)
+    # Only a grey image is compared in grey: two colour images may differ in nothing but their hue.
+    is_grey = _in_blocks(_is_grey, distinct)
+    if is_grey.any() and not is_grey.all():
+        greys = _in_blocks(lambda block: _in_grey(block, _GREY_WEIGHTS[0]).round().astype(np.uint8), distinct)
+        clusters = _joined(clusters, distinct, _candidates(greys, is_grey), _are_alike_in_grey)
+    return pd.factorize(clusters[exact])[0]
 
 
-def _joined(clusters: Rows, left: Rows, right: Rows) -> Rows:
-    """Join the clusters of these pairs of images, except where that would make a scene."""
+def _joined(
+    clusters: Rows, thumbnails: Pixels, pairs: Rows, are_alike: Callable[[Pixels, Pixels], NDArray[np.bool_]]
+) -> Rows:
+    """Join the clusters of those pairs of images that are alike, except where that would make a scene."""
+    if len(pairs):
+        pairs = pairs[_in_blocks(lambda block: are_alike(*thumbnails[block.T]), pairs)]
     count = int(clusters.max()) + 1
-    near = components(count, clusters[left], clusters[right])[clusters]
+    near = components(count, *clusters[pairs.T])[clusters]
     return np.where(np.bincount(near)[near] > _MOST_COPIES, count + clusters, near)
 
 
-def _alike_pairs(thumbnails: Pixels) -> tuple[Rows, Rows]:
-    left, right = _candidates(thumbnails)
-    alike = np.empty(len(left), bool)
-    for block in _blocks(len(left)):
-        alike[block] = _are_alike(thumbnails[left[block]], thumbnails[right[block]])
-    return left[alike], right[alike]
-
-
-def _grey_pairs(thumbnails: Pixels) -> tuple[Rows, Rows]:
-    """Pairs of a colour image and its grey copy. Two colour images may differ in nothing but their hue."""
-    is_grey = np.empty(len(thumbnails), bool)
-    for block in _blocks(len(thumbnails)):
-        red, green, blue = np.moveaxis(thumbnails[block], -1, 0).astype(np.int16)
-        is_grey[block] = np.maximum(abs(red - green), abs(blue - green)).max((1, 2)) <= _GREY_TINT
-    if is_grey.all() or not is_grey.any():
-        return np.empty(0, np.intp), np.empty(0, np.intp)
-    greys = np.empty((*thumbnails.shape[:3], 1), np.uint8)
-    for block in _blocks(len(thumbnails)):
-        greys[block] = _in_grey(thumbnails[block], _GREY_WEIGHTS[0]).round()
-    left, right = _candidates(greys, is_grey)
-    alike = np.zeros(len(left), bool)
-    for block, weights in itertools.product(_blocks(len(left)), _GREY_WEIGHTS):
-        alike[block] |= _are_alike(*(_in_grey(thumbnails[side[block]], weights) for side in (left, right)))
-    return left[alike], right[alike]
-
-
-def _candidates(thumbnails: Pixels, sides: NDArray[np.bool_] | None = None) -> tuple[Rows, Rows]:
+def _candidates(thumbnails: Pixels, sides: NDArray[np.bool_] | None = None) -> Rows:
     """Sort by several random-hyperplane hashes, and compare each image with its next few neighbours.
 
     With `sides`, only pairs of one image from each side are wanted.
     """
     count = len(thumbnails)
     planes = np.random.default_rng(0).standard_normal((thumbnails[0].size, 32 * _ORDERINGS), np.float32)
-    hashes = np.empty((count, _ORDERINGS), np.uint32)
-    for block in _blocks(count):
-        hashes[block] = np.packbits(_centred(thumbnails[block]) @ planes > 0, axis=1).view(">u4")
+    hashes = _in_blocks(lambda block: np.packbits(_centred(block) @ planes > 0, axis=1), thumbnails)
+    hashes = hashes.view(">u4").astype(np.uint32)
 
     candidates = []
     for order in np.argsort(hashes, axis=0, kind="stable").T:
@@ -164,13 +145,21 @@ def _candidates(thumbnails: Pixels, sides: NDArray[np.bool_] | None = None) -> t
                 close &= sides[left] != sides[right]
             left, right = left[close], right[close]
             candidates.append(np.minimum(left, right) * count + np.maximum(left, right))
-    return np.divmod(np.unique(np.concatenate(candidates)), count)
+    return np.stack(np.divmod(np.unique(np.concatenate(candidates)), count), 1)
 
 
 def _are_alike(left: NDArray[Any], right: NDArray[Any]) -> NDArray[np.bool_]:
     distances = np.linalg.norm((left.astype(np.float32) - right).reshape(len(left), -1), axis=1)
     contrasts = (np.linalg.norm(_centred(side), axis=1) for side in (left, right))
     return distances < _LIKENESS * np.minimum(*contrasts)
+
+
+def _are_alike_in_grey(left: Pixels, right: Pixels) -> NDArray[np.bool_]:
+    return np.any([_are_alike(_in_grey(left, way), _in_grey(right, way)) for way in _GREY_WEIGHTS], 0)
+
+
+def _is_grey(thumbnails: Pixels) -> NDArray[np.bool_]:
+    return abs(thumbnails.astype(np.int16) - thumbnails[..., 1:2]).max((1, 2, 3)) <= _GREY_TINT
 
 
 def _centred(thumbnails: NDArray[Any]) -> NDArray[np.float32]:
@@ -184,5 +173,6 @@ def _in_grey(thumbnails: Pixels, weights: NDArray[np.float32]) -> NDArray[np.flo
     return (thumbnails.reshape(-1, 3) @ weights).reshape(*thumbnails.shape[:3], 1)
 
 
-def _blocks(count: int, size: int = _BLOCK) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
+def _in_blocks(function: Callable[[NDArray[Any]], NDArray[Any]], rows: NDArray[Any]) -> NDArray[Any]:
+    """So that what the function makes along the way stays small."""
+    return np.concatenate([function(rows[start : start + _BLOCK]) for start in range(0, len(rows), _BLOCK)])

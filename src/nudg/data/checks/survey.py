@@ -63,13 +63,10 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
     return rows, facts, problems
 
 
-def forget_surveys() -> None:
-    RowStore("survey", FACTS).forget()
-
-
 def changed(path: str) -> RunError:
     return RunError(
-        f"{path} has changed since this command began. Repeat the command once nothing is changing the data."
+        f"{path} has changed since this command began. Repeat the command once nothing is changing the data. "
+        "If it stops here again, run `nudg cache --clear`."
     )
 
 

@@ -84,11 +84,8 @@ def _missing_classes(table: pd.DataFrame, noun: str) -> Iterator[Problem]:
         yield Problem("missing-class", "", message, "note")
         return
     for domain, labels in lacking.items():
-        absent = sorted(classes - set(labels))
-        names = ", ".join(f"'{name}'" for name in absent[:8]) + (", ..." if len(absent) > 8 else "")
-        yield Problem(
-            "missing-class", str(domain), f"this domain has no {noun} of {names}. {consequence}", "note"
-        )
+        message = f"this domain has no {noun} of {some_of(classes - set(labels), 8)}. {consequence}"
+        yield Problem("missing-class", str(domain), message, "note")
 
 
 def _small_domains(table: pd.DataFrame, units: Rows, noun: str) -> Iterator[Problem]:

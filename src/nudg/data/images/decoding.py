@@ -115,22 +115,6 @@ def read_bytes(path: Path) -> bytes:
         raise UnreadableImageError(f"it cannot be read ({error.strerror}); check the path") from error
 
 
-def plain_view(source: Encoded, size: int, center_crop: float = 1.0, levels: Levels = None) -> Pixels:
-    """What validation and prediction see: a square, whatever the aspect, then its central share."""
-    return plain_view_and_depth(source, size, center_crop, levels)[0]
-
-
-def plain_view_and_depth(
-    source: Encoded, size: int, center_crop: float, levels: Levels
-) -> tuple[Pixels, str]:
-    side = round(size / center_crop)
-    # Three times the final size leaves the antialiasing filter enough to work with.
-    image = load(source, at_least=3 * side).image
-    margin = (side - size) // 2
-    square = np.asarray(as_rgb(image, levels).resize((side, side), Image.Resampling.BILINEAR))
-    return square[margin : margin + size, margin : margin + size], depth_of(image)
-
-
 def _load(content: bytes | Image.Image, at_least: int | None) -> Loaded:
     _raise_pillows_limit()
     if deep := _deep_colour(content):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from nudg.base.errors import RunError, UsageError
+from nudg.base.errors import UsageError
 from nudg.base.machine import map_ahead
 from nudg.base.progress import log, task
 from nudg.base.seeds import digest
@@ -15,16 +15,9 @@ from nudg.data.cache.location import CacheError
 from nudg.data.cache.store import Keys, Producer, Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.checks.facts import identify
-from nudg.data.checks.survey import changed, forget_surveys
-from nudg.data.images.decoding import (
-    Encoded,
-    Pixels,
-    UnreadableImageError,
-    decode,
-    plain_view,
-    plain_view_and_depth,
-)
-from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteError
+from nudg.data.checks.survey import changed
+from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, as_rgb, decode, load
+from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteError, depth_of
 from nudg.data.listing import Rows
 
 SMALLEST_CROP = 0.7
@@ -32,6 +25,8 @@ SMALLEST_CROP = 0.7
 
 @dataclass(frozen=True)
 class PlainView:
+    """What validation and prediction see: a square, whatever the aspect, then its central share."""
+
     side: int
     center_crop: float = 1.0
     levels: Levels = None
@@ -41,13 +36,21 @@ class PlainView:
         return f"plain-{self.side}-{self.center_crop:g}"
 
     def __call__(self, source: Encoded) -> Pixels:
-        return plain_view(source, self.side, self.center_crop, self.levels)
+        return self._with_depth(source)[0]
 
     def with_key(self, source: Encoded) -> tuple[Pixels, int]:
         """Also what `row_keys` gives, for an image that is in no catalog."""
         content, identity = identify(source)
-        pixels, depth = plain_view_and_depth(content, self.side, self.center_crop, self.levels)
+        pixels, depth = self._with_depth(content)
         return pixels, identity ^ int(_salts(self.levels)[DEPTHS.index(depth)])
+
+    def _with_depth(self, source: Encoded) -> tuple[Pixels, str]:
+        whole = round(self.side / self.center_crop)
+        # Three times the final size leaves the antialiasing filter enough to work with.
+        image = load(source, at_least=3 * whole).image
+        square = np.asarray(as_rgb(image, self.levels).resize((whole, whole), Image.Resampling.BILINEAR))
+        centre = slice(margin := (whole - self.side) // 2, margin + self.side)
+        return square[centre, centre], depth_of(image)
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,6 @@ def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:
         except UnreadableImageError as error:
             if isinstance(error.__cause__, UnknownWhiteError):
                 raise UsageError(f"{catalog.table['path'][row]}: {error}.") from error
-            raise RunError(
-                f"{catalog.table['path'][row]} has changed since it was checked: {error}."
-            ) from error
-        forget_surveys()  # The file may have changed and kept its stamp, and then every run would stop here.
         raise changed(catalog.table["path"][row])
 
     return map_ahead(one, rows.tolist())

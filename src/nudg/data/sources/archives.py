@@ -1,5 +1,6 @@
 """Unpack zip and tar archives that come from strangers."""
 
+import atexit
 import codecs
 import gzip
 import hashlib
@@ -12,6 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -21,12 +23,13 @@ from nudg.base.errors import UsageError, first_line
 from nudg.base.files import cache_folder
 from nudg.base.progress import log, task
 from nudg.data.cache.location import writing_to_cache
-from nudg.data.cache.upkeep import claim_archive, hold_archive, make_room
+from nudg.data.cache.upkeep import hold, make_room, noted_size, size_note, size_of, touch
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_UNPACKED_BYTES = 200 * 10**9
 MAX_FILES = 10_000_000
 _UTF8_NAME = 0x800
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
 
 
 def is_archive(path: Path) -> bool:
@@ -42,28 +45,32 @@ def unpacked(archive: Path) -> Path:
     status = archive.stat()
     stamp = f"{archive.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     folder = cache_folder() / "archives" / hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]
-    hold_archive(folder)
-    if not folder.is_dir():
+    _hold_for_good(folder)
+    touch(folder)
+    if noted_size(folder) is None or not folder.is_dir():
         archive.open("rb").close()  # An archive that may not be read is no fault of the cache's.
         make_room(status.st_size)  # Images hardly compress.
-        with writing_to_cache():
-            _unpack_whole(archive, folder)
+        with writing_to_cache(), filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
+            if noted_size(folder) is None or not folder.is_dir():  # Another process may have been first.
+                _unpack_whole(archive, folder)
     return folder
 
 
+@cache
+def _hold_for_good(folder: Path) -> None:
+    atexit.register(hold(folder))
+
+
 def _unpack_whole(archive: Path, folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = claim_archive(folder)
-    with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
-        if folder.is_dir():  # Another process was first.
-            return
-        shutil.rmtree(partial, ignore_errors=True)  # What a kill left.
-        partial.mkdir()
-        try:
-            unpack(archive, partial)
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+    size_note(folder).write_text("")
+    shutil.rmtree(folder, ignore_errors=True)  # What a kill left.
+    folder.mkdir()
+    try:
+        unpack(archive, folder)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    size_note(folder).write_text(str(size_of(folder)))
 
 
 def place_inside(folder: Path, name: str) -> Path:
@@ -82,7 +89,7 @@ def unpack(archive: Path, folder: Path) -> None:
             task(f"Unpacking {archive.name}, MB", archive.stat().st_size >> 20) as advance,
         ):
             done = 0
-            for name, content in _members(archive, raw, _free_space(folder)):
+            for name, content in _members(archive, raw, shutil.disk_usage(folder).free):
                 path = place_inside(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
@@ -95,14 +102,7 @@ def unpack(archive: Path, folder: Path) -> None:
         ) from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise UsageError(f"{archive.name} has a file and a folder of one name. Pack it again.") from error
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        gzip.BadGzipFile,
-        lzma.LZMAError,
-        zlib.error,
-        EOFError,
-    ) as error:
+    except _DAMAGE as error:
         raise UsageError(
             f"{archive.name} is damaged or incomplete ({first_line(error)}). Fetch it again."
         ) from error
@@ -116,10 +116,6 @@ def refuse_web_page(file: Path, name: str) -> None:
         title = re.search(rb"<title[^>]*>(.*?)</title>", start, re.IGNORECASE | re.DOTALL)
         says = f" titled '{title[1].decode(errors='replace').strip()}'" if title else ""
         raise UsageError(f"{name} is a web page{says}, not the data: the link may be dead or over its quota.")
-
-
-def _free_space(folder: Path) -> int:
-    return shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
 
 
 def _refuse_too_large(archive: Path, files: int, size: int, free: int) -> None:

@@ -69,44 +69,35 @@ def _is_image_type(kind: Any) -> bool:
 
 def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) -> Listing:
     refuse_too_many(sum(map(len, parts.values())))
-    cells: dict[str, list[str]] = {}
-    spare: dict[str, list[str]] = {}
-    subjects: dict[str, dict[int, str]] = {}
-    images, versions = [], []
-    for split, part in parts.items():
-        header = part.column_names
-        image_columns = [column.name for column in part.data.schema if _is_image_type(column.type)]
-        default = (
-            "image" if "image" in map(header_key, header) or len(image_columns) != 1 else image_columns[0]
-        )
-        places = match_columns(header, {"path": default, **columns}, name)
-        if len(places["label"]) > 1:
-            raise UsageError(f"The labels of {name} must be in one column. Name it with --label-column.")
-        image_column = header[places.pop("path")[0]]
-        if image_column not in image_columns:
-            raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --path-column.")
-        images.append(part.data.column(image_column))
-        version = " ".join(_file_stamp(Path(file["filename"])) for file in part.cache_files)
-        versions += [f"{version} {image_column}" if version else ""] * len(part)
-        for title in (title for title in header if subject_named_by(title) and title not in image_columns):
-            subjects.setdefault(title, {}).update(
-                enumerate(_column_text(part, title), len(cells.get("path", ())))
-            )
-        cells.setdefault("path", []).extend(f"{split}[{row}]" for row in range(len(part)))
-        if "split" not in places and len(parts) > 1:
-            cells.setdefault("split", []).extend([split] * len(part))
-        taken = {index for indices in places.values() for index in indices}
-        for title in (title for index, title in enumerate(header) if index not in taken):
-            if may_be_overlooked(title) and title != image_column:
-                spare.setdefault(title, []).extend(_column_text(part, title))
-        for role, indices in places.items():
-            texts = zip(*(_column_text(part, header[index]) for index in indices), strict=True)
-            cells.setdefault(role, []).extend(map(joined, texts))
+    schema = {column.name: column.type for part in parts.values() for column in part.data.schema}
+    header, of_images = [*schema], [title for title in schema if _is_image_type(schema[title])]
+    default = "image" if "image" in map(header_key, header) or len(of_images) != 1 else of_images[0]
+    places = match_columns(header, {"path": default, **columns}, name)
+    if len(places["label"]) > 1:
+        raise UsageError(f"The labels of {name} must be in one column. Name it with --label-column.")
+    image_column = header[places.pop("path")[0]]
+    if image_column not in of_images or any(image_column not in part.features for part in parts.values()):
+        raise UsageError(f"The column '{image_column}' of {name} holds no images. Use --path-column.")
 
+    def text(title: str) -> list[str]:
+        return [cell for part in parts.values() for cell in _column_text(part, title)]
+
+    rows = [(split, row) for split, part in parts.items() for row in range(len(part))]
+    cells = {"path": [f"{split}[{row}]" for split, row in rows]}
+    if len(parts) > 1:
+        cells["split"] = [split for split, _ in rows]
+    for role, indices in places.items():
+        cells[role] = [*map(joined, zip(*(text(header[index]) for index in indices), strict=True))]
     table, problems = usable_rows(cells, cells["path"])
+    taken = {*of_images, *(header[index] for indices in places.values() for index in indices)}
+    spare = {title: text(title) for title in header if title not in taken and may_be_overlooked(title)}
     problems += overlooked_columns(spare, cells)
     kept = table.index.tolist()
-    column = pa.chunked_array([chunk for part in images for chunk in part.chunks])
+    versions = {
+        split: " ".join(_file_stamp(Path(file["filename"])) for file in part.cache_files)
+        for split, part in parts.items()
+    }
+    column = pa.chunked_array([chunk for part in parts.values() for chunk in part.data[image_column].chunks])
     is_struct = pa.types.is_struct(column.type)
     is_embedded = pc.is_valid(pc.struct_field(column, "bytes") if is_struct else column).to_pylist()
 
@@ -117,15 +108,16 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
         return cell or b""
 
     def stamp(row: int) -> str:
-        if versions[kept[row]] and is_embedded[kept[row]]:
-            return f"{versions[kept[row]]} {cells['path'][kept[row]]}"
+        if (version := versions[rows[kept[row]][0]]) and is_embedded[kept[row]]:
+            return f"{version} {image_column} {cells['path'][kept[row]]}"
         # No file of the library's vouches for a table that is held in memory, or for a file that it names.
         source = fetch(row)
         return _file_stamp(source) if isinstance(source, Path) else f"content {digest(source)}"
 
     labels = header[places["label"][0]]
     reading = f"through the table {name} (images from column '{image_column}', labels from '{labels}')"
-    spare = {title: [column.get(row, "") for row in kept] for title, column in subjects.items()}
+    subjects = {title: text(title) for title in header if subject_named_by(title) and title not in of_images}
+    spare = {title: [own[row] for row in kept] for title, own in subjects.items()}
     listing = Listing(name, table, fetch, stamp, problems, reading=reading, spare_columns=spare)
     listing.from_hub = listing.has_typed_labels = True
     return listing
@@ -137,6 +129,8 @@ def _file_stamp(path: Path) -> str:
 
 
 def _column_text(part: Any, column: str) -> list[str]:
+    if column not in part.features:
+        return [""] * len(part)
     values = part.data.column(column).to_pylist()
     names = getattr(part.features[column], "names", None)
     if names is None:
