@@ -18,7 +18,7 @@ import nudg
 from nudg.base import machine
 from nudg.base.errors import RunError, UsageError
 from nudg.base.files import write_text
-from nudg.data.cache.location import keep_by_product, store_folder
+from nudg.data.cache.location import keep_page, store_folder
 from nudg.data.cache.store import RowStore
 from nudg.data.catalog import build_catalog
 from nudg.data.checks import survey
@@ -224,10 +224,10 @@ def test_a_read_only_cache_serves_what_it_has(photos, cold_cache, monkeypatch, o
 @pytest.mark.usefixtures("unwritable")
 def test_a_by_product_goes_elsewhere_or_nowhere(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    assert keep_by_product("pages/a.txt", lambda path: write_text(path, "kept")).read_text() == "kept"
+    assert keep_page(None, "pages/a.txt", lambda path: write_text(path, "kept")).read_text() == "kept"
     assert "NUDG_CACHE" in caplog.text
     refuse_writes(monkeypatch, tmp_path, errno.ENOSPC)
-    assert keep_by_product("pages/a.txt", lambda path: write_text(path, "kept")) is None
+    assert keep_page(None, "pages/a.txt", lambda path: write_text(path, "kept")) is None
 
 
 def test_processes_survey_as_threads_do(monkeypatch, tmp_path):

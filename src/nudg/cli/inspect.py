@@ -13,7 +13,7 @@ from nudg.base.errors import UsageError
 from nudg.base.ownership import require_replaceable
 from nudg.cli.console import say, say_json, say_table
 from nudg.cli.options import Data, DataFlags, Device
-from nudg.data.cache.location import keep_by_product
+from nudg.data.cache.location import keep_page
 
 if TYPE_CHECKING:
     from nudg.data.catalog import Catalog
@@ -84,11 +84,8 @@ def inspect(
 def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Path | None:
     from nudg.report.sheet import write_contact_sheet
 
-    write = partial(write_contact_sheet, catalog, image_size)
-    if out is None:
-        return keep_by_product(f"sheets/{catalog.fingerprint}.png", write)
-    write(out, augmented=True)
-    return out
+    write = partial(write_contact_sheet, catalog, image_size, augmented=out is not None)
+    return keep_page(out, f"sheets/{catalog.fingerprint}.png", write)
 
 
 def _groups_by_split(catalog: "Catalog") -> Counts:

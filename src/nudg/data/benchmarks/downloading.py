@@ -38,6 +38,7 @@ def _drive(identifier: str) -> list[str]:
     return [f"https://drive.usercontent.google.com/download?id={identifier}&export=download&confirm=t"]
 
 
+_VISDA = "https://csr.bu.edu/ftp/visda/2019/multi-source"
 _MNIST = Origin(
     "MNIST is by LeCun, Cortes and Burges. Credit them when you use it.",
     [
@@ -73,17 +74,8 @@ ORIGINS = {
     "domainnet": Origin(
         "DomainNet (Peng et al., ICCV 2019) holds images from the web. Read its authors' fair use "
         "notice before any use but research.",
-        [
-            f"https://csr.bu.edu/ftp/visda/2019/multi-source/{part}.zip"
-            for part in (
-                "groundtruth/clipart",
-                "infograph",
-                "groundtruth/painting",
-                "quickdraw",
-                "real",
-                "sketch",
-            )
-        ],
+        [f"{_VISDA}/groundtruth/{part}.zip" for part in ("clipart", "painting")]
+        + [f"{_VISDA}/{part}.zip" for part in ("infograph", "quickdraw", "real", "sketch")],
         "wltjr1007/DomainNet",
     ),
     "waterbirds": Origin(

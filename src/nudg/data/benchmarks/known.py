@@ -50,11 +50,8 @@ BENCHMARKS = {
 
 def find_benchmark(name: str) -> Benchmark | None:
     """By our name or DomainBed's, in any letter case."""
-
-    def key(text: str) -> str:
-        return text.lower().replace("-", "").replace("_", "")
-
-    return next((benchmark for benchmark in BENCHMARKS.values() if key(benchmark.name) == key(name)), None)
+    by_key = {own.replace("-", ""): benchmark for own, benchmark in BENCHMARKS.items()}
+    return by_key.get(name.lower().replace("-", "").replace("_", ""))
 
 
 def recognise(domains: Collection[str]) -> Benchmark | None:

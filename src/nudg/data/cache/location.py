@@ -34,11 +34,14 @@ def writing_to_cache() -> Iterator[None]:
         raise CacheError.since_it(f"cannot be written ({error.strerror or first_line(error)})") from error
 
 
-def keep_by_product(name: str, write: Callable[[Path], None]) -> Path | None:
-    """Have `write` make a file that nobody asked for by name, such as `sheets/1f.png`, and say where it is.
+def keep_page(out: Path | None, name: str, write: Callable[[Path], None]) -> Path | None:
+    """Have `write` make a file where the user asked, or else under a name such as `sheets/1f.png`.
 
-    It goes in the cache, or else in a temporary folder. If neither can be written, there is none.
+    That is in the cache, or else in a temporary folder. If neither can be written, there is none.
     """
+    if out:
+        write(out)
+        return out
     make_room(0)
     file = Path(name).with_name(BY_PRODUCT + Path(name).name)
     try:
@@ -51,10 +54,3 @@ def keep_by_product(name: str, write: Callable[[Path], None]) -> Path | None:
         except OSError:
             return None
     return path
-
-
-def keep_page(out: Path | None, name: str, write: Callable[[Path], None]) -> Path | None:
-    """Where the user asked for it, or else as a by-product of this name."""
-    if out:
-        write(out)
-    return out or keep_by_product(name, write)

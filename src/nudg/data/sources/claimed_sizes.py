@@ -1,7 +1,6 @@
 """Refuse a file by the sizes in its header, before any memory is set aside for them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,23 +12,14 @@ from nudg.data.listing import refuse_too_many
 
 # Arrow's copy of a value, its place in a list, and the copy that nudg makes of it.
 _BYTES_FOR_A_VALUE = 12
-_FIX = "Use a part of it, or a machine with more memory."
 
 
 def require_memory(path: Path, needed: int) -> None:
     if needed > (size := memory_size()):
         raise UsageError(
-            f"{path} needs {needed / 2**30:,.1f} GiB of memory, and there are {size / 2**30:,.1f}. {_FIX}"
+            f"{path} needs {needed / 2**30:,.1f} GiB of memory, and there are {size / 2**30:,.1f}. "
+            "Use a part of it, or a machine with more memory."
         )
-
-
-@contextmanager
-def within_memory(path: Path) -> Iterator[None]:
-    """For a limit that is lower than the machine's, such as `ulimit -v` sets."""
-    try:
-        yield
-    except MemoryError:
-        raise UsageError(f"{path} does not fit in the memory that is free. {_FIX}") from None
 
 
 def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError, first_line
 from nudg.data.listing import refuse_too_many
-from nudg.data.sources.claimed_sizes import read_parquet, require_memory, within_memory
+from nudg.data.sources.claimed_sizes import read_parquet, require_memory
 from nudg.data.sources.tables.columns import header_key
 
 FEATURES = "features"
@@ -60,7 +60,7 @@ class Arrays:
             raise UsageError(f"{path} has names that differ only in case: {', '.join(stored)}. Rename one.")
         if FEATURES not in self.names:
             raise UsageError(f"{path} has no array named 'features', only {', '.join(stored)}. {how}")
-        with within_memory(path):
+        with self._reading():
             self.features = _checked(self[FEATURES], path)
         refuse_too_many(len(self.features))
 
@@ -83,8 +83,11 @@ class Arrays:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            with within_memory(self.path):
-                yield
+            yield
+        except MemoryError:  # Under a limit that is lower than the machine's, such as `ulimit -v` sets.
+            raise UsageError(
+                f"{self.path} does not fit in the memory that is free. Use a part of it."
+            ) from None
         except UsageError:
             raise
         except _DAMAGE as error:

@@ -86,7 +86,7 @@ def fetch(name: str, folder: Path, blocks: int, pretrained: bool, is_naive: bool
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if config.model_type == "vit_mae" and not is_naive:
         config.mask_ratio = 0.0
-    model, missing = _load(name, folder, config) if pretrained else (_untrained(config), [])
+    model, missing = _load(name, folder, config) if pretrained else (weight_names.build(config.to_dict()), [])
     arguments = {
         "config": model.config.to_dict() | {"_name_or_path": name.removeprefix("hf:")},
         "blocks": blocks,
@@ -116,10 +116,6 @@ def rebuild(backbone_config: BackboneConfig) -> Backbone:
     if config["model_type"] == "vit_mae" and config["mask_ratio"]:
         log.warning("This model hides patches at random, so its answers vary. Train it again to mend that.")
     return TransformersBackbone(backbone_config, weight_names.build(config))
-
-
-def _untrained(config: Any) -> Any:
-    return transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
 
 
 def _load(name: str, folder: Path, config: Any) -> tuple[Any, list[str]]:

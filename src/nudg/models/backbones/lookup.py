@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -133,16 +134,10 @@ def rebuild_backbone(
     """The architecture alone, offline. A user's own is never looked for under the config's name."""
     if own:
         return _measured(own.build(0, backbone_config), form, image_size, count=2)
-    if backbone_config.library == "transformers":
-        from nudg.models.backbones import from_transformers
-
-        backbone = from_transformers.rebuild(backbone_config)
-    elif backbone_config.library == "timm":
-        from nudg.models.backbones import from_timm
-
-        backbone = from_timm.rebuild(backbone_config)
-    else:
+    if backbone_config.library == "nudg":
         backbone = small.build(backbone_config.name)
+    else:
+        backbone = import_module(f"{__package__}.from_{backbone_config.library}").rebuild(backbone_config)
     backbone.measure(example_inputs(form, image_size))
     return backbone
 

@@ -61,11 +61,9 @@ def find_normalisation(name: str, folder: Path, model_type: str, pretrained: boo
 
 def naive_normalisation(folder: Path) -> Normalisation:
     """The stated mean and standard deviation, whatever else the processor does, or else ImageNet's."""
-    stated = (
-        transformers.ImageProcessingMixin.get_image_processor_dict(folder)[0]
-        if _has_processor(folder)
-        else {}
-    )
+    if not _has_processor(folder):
+        return Normalisation()
+    stated = transformers.ImageProcessingMixin.get_image_processor_dict(folder)[0]
     return Normalisation(
         tuple(stated.get("image_mean", IMAGENET_MEAN)), tuple(stated.get("image_std", IMAGENET_STD))
     )

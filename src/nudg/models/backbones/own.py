@@ -31,11 +31,8 @@ class OwnBackbone(Backbone):
         count = images.shape[0]
         is_rows = isinstance(features, Tensor) and features.ndim > 1 and features.shape[0] == count
         if not is_rows or any(size != 1 for size in features.shape[2:]):
-            found = (
-                f"the shape {tuple(features.shape)}"
-                if isinstance(features, Tensor)
-                else f"a {type(features).__name__}"
-            )
+            is_tensor = isinstance(features, Tensor)
+            found = f"the shape {tuple(features.shape)}" if is_tensor else f"a {type(features).__name__}"
             raise UsageError(
                 f"{self.config.name} gives {found} for {count} inputs. It should give one row of features "
                 "for each: end it with pooling and nn.Flatten, and leave the last layer to nudg."
