@@ -46,7 +46,8 @@ def keep_page(out: Path | None, name: str, write: Callable[[Path], None]) -> Pat
     file = Path(name).with_name(BY_PRODUCT + Path(name).name)
     try:
         with writing_to_cache():
-            write(path := cache_folder() / file)
+            (path := cache_folder() / file).parent.mkdir(parents=True, exist_ok=True)
+            write(path)
     except CacheError as error:
         log.warning("%s", error)
         try:
