@@ -53,19 +53,15 @@ class DataSet:
 
 
 def estimates(data, strangers):
-    """Each domain in turn is the new site. Then twenty of its images are labelled, and the rest monitored."""
+    """Each domain in turn is the new site."""
     for target in sorted(set(data.domains)):
         new = data.domains == target
         options = {"out": data.folder / target, "workers": 0, **DEFAULT_RECIPE}
         model = nudg.load(nudg.fit(data.saved(~new), **options).model)
-        verdict = model.monitor(data.features[new])
-        picked = np.isin(np.arange(len(new)), np.flatnonzero(new)[verdict.to_label])
-        again = nudg.load(nudg.train(data.saved(~new | picked), out=data.folder / f"{target}-again").model)
         yield {
             "data": data.name,
             "target": target,
             **_judged(model, data, new),
-            **{f"{key} after twenty": value for key, value in _judged(again, data, new & ~picked).items()},
             "animals AUROC": np.nan if strangers is None else _auroc(model, data.features[new], strangers),
         }
 

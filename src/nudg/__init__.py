@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nudg.api.adapting import adapt as adapt
     from nudg.api.comparing import compare as compare
     from nudg.api.fitting import fit as fit
     from nudg.api.training import train as train
@@ -24,6 +25,7 @@ _HOMES = {
     "SWAD": "averaging.swad",
     "Method": "methods.method",
     "NuclearNormPenalty": "nuclear",
+    "adapt": "api.adapting",
     "compare": "api.comparing",
     "effective_rank": "nuclear",
     "fit": "api.fitting",

@@ -10,7 +10,6 @@ from scipy.stats import mannwhitneyu
 
 from nudg.monitoring.accuracy import expected_accuracy
 from nudg.monitoring.centroids import Centroids
-from nudg.monitoring.picking import worth_labelling
 from nudg.monitoring.reference import Check, Reference, Survey, rows_to_summarise
 from nudg.monitoring.shift import Shift
 from nudg.monitoring.validation import share_below
@@ -129,15 +128,6 @@ def test_held_out_sources_move_the_estimate_and_widen_its_range(reference):
     assert estimate(UNSHIFTED, [Check(1.2, 1, -0.1)])["mean"] == pytest.approx(
         estimate(UNSHIFTED)["mean"] - 0.1
     )
-
-
-def test_the_picks_are_varied_doubtful_and_no_copies():
-    torch.manual_seed(0)
-    places = torch.arange(400) // 50
-    features = 10 * torch.eye(8)[places] + 0.3 * torch.randn(400, 8)
-    confidences = torch.where(places < 4, 0.5 + places / 20, 1.0)
-    assert places[worth_labelling(features, confidences, torch.zeros(400), 4)].tolist() == [0, 1, 2, 3]
-    assert sorted(worth_labelling(features[[0, 0, 60, 60]], confidences[:4], torch.zeros(4), 20)) == [0, 2]
 
 
 @pytest.mark.parametrize(("classes", "width"), [(2, 768), (100_000, 768), (1000, 25_088)])

@@ -11,7 +11,7 @@ from PIL import Image
 from samples import CLASSES, TINY, cli, cli_json, draw_photos, picture, read_json, refusal, save
 
 import nudg
-from nudg.models import classifier
+from nudg.models import sites
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def test_few_images_one_class_and_broken_files_get_an_honest_answer(world):
 
 
 def test_many_images_are_sampled_and_those_in_memory_go_by_place(world, monkeypatch):
-    monkeypatch.setattr(classifier, "_MOST_JUDGED", 40)
+    monkeypatch.setattr(sites, "_MOST_READ", 40)
     verdict = nudg.load(world / "run").monitor([*map(Image.open, sorted(world.glob("fresh/*")))], to_label=40)
     assert (verdict.images, verdict.notes) == (40, ["This is of a random 40 of the 60."])
     assert 40 < max(verdict.to_label) < 60

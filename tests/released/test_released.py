@@ -108,6 +108,16 @@ def test_a_model_can_be_rid_of_its_records_of_single_examples(expected):
     assert record.command("evaluate", model, "photos")["left_out"] == 48
 
 
+@pytest.mark.parametrize("release", ["format-2"])
+def test_an_adapted_model_inherits_no_record_of_single_examples(expected):
+    old = nudg.load(expected["run"]["model"])
+    labels = {each.path: each.label for each in old.predict("photos/yard")}
+    for given in ({"labels": labels}, {"class_shares": "same"}):
+        new = nudg.adapt(expected["run"]["model"], "photos", out="adapted", **given).model
+        assert "directions" in old.reference.stored().keys() - nudg.load(new).reference.stored().keys()
+        assert not (new / "seen.npy").exists()
+
+
 @pytest.mark.parametrize("release", ["format-1"])
 def test_repeating_a_finished_run_adds_what_monitoring_needs(expected):
     model = Path(expected["run"]["model"])

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -59,21 +58,21 @@ def test_from_photos_to_a_shipped_model(cameras, capsys):
     assert Path("mistakes.html").exists()
 
 
-def test_monitor_label_twenty_and_fit_again(cameras, capsys):
+def test_monitor_label_twenty_and_adapt(cameras, capsys):
     def label(arguments, output):
-        for file in map(
-            Path, re.findall(r"^  (\S+)$", output, re.MULTILINE) if "new.html" in arguments else ()
-        ):
-            ("photos" / file).parent.mkdir(parents=True, exist_ok=True)
-            file.rename("photos" / file)
-        if "runs/second" in arguments and arguments[0] == "fit":
-            shutil.copytree("new_camera", "checked")
+        if table := {"new.html": "labels.csv", "audit.html": "audit.csv"}.get(arguments[-1]):
+            picks = re.findall(r"^  (\S+)$", output, re.MULTILINE)
+            rows = (f"{name},{Path(name).parent.name}\n" for name in picks)
+            Path(table).write_text("".join(["path,label\n", *rows]))
 
-    _, first, _, fitted, second, checked = follow("monitoring.md", capsys, label)
-    assert ("these 36 images" in first, "16 images" in second) == (True, True)
-    assert "of 4 held-out domains" in fitted
-    assert "of the 128 images" in checked
-    assert all(Path(page).exists() for page in ("new.html", "where.html", "label_check/labels.html"))
+    draw_photos(Path("later"), "efghi", tint=110, spread=60).joinpath("i").rename("next_week")
+    _, first, measured, adapted, _, audited, evaluated = follow("monitoring.md", capsys, label)
+    assert "these 36 images" in first
+    (accuracy,) = re.findall(r"On the 20 labelled, the accuracy is (.*)\.", measured)
+    assert f"Accuracy before: {accuracy}" in adapted
+    assert "the accuracy is" in audited
+    assert "Against the old model" in evaluated
+    assert Path("changes.html").exists()
 
 
 def test_a_table_with_your_own_method(monkeypatch, capsys):

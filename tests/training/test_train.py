@@ -121,7 +121,7 @@ def test_selection_by_worst_group(photos):
     worst = [record["validation_worst_group"] for record in read_lines("run/metrics.jsonl")]
     assert result.details["chosen_step"] == np.argmax(worst) > 0
     figures = cli_json("evaluate", "run", manifest)
-    assert figures["worst_group_accuracy"] == min(figures["classes"].values())
+    assert figures["worst_group_accuracy"] == min(each["recall"] for each in figures["classes"].values())
 
 
 def test_flags_beat_the_file_which_beats_the_protocol(photos):

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from contextlib import suppress
 from types import ModuleType
 
 
@@ -40,6 +41,14 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     if 0 < len(by_lower_case) <= 12 or (not nearest and 0 < len(by_lower_case) <= 60):
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return UsageError(message)
+
+
+def as_fraction(text: str, flag: str) -> float:
+    """From 0 to 1, or from 0% to 100%."""
+    with suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
+            return value
+    raise UsageError(f"{flag} takes a fraction or a percentage, such as 0.9 or 90%, not '{text}'.")
 
 
 def missing_extra(extra: str, purpose: str) -> str:

@@ -76,7 +76,7 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
 # By the user's job. Each is the function of that name, in the file of that name.
 _COMMANDS = {
     "Build a model": "demo inspect fit train evaluate explain",
-    "Take it to a new site": "monitor",
+    "Take it to a new site": "monitor adapt",
     "Ship it": "predict export",
     "Do research": "compare report methods download embed probe",
     "Housekeeping": "cache",

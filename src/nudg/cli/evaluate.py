@@ -1,6 +1,7 @@
 """`nudg evaluate`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -21,22 +22,31 @@ def evaluate(
     split: Annotated[
         str | None, Option(help="train, validation, test or all; test if the data has one.")
     ] = None,
+    against: Annotated[
+        Path | None, Option(help="An older model, to compare with image by image.", metavar="MODEL")
+    ] = None,
     out: Page = None,
     backbone: OwnBackbone = None,
     device: Device = "auto",
 ) -> None:
-    """Score a model by domain, class and group, with its calibration and a page of its worst mistakes."""
+    """Score a model by domain, class and confidence, with intervals and a page of its worst mistakes."""
     import numpy as np
 
     from nudg.base.tables import as_text
     from nudg.data.catalog import build_catalog
     from nudg.data.loading import DataSpec, checked_listing, refuse_output_inside, usable
     from nudg.evaluation import saved_model
-    from nudg.models.saving import load_with_cache
+    from nudg.models.saving import load_with_cache, needs_own_network
     from nudg.report.evaluation_page import evaluation_tables, write_evaluation_page
-    from nudg.runs.seen import read_seen
 
-    classifier, spec = load_with_cache(model, device, backbone), DataSpec.of(data, **data_flags.arguments())
+    if against:  # Only one of the two may be of the user's own network.
+        classifier, old = (
+            load_with_cache(each, device, backbone if needs_own_network(each) else None)
+            for each in (model, against)
+        )
+    else:
+        classifier, old = load_with_cache(model, device, backbone), None
+    spec = DataSpec.of(data, **data_flags.arguments())
     out, (listing, benchmark) = page_file(out, "evaluation.html"), checked_listing(spec)
     if out:
         refuse_output_inside(spec, out, listing)
@@ -57,10 +67,10 @@ def evaluate(
     if split not in (None, "all"):
         chosen &= table["split"] == split
 
-    figures = saved_model.evaluate(classifier, catalog, np.flatnonzero(chosen), read_seen(model))
+    figures = saved_model.evaluate(classifier, catalog, np.flatnonzero(chosen), old)
     for warning in figures["warnings"]:
         log.warning("%s", warning)
-    scored = seed_hash(model.resolve(), catalog.fingerprint, target, split)
+    scored = seed_hash(model.resolve(), catalog.fingerprint, target, split, against and against.resolve())
     write = partial(write_evaluation_page, figures, catalog, classifier.view)
     page = keep_page(out, f"evaluations/{scored:08x}.html", write)
     say_json({**figures, "report": page})

@@ -130,6 +130,20 @@ class ModelAndInputs:
         return UsageError(f"There are no images in {', '.join(map(str, self.paths))}.")
 
 
+@dataclass
+class LabelFlags:
+    labels: Annotated[
+        Path | None,
+        Option(help="A table with a path and a label for some of them, or a folder of class folders."),
+    ] = None
+    label_column: Annotated[str | None, Option(help="That table's column of classes.")] = None
+    subject_column: Annotated[str | None, Option(help="Its column of patients or videos; or none.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        columns = {"label": self.label_column, "subject": self.subject_column}
+        return {"labels": self.labels, "columns": {role: name for role, name in columns.items() if name}}
+
+
 def page_file(out: Path | None, usual_name: str, data: Sequence[Path] = ()) -> Path | None:
     if out is None:
         return None

@@ -3,9 +3,10 @@
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Number
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from nudg.data.cache.features import FeatureCache
 from nudg.data.cache.store import Keys
 from nudg.data.form import Form
 from nudg.data.images.views import PlainView
+from nudg.data.site_labels import Labels
 from nudg.models.backbones.backbone import Backbone, BackboneConfig, example_inputs
 from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
@@ -38,12 +40,10 @@ BATCH_CAVEAT = (
 )
 NOT_FINITE = "the model's output is not a finite number"
 _NO_REFERENCE = (
-    "This model holds no reference.safetensors, which novelty and monitoring need. To add it, repeat the "
-    "`nudg train` or `nudg fit` command that made the model, with the same --out; nothing is trained again. "
-    "Without that run's folder and data, train a new model."
+    "This model holds no reference.safetensors, which novelty, `monitor` and `adapt` need. To add it, repeat "
+    "the `nudg train` or `nudg fit` command that made the model, with the same --out; nothing is trained "
+    "again. Without that run's folder and data, train a new model."
 )
-# `monitor` holds the features and logits of all that it judges.
-_MOST_JUDGED, _FEWEST_JUDGED, _MOST_NUMBERS = 20_000, 1000, 10**8
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,14 @@ class Classifier(nn.Module, ABC):
 
     Attributes:
         classes: The class names, in the order of the logits.
+        folder: Where it was loaded from.
         backbone_identity: What the feature cache knows `frozen` by. It holds only while that is unchanged.
     """
 
     form: Form
     reference: Reference | None
     image_size = 0
+    folder: Path | None = None
     backbone_identity: str | None = None
     feature_cache: FeatureCache | None = None
 
@@ -232,43 +234,27 @@ class Classifier(nn.Module, ABC):
         inputs: Any,
         *,
         to_label: int = 20,
+        labels: Labels | None = None,
+        columns: Mapping[str, str] | None = None,
         path_column: str | None = None,
         image_root: StrPath | None = None,
     ) -> Verdict:
-        """Judge unlabelled inputs, of any kind that `predict` takes, as a whole.
+        """Judge some inputs, of any kind that `predict` takes, as a whole.
 
         Args:
             to_label: How many to pick for labelling.
+            labels: For some of them, as `nudg.adapt` takes them, with their `columns`.
 
         Raises:
             ValueError: If no input can be read.
         """
-        reference, found = self.required_reference(), self._find(inputs, path_column, image_root)
+        from nudg.models.sites import read_site  # It imports this file.
+
         if to_label < 0:
             raise UsageError(f"to_label must be 0 or more, not {to_label}.")
-        most = int(
-            np.clip(_MOST_NUMBERS // sum(self.network.head.weight.shape), _FEWEST_JUDGED, _MOST_JUDGED)
-        )
-        places = np.random.default_rng(0).permutation(len(found))[:most].tolist()
-        sample = [found[place] for place in places]
-        read = self._each(
-            lambda batch, keys: self.outputs(batch, keys) | self._looks(batch), sample, "Monitoring"
-        )
-        named, rows, faults = [], [], []
-        for place, (path, row) in zip(places, read, strict=True):
-            if isinstance(row, str) or not row["logits"].isfinite().all():
-                faults.append(f"{path or f'input {place}'}: {row if isinstance(row, str) else NOT_FINITE}")
-            else:
-                named.append((place if path is None else path, found[place][1]))
-                rows.append(row)
-        if not rows:
-            raise UsageError(f"There is nothing to monitor{f', since {min(faults)}' if faults else ''}.")
-        features, logits = (torch.stack([row[key] for row in rows]).float() for key in ("features", "logits"))
-        thumbnails = torch.stack([row["thumbnail"] for row in rows]) if "thumbnail" in rows[0] else None
-        verdict = judge(reference, self.classes, named, features, logits, to_label, faults, thumbnails)
-        if len(found) > most:
-            verdict.notes.append(f"This is of a random {most:,} of the {len(found):,}.")
-        return verdict
+        found = self._find(inputs, path_column, image_root)
+        site = read_site(self, found, labels, columns, path_column, "monitor")
+        return judge(self.required_reference(), self.classes, site, to_label)
 
     def _prediction(self, path: str | None, row: dict[str, Tensor] | str, top_k: int = 1) -> Prediction:
         if isinstance(row, str):

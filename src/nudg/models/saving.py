@@ -140,16 +140,21 @@ def load(
         model.backbone_identity = config.cached_as.get(seal, seal)
     if (folder / REFERENCE).is_file():
         model.reference = _read_reference(folder / REFERENCE, config, model)
+    model.folder = folder.absolute()
     return placed(model, compute.device).eval()
 
 
-def load_with_cache(path: Path, device: str, backbone: str | None) -> Classifier:
+def load_with_cache(path: Path, device: str, backbone: NetworkSource | str | None) -> Classifier:
     """For a command. `load` uses no cache, since a program may change the weights or the arithmetic."""
     model = load(path, device, backbone=backbone)
     if isinstance(model, ImageClassifier) and model.frozen is not None and model.backbone_identity:
         key = feature_key(model.backbone_identity, model.view.name, "float32")
         model.feature_cache = FeatureCache(key, model.frozen.width)
     return model
+
+
+def needs_own_network(path: Path) -> bool:
+    return read_config(find_model(path) / CONFIG).backbone.library == LIBRARY
 
 
 def _seal(backbone: dict[str, Any], checksums: dict[str, str]) -> str:

@@ -23,10 +23,12 @@ def upgraded_reference(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     right, errors = stored["right"], stored["errors"]
     return stored | {
         "count": torch.tensor(len(right)),
+        "labelled": torch.tensor(len(right)),
         "support": torch.tensor([len(right)]),
         "accuracy": right.mean(),
         "threshold": confidence_threshold(stored["confidences"], right),
         "answer_shares": stored["class_shares"],
+        "label_shares": stored["class_shares"],
         "spacing": torch.tensor(0.0),
         "checks": torch.stack([torch.ones_like(errors), torch.ones_like(errors), errors], 1),
     }

@@ -39,7 +39,7 @@ def expected_accuracy(
         math.sqrt(fmean((error - bias) ** 2 for error in errors)) if errors else 0.0,
     )
     variance = accuracy_variance(mean, len(logits))
-    variance += accuracy_variance(validation.accuracy.item(), int(validation.count))
+    variance += accuracy_variance(validation.accuracy.item(), int(validation.labelled))
     reach = ONE_SIDED_5_PERCENT * math.sqrt(doubt**2 + variance)
     high = max(mean + reach, hopeful + bias + ONE_SIDED_5_PERCENT * math.sqrt(variance))
     return {"mean": mean, "low": max(0.0, mean - reach), "high": min(1.0, high)}

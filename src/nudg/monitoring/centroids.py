@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 # A mean of fewer examples, or of fewer subjects, would tell too much of each.
-_FEWEST_EXAMPLES, _FEWEST_SUBJECTS = 20, 5
+FEWEST_EXAMPLES, _FEWEST_SUBJECTS = 20, 5
 # A smaller group is not divided.
 _DIVISIBLE = 60
 # A few examples are strays if their mean lies so many spreads from that of the others.
@@ -61,7 +61,7 @@ def _groups(points: Tensor, subjects: Tensor) -> Iterator[Tensor]:
     pending = [torch.arange(len(points))]
     while pending:
         own = pending.pop()
-        if len(own) <= _FEWEST_EXAMPLES or (points[own] == points[own[0]]).all():
+        if len(own) <= FEWEST_EXAMPLES or (points[own] == points[own[0]]).all():
             yield points[own]
             continue
         sides = torch.from_numpy(
@@ -69,14 +69,14 @@ def _groups(points: Tensor, subjects: Tensor) -> Iterator[Tensor]:
         )
         small, large = sorted((own[sides == 0], own[sides == 1]), key=len)
         keeps_large, keeps_small = (
-            len(each) >= _FEWEST_EXAMPLES and len(subjects[each].unique()) >= _FEWEST_SUBJECTS
+            len(each) >= FEWEST_EXAMPLES and len(subjects[each].unique()) >= _FEWEST_SUBJECTS
             for each in (large, small)
         )
         gap = (points[small].mean(0) - points[large].mean(0)).square().sum()
         is_apart = gap > _ASTRAY * _spread(points[large])
         if keeps_large and keeps_small and (is_apart or len(own) >= _DIVISIBLE):
             pending += [small, large]
-        elif keeps_large and is_apart and len(small) < _FEWEST_EXAMPLES:
+        elif keeps_large and is_apart and len(small) < FEWEST_EXAMPLES:
             pending.append(large)
         else:
             yield points[own]

@@ -1,25 +1,28 @@
-"""Which inputs are most worth labelling (Prabhu et al., ICCV 2021)."""
+"""Which inputs to label, so that the same labels both measure a model and mend it."""
 
 import numpy as np
-from sklearn.cluster import KMeans
+from scipy.cluster.hierarchy import leaves_list, linkage
 from torch import Tensor
 from torch.nn.functional import normalize
 
-# A model can be sure of inputs that are unlike any it knows, and those must have a chance too.
-_WORTH_OF_NOVELTY, _LEAST_WORTH = 0.05, 1e-4
+from nudg.data.listing import Rows
+
+# Clustering takes the square of this in time and memory.
+_MOST_CLUSTERED = 1500
 
 
-def worth_labelling(features: Tensor, confidences: Tensor, novelty: Tensor, count: int) -> list[int]:
-    """One from each of so many clusters, which gather round the doubtful inputs. The weightiest is first."""
-    worth = (1 - confidences + _WORTH_OF_NOVELTY * novelty + _LEAST_WORTH).double().numpy()
-    points = normalize(features - features.mean(0)).numpy()
-    distinct = np.sort(np.unique(points.round(4), axis=0, return_index=True)[1])
-    if not 0 < count < len(distinct):
-        return distinct[np.argsort(-worth[distinct])][:count].tolist()
-    points, worth = points[distinct], worth[distinct]
-    clusters = KMeans(count, n_init=1, max_iter=30, random_state=0).fit(points, sample_weight=worth)
-    members = [np.flatnonzero(clusters.labels_ == index) for index in np.unique(clusters.labels_)]
-    members.sort(key=lambda own: -worth[own].sum())
-    # Each cluster's most typical member, leaning to its doubtful ones.
-    picks = (own[np.argmax(points[own] @ (worth[own] @ points[own]) * worth[own] ** 0.25)] for own in members)
-    return [int(distinct[pick]) for pick in picks]
+def pick(features: Tensor, logits: Tensor, count: int, seed: int = 0) -> Rows:
+    """A systematic sample, along an order in which like inputs are neighbours.
+
+    Every input has the same chance, so the picks' plain accuracy is unbiased, and any part of the site gets
+    its share of them. They are shuffled, so that the first few are a random sample too.
+    """
+    random = np.random.default_rng(seed)
+    places = random.permutation(len(features))[: max(_MOST_CLUSTERED, count)]
+    if not 0 < count < len(places):
+        return places[:count]
+    # Both are centred, since a new site moves all its inputs one way.
+    looks, answers = normalize(features - features.mean(0)), (logits - logits.mean(0)).softmax(1)
+    order = leaves_list(linkage(np.c_[looks[places], answers[places]], "ward"))
+    steps = (np.arange(count) + random.random()) * len(order) / count
+    return random.permutation(places[order[steps.astype(int)]])

@@ -31,6 +31,10 @@ def reason_for_no_estimate(
     validation, held = reference.validation, [check for check in reference.checks if check.error > _FAILED]
     if not validation.count:
         return "The model had no validation examples, so nothing tells what its confidence is worth."
+    if not validation.labelled:
+        return (
+            f"The model was adapted with under {FEW} random labels, too few to show what confidence is worth."
+        )
     if reason := _collapse(validation, answers, classes):
         return reason
     # A few inputs, or many frames of one scene, can be far away and still too few to show a shift.

@@ -15,14 +15,17 @@ class Validation:
 
     Attributes:
         count: It is 0 if nothing validated. The rest is then of training examples.
+        labelled: How many labels `accuracy` and `threshold` rest on. After `adapt` it is less, or 0.
         threshold: As many confidences are above it as answers were right (Garg et al., ICLR 2022).
         outlyingness: Quantiles of the second value that `Centroids` gives.
         margins: Quantiles of `margins`.
         support: How many examples lie in each of the centroids' groups.
-        class_shares: The mean probability of each class. `answer_shares` is how often each was the answer.
+        class_shares: The mean probability of each class. `answer_shares` is how often each was the answer,
+            and `label_shares` how often the label, among all the model's examples.
     """
 
     count: Tensor
+    labelled: Tensor
     accuracy: Tensor
     threshold: Tensor
     outlyingness: Tensor
@@ -31,6 +34,7 @@ class Validation:
     mean_logits: Tensor
     class_shares: Tensor
     answer_shares: Tensor
+    label_shares: Tensor
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor, outlyingness: Tensor, support: Tensor) -> Self:
@@ -38,6 +42,7 @@ class Validation:
         right = (answers == labels).float()
         return cls(
             count=torch.tensor(len(logits)),
+            labelled=torch.tensor(len(logits)),
             accuracy=right.mean(),
             threshold=confidence_threshold(confidences, right),
             outlyingness=smooth_quantiles(outlyingness),
@@ -46,7 +51,14 @@ class Validation:
             mean_logits=logits.mean(0),
             class_shares=logits.softmax(1).mean(0),
             answer_shares=answers.bincount(minlength=logits.shape[1]) / len(logits),
+            label_shares=label_shares(labels, logits.shape[1]),
         )
+
+
+def label_shares(labels: Tensor, classes: int) -> Tensor:
+    """A class without an example counts for half of one, so that it is not impossible."""
+    counts = labels.long().bincount(minlength=classes).clamp_min(0.5)
+    return counts / counts.sum()
 
 
 def confidence_threshold(confidences: Tensor, right: Tensor) -> Tensor:

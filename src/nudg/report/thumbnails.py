@@ -11,12 +11,10 @@ from nudg.data.catalog import Catalog
 from nudg.data.images.decoding import Pixels
 from nudg.data.images.views import PlainView, render
 
-_SIDE = 224
 
-
-def data_address(pixels: Pixels) -> str:
+def data_address(pixels: Pixels, side: int = 224) -> str:
     image, content = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     image.save(content, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
 

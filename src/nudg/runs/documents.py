@@ -1,4 +1,4 @@
-"""What the JSON documents of a run, a comparison and a fit must hold. They may hold more."""
+"""What the JSON documents of runs, comparisons, fits and adaptations must hold. They may hold more."""
 
 from typing import Any
 
@@ -65,6 +65,11 @@ class FitDocument(_Request):
     time_limit: FiniteFloat
     notes: list[str]
     holds_out_pairs: bool
+
+
+class AdaptationDocument(BaseModel):
+    adapted_from: str
+    kept_old_head: bool
 
 
 class _Scores(BaseModel):

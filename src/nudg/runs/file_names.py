@@ -3,6 +3,7 @@
 SETTINGS = "settings.json"
 METRICS = "metrics.jsonl"
 RESULT = "result.json"
+ADAPTATION = "adaptation.json"
 FAILURE = "error.txt"
 DIVERGED = "diverged"  # Empty. It marks a failure that would only happen again.
 CHECKPOINT = "checkpoint"

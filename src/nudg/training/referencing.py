@@ -19,6 +19,7 @@ from nudg.evaluation.outputs import Outputs
 from nudg.heads.checking import check, checks_by_regression
 from nudg.models.saving import REFERENCE, add_reference, load
 from nudg.monitoring.reference import Check, Reference, rows_to_summarise
+from nudg.monitoring.validation import label_shares
 from nudg.planning.plan import Plan
 from nudg.runs.documents import Record
 
@@ -60,6 +61,8 @@ def make_reference(
         torch.from_numpy(validation.logits[kept] / temperature),
         torch.from_numpy(labels[sampled[kept]]),
     )
+    shares = label_shares(torch.from_numpy(labels[splits.source_rows]), len(splits.classes))
+    reference.validation = dataclasses.replace(reference.validation, label_shares=shares)
     if not splits.validation:
         reference.validation = dataclasses.replace(reference.validation, count=torch.tensor(0))
     if found := plan.findings.get("monitor_checks"):
