@@ -84,11 +84,6 @@ def test_what_is_ambiguous_or_unusable_gets_a_message(paths, cause):
     assert cause in refusal("inspect", folder_of(*paths))
 
 
-def test_folders_that_may_be_splits_get_a_warning():
-    catalog = catalog_of(folder_of("train/cat/1.png", "train/dog/1.png", "holdout/cat/1.png"))
-    assert "each trains unless" in problems(catalog, "split-folders")[0].message
-
-
 def test_a_loop_of_links_and_a_name_that_is_not_utf8():
     folder_of("a/cat/1.png", os.fsdecode(b"a/d\xf6g/\xff.png"), "b/cat/1.png")
     Path("data/a/cat/back").symlink_to(Path("data").resolve())

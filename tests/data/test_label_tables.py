@@ -300,11 +300,6 @@ FOLDERS = {
         "4: cat dog | in lab shop",
         "",
     ),
-    "a-table-of-other-images": (
-        ["{cat,dog}/#.jpg", {"labels.csv": rows("id,label", IDS, "a b")}],
-        "2: cat dog",
-        "labels.csv",
-    ),
     "a-row-for-each-box": (
         [IMAGES, {"boxes.csv": rows("filename,class,xmin", "x{1,1,2,2}.jpg", "cat cat dog dog", "1 2 3 4")}],
         "2: cat dog",
@@ -415,9 +410,7 @@ def test_a_missing_file_is_not_replaced_by_its_namesake():
 
 
 def test_right_paths_stay_as_they_are_however_many_are_missing():
-    data = write(
-        "{train,test}/1.jpg", {"a.csv": rows("path,label", "{train,test}/{1..3}.jpg", "a a a b b b")}
-    )
+    data = write("{lab,shop}/1.jpg", {"a.csv": rows("path,label", "{lab,shop}/{1..3}.jpg", "a a a b b b")})
     assert summary(data / "a.csv") == "2: a b"
 
 
@@ -470,7 +463,6 @@ def test_wilds_splits_keep_the_training_domains_rows_apart():
     [
         ("Site ID", "1 1 2 3", "--domain-column 'Site ID'"),
         ("hospital", "a b", "--domain-column hospital"),
-        ("set", "train test", "--split-column set"),
         ("patient_id", "1 2 3 4 5 6", None),
         ("patient_age", "30 30 40", None),
     ],

@@ -71,7 +71,9 @@ def drawn(name):
 
 @pytest.mark.parametrize("name", DATA)
 def test_drawn_data(name):
-    assert digest(catalog_of(drawn(name))) == EXPECTED[name]
+    # That version passed over the manifest's column `set`.
+    columns = {"split": "none"} if name == "manifest" else None
+    assert digest(catalog_of(drawn(name), columns=columns)) == EXPECTED[name]
 
 
 @pytest.mark.parametrize("name", ["PACS", "solar-cells/cells.csv"])

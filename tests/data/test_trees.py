@@ -204,10 +204,11 @@ READ = {
     "food-101": (
         [
             "images/{pie,soup}/{1,2}.jpg",
-            {"meta/train.txt": "pie/1\nsoup/1\n", "meta/classes.txt": "pie\nsoup"},
+            {"meta/train.txt": "pie/1\nsoup/1\n", "meta/test.txt": "pie/2\nsoup/2\n"},
+            {"meta/classes.txt": "pie\nsoup"},
         ],
-        "4: pie soup",
-        "meta/train.txt",
+        "4: pie soup | test 2 train 2",
+        "",
     ),
     "domainnet": (
         [
@@ -306,7 +307,7 @@ def test_a_doubtful_tree_is_a_question_whose_answers_work(name):
         (["train/{cat,dog}.{1,2}.jpg", "test1/{1,2}.jpg"], "not in class folders"),
         (["{train,test}_images/{1,2}.png"], "not in class folders"),
         (["{images,masks}/{1,2}.png"], "not in class folders"),
-        (["{train,val}/images/{1,2}.jpg", {"train/labels/1.txt": "0 .5 .5 .1 .1"}], "not in class folders"),
+        (["{train,val}/images/{1,2}.jpg", {"train/labels/1.txt": "0 .5 .5 .1 .1"}], "only one class"),
         (["train/patient_{1,2}/1.png", "test/patient_{3,4}/1.png"], "none of the classes"),
         ([f"{{val,test}}/{PETS}"], "to train on"),
         ([{"sick/1.dcm": "", "well/1.DCM": ""}], "DICOM"),
@@ -346,7 +347,7 @@ def test_a_layout_names_the_levels(pattern, layout, expected):
         ("--layout class", "does not fit"),
         ("--layout domain/split/class", "does not fit"),
         ("--layout split/class", "makes splits of lab, shop"),
-        ("--layout class/domain --subject-column x", "Give one kind"),
+        ("--layout class/domain --label-column x", "Give one kind"),
         ("--label-column x", "No table"),
         ("--exclude-label dgo", "Did you mean 'dog'"),
         ("--image-root nowhere", "no folder nowhere"),

@@ -20,6 +20,8 @@ from nudg.data.spelling import some_of, spelling_key
 MAX_IMAGES = 10_000_000
 MAX_CLASSES = 100_000
 SOLE_DOMAIN = "all"
+# As the column of subjects or splits, it says that there is none.
+NONE = "none"
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
@@ -120,15 +122,15 @@ class Listing:
                 raise UsageError(f"--exclude-label: {unknown('label', name, labels)}")
         keys = set(map(spelling_key, names))
         dropped = self.table["label"].isin([label for label, key in labels.items() if key in keys])
-        kept = np.flatnonzero(~dropped).tolist()
         message = f"Left out, as asked: the {dropped.sum():,} {self.form.noun}s labelled {some_of(names)}."
-        return replace(
-            self,
-            table=self.table.iloc[kept],
-            fetch=lambda row: self.fetch(kept[row]),
-            stamp=lambda row: self.stamp(kept[row]),
-            problems=[*self.problems, Problem("excluded", "", message, "note")],
+        return replace(self, problems=[*self.problems, Problem("excluded", "", message, "note")]).only(
+            ~dropped
         )
+
+    def only(self, is_kept: pd.Series) -> "Listing":
+        kept = np.flatnonzero(is_kept).tolist()
+        fetch, stamp = (lambda row: self.fetch(kept[row])), (lambda row: self.stamp(kept[row]))
+        return replace(self, table=self.table.iloc[kept], fetch=fetch, stamp=stamp)
 
 
 def text_column(values: Sequence[str]) -> pd.Series:

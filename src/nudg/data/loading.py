@@ -12,19 +12,19 @@ from nudg.base.progress import log
 from nudg.data.benchmarks.known import BENCHMARKS, Benchmark, data_folder, find_benchmark, recognise
 from nudg.data.catalog import Catalog, build_catalog
 from nudg.data.checks.problems import Problem, announce, raise_errors
-from nudg.data.listing import Listing
+from nudg.data.listing import NONE, Listing
 from nudg.data.outline import Outline
 from nudg.data.sources.archives import archive_name, is_archive, unpacked
-from nudg.data.sources.discovery import read_folder
+from nudg.data.sources.discovery import read_folder, read_manifest
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.feature_file import read_feature_file
 from nudg.data.sources.folders.placing import parse_layout
 from nudg.data.sources.folders.walk import is_hidden
 from nudg.data.sources.hub import holds_images, read_hub, read_parquet_files
 from nudg.data.sources.subjects import NO_SUBJECTS, with_subjects, without_subjects
+from nudg.data.sources.tables.cells import doubtful_markers
 from nudg.data.sources.tables.columns import ROLES, overlooked_columns, roles_in
 from nudg.data.sources.tables.label_columns import several_labels
-from nudg.data.sources.tables.manifest import read_manifest
 from nudg.data.sources.waterbirds import is_waterbirds, read_waterbirds
 
 if TYPE_CHECKING:  # Only data that is given in Python needs torch.
@@ -95,10 +95,10 @@ class DataSpec:
         for role in columns:
             if role not in ROLES:
                 raise unknown("column role", role, ROLES)
-        if layout and (columns or image_root):
+        if layout and ("label" in columns or image_root):
             raise UsageError(
-                "--layout takes the labels from folders, while --image-root and the column flags take them "
-                "from a table. Give one kind. In a layout, subjects are a level, as in class/subject."
+                "--layout takes the labels from folders, while --image-root and --label-column take them "
+                "from a table. Give one kind."
             )
         spec = cls(
             str(data),
@@ -196,7 +196,13 @@ def list_data(spec: DataSpec) -> tuple[Listing, Benchmark | None]:
     if spec.exclude_label:
         listing = listing.without_labels(spec.exclude_label)
     if listing.has_typed_labels:
-        listing.problems += several_labels(listing.table)
+        listing.problems += (
+            replace(it, message=f"{it.message} {listing.otherwise}".rstrip())
+            for it in several_labels(listing.table)
+        )
+        listing.problems += doubtful_markers(
+            listing.table["label"].unique(), is_confirmed="label" in spec.columns
+        )
     if benchmark is None:
         is_birds = listing.name == "Waterbirds"
         benchmark = BENCHMARKS["waterbirds"] if is_birds else recognise(set(listing.table["domain"]))
@@ -252,7 +258,7 @@ def _read_path(path: Path, spec: DataSpec) -> Listing:
     if spec.layout:
         if not path.is_dir():
             raise UsageError(f"--layout names the levels of a folder, and {path} is none. Leave it out.")
-        return read_folder(path, layout=parse_layout(spec.layout))
+        return read_folder(path, spec.columns, parse_layout(spec.layout))
     if is_feature_file(path):
         return read_feature_file(path, spec.columns)
     metadata = path / "metadata.csv" if path.is_dir() else path
@@ -284,7 +290,7 @@ def _read_benchmark(benchmark: Benchmark, data_dir: Path) -> Listing:
         if metadata := next(filter(is_waterbirds, (place / "metadata.csv" for place in places)), None):
             return read_waterbirds(metadata)
     elif (data_dir / benchmark.folder).is_dir():
-        return replace(read_folder(data_dir / benchmark.folder), name=benchmark.title)
+        return replace(read_folder(data_dir / benchmark.folder, {"split": NONE}), name=benchmark.title)
     raise _NotFetchedError(
         f"{benchmark.title} is not at {data_dir / benchmark.folder}. Fetch it with "
         f"`nudg download {benchmark.name}`, or give the folder that holds {benchmark.folder} as --data-dir."

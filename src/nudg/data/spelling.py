@@ -10,9 +10,19 @@ from nudg.data.checks.problems import Problem
 
 
 def spelling_key(name: str) -> str:
-    """Equal for `Desk Lamp`, `desk_lamp` and `desk-lamp`, but not for `1` and `-1`."""
-    folded = unicodedata.normalize("NFC", name).casefold()
+    """Equal for `Desk Lamp`, `desk_lamp` and `desk-lamp`, and for `1` and `1.0`, but not `1` and `-1`."""
+    folded = unicodedata.normalize("NFC", as_whole(name)).casefold()
     return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])", " ", folded).strip()
+
+
+def as_whole(name: str) -> str:
+    """`1` for `1.0`, `1,00` or `1E+00`, as programs write a whole number. Any other name stays as it is."""
+    if name.isdecimal():
+        return unicodedata.normalize("NFKC", name)  # Digits may be typed in full width.
+    if not re.fullmatch(r"-?\d+([.,]0{1,2}|\.0+|(\.\d+)?[eE]\+\d\d)", name):
+        return name
+    number = float(name.replace(",", "."))
+    return str(int(number)) if number.is_integer() else name
 
 
 def some_of(names: Iterable[str], most: int = 5) -> str:

@@ -30,8 +30,9 @@ from nudg.data.checks.problems import Problem
 from nudg.data.listing import Listing, file_listing
 from nudg.data.loading import DataSpec
 from nudg.data.sources.archives import is_archive, unpacked
+from nudg.data.sources.discovery import neighbours_of
 from nudg.data.sources.folders.walk import paths_of, walk, with_suffix
-from nudg.data.sources.tables.formats import TABLE_SUFFIXES
+from nudg.data.sources.side_files.sifting import READ_SUFFIXES
 
 _NAME = "listing-{}.jsonl.gz"
 _KEPT = ("listed", "otherwise", "layout", "version", "class_order", "subject_columns")
@@ -134,9 +135,15 @@ def _inventory(spec: DataSpec) -> str:
     summary, source = hashlib.sha256(json.dumps(options).encode()), _source(spec)
     if not source.is_absolute():  # A name, such as a hub's.
         return ""
-    for name in paths_of(with_suffix(walk(source)[0], ("",))) if source.is_dir() else [""]:
+    folder = source if source.is_dir() else source.parent
+    if source.is_dir():
+        names = paths_of(with_suffix(walk(source)[0], ("",)))
+    else:  # Its own name is left out, as a folder's is.
+        summary.update(source.read_bytes() if source.is_file() else b"")
+        names = neighbours_of(source) if source.is_file() else []
+    for name in names:
         summary.update(os.fsencode(name) + b"\0")
-        if (not name or name.lower().endswith(TABLE_SUFFIXES)) and (source / name).is_file():
-            with suppress(OSError), (source / name).open("rb") as table:
+        if name.lower().endswith(READ_SUFFIXES):
+            with suppress(OSError), (folder / name).open("rb") as table:
                 summary.update(hashlib.file_digest(table, "sha256").digest())
     return summary.hexdigest()

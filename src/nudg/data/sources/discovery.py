@@ -1,38 +1,48 @@
-"""Find out what a folder holds: class folders, tables of labels, or both."""
+"""Read a folder or a manifest, with all that lies beside its images."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-import pandas as pd
-
 from nudg.base.errors import UsageError
+from nudg.data.benchmarks.known import recognise
 from nudg.data.checks.problems import Problem
 from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES
-from nudg.data.listing import Listing, file_listing
+from nudg.data.listing import NONE, Listing, file_listing
 from nudg.data.sources.archives import ARCHIVE_SUFFIXES
 from nudg.data.sources.folders.candidates import Layout
 from nudg.data.sources.folders.class_folders import read_class_folders
 from nudg.data.sources.folders.left_out import sort_out
 from nudg.data.sources.folders.placing import EXPECTED
 from nudg.data.sources.folders.tree import Tree
-from nudg.data.sources.folders.walk import Files, images_in, paths_of, skipped, walk, with_suffix
-from nudg.data.sources.tables.columns import (
-    ROLES,
-    has_role,
-    is_spare,
-    joined,
-    match_columns,
-    roles_in,
-    usable_rows,
+from nudg.data.sources.folders.walk import (
+    Files,
+    Parts,
+    files_of,
+    images_in,
+    paths_of,
+    skipped,
+    walk,
+    with_suffix,
 )
-from nudg.data.sources.tables.in_folder import Tables
-from nudg.data.sources.tables.locating import ImageIndex, VersionsError
-from nudg.data.sources.tables.manifest import Located, columns_for
-from nudg.data.sources.tables.sifting import candidate_tables
-from nudg.data.sources.vocabulary import nearest_split, split_of, subject_named_by
-from nudg.data.spelling import some_of, spelling_key
+from nudg.data.sources.side_files.class_lists import with_class_names
+from nudg.data.sources.side_files.evidence import refuse_splits_in_names, refuse_unread_splits
+from nudg.data.sources.side_files.in_folder import Tables
+from nudg.data.sources.side_files.joins import join
+from nudg.data.sources.side_files.sifting import READ_SUFFIXES, SideFiles, sift
+from nudg.data.sources.side_files.split_lists import with_folders_splits, with_given_splits
+from nudg.data.sources.side_files.weighing import weigh, without_labels
+from nudg.data.sources.tables.columns import ROLES, has_role, is_spare, joined, match_columns, usable_rows
+from nudg.data.sources.tables.formats import read_sheet
+from nudg.data.sources.tables.locating import ImageIndex
+from nudg.data.sources.tables.manifest import columns_for, is_ours, label, locate_near
+from nudg.data.sources.tables.split_columns import split_cells
+from nudg.data.sources.vocabulary import split_of, subject_named_by
+from nudg.data.spelling import some_of
 
 
 def read_folder(
@@ -41,28 +51,44 @@ def read_folder(
     layout: Layout | None = None,
     image_root: Path | None = None,
 ) -> Listing:
-    """A layout asks for the folders, and a label column or an image root for a table."""
+    """A layout takes the labels from the folders, and a label column or an image root from a table."""
     home, columns = image_root or root, columns or {}
     files, problems = walk(home)
     if not (images := images_in(files)):
         raise UsageError(_why_no_images(home, files))
     found = sort_out(home, files, images, trust_classes=bool(layout))
-    names = [] if layout else candidate_tables(root, walk(root)[0] if image_root else files, images)
-    tables = Tables(root, names, columns, ImageIndex(home, found.nameable))
+    index = ImageIndex(home, found.nameable)
+    beside = {at: names for at, names in files.items() if len(names) > len(images.get(at, ()))}
+    side = sift(root, walk(root)[0] if image_root else beside, index)
 
-    if "label" in columns or image_root:
-        listing = _through(tables)
-    else:
-        try:
+    by_folders = refusal = None
+    try:
+        if not ("label" in columns or image_root):
             by_folders = read_class_folders(root, files, found.examples, layout)
-        except UsageError as refusal:
-            if not (tables.labelled or tables.questions):
-                raise UsageError("\n".join(map(str, [refusal, *tables.unused.values()]))) from refusal
-            listing = _through(tables)
-        else:
-            listing = _weigh(by_folders, tables) if names else by_folders
+    except UsageError as error:
+        if layout:
+            raise
+        refusal = error
+    classes = _classes(by_folders) if by_folders else {}
+    tables = Tables(root, side, columns, index, classes)
+    # A published benchmark is read and split as the papers do it, whatever lists come with it.
+    is_published = bool(by_folders and recognise(by_folders.table["domain"].unique()))
+    if by_folders:
+        listing = by_folders if layout or is_published else weigh(by_folders, classes, tables)
+    elif refusal and not (tables.labelled or tables.questions):
+        raise without_labels(refusal, paths_of(found.examples), tables)
+    else:
+        listing = tables.listing()
 
     listing = _with_lent_columns(listing, tables, columns)
+    is_whole = listing is by_folders and len(classes) == sum(map(len, found.examples.values()))
+    unlisted = [] if is_whole else list(_unlisted(found.examples, listing.table["path"]))
+    if not is_published and "split" not in columns:
+        listing = _with_splits(listing, tables)
+    if not layout:
+        lists = (root.joinpath(*parts) for parts in (*side.tables, *side.others))
+        listing, used = with_class_names(listing, root, lists)
+        tables.unused = {path: problem for path, problem in tables.unused.items() if path not in used}
     paths = listing.table["path"].tolist()
     listing.spare_columns = columns_for(tables.located, paths, is_spare)
     for located in tables.located:  # One that has no labels may be there for its subjects.
@@ -72,9 +98,66 @@ def read_folder(
     # A table may well have labels for what looked unlabelled.
     folders = {path.rpartition("/")[0] + "/" for path in paths} if tables.combined else set()
     problems += [it for it in found.problems if not any(at.startswith(f"{it.path}/") for at in folders)]
-    listing.problems[:0] = [*problems, *tables.unused.values()]
-    listing.problems += _unlisted(found.examples, set(paths))
-    listing.problems += skipped(files, images, {"/".join(parts) for parts in names})
+    listing.problems[:0] = [*problems, *tables.unused.values(), *tables.faults]
+    opened = {"/".join(parts) for parts in chain(side.tables, *side.sidecars.values())}
+    listing.problems += [*unlisted, *skipped(files, images, opened)]
+    return listing
+
+
+def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | None = None) -> Listing:
+    """Tables beside it may add labels by an id, the classes' names, or the lists of a split."""
+    located, folder = locate_near(path, columns, image_root), path.parent
+    side = sift(folder, {(): neighbours_of(path)})
+    sheet = located.sheet
+    if not (sheet.usual_labels or has_role(sheet.header, "label", columns.get("label", "label"))):
+        for (name,) in side.tables:
+            with suppress(UsageError, OSError):
+                located = join(located, read_sheet(folder / name, columns), columns) or located
+    labelled = label(located, columns)
+    reading = f"through {path.name}{labelled.describe()}"
+    listing = file_listing(path.stem, labelled.table, image_root or folder, labelled.problems, reading)
+    if "split" not in columns:
+        listing = _with_lists_beside(with_folders_splits(listing), path, side.tables)
+    if not is_ours(labelled.sheet):
+        lists_of_classes = [path, *(folder / name for (name,) in (*side.tables, *side.others))]
+        listing = replace(with_class_names(listing, folder, lists_of_classes)[0], has_typed_labels=True)
+    listing.spare_columns = columns_for([labelled], listing.table["path"], is_spare)
+    return listing
+
+
+def neighbours_of(manifest: Path) -> list[str]:
+    """The names of the files that the reading of a manifest may rest on."""
+    names = os.listdir(manifest.parent)  # noqa: PTH208 - they may be a million images.
+    return sorted(name for name in names if name != manifest.name and name.lower().endswith(READ_SUFFIXES))
+
+
+def _with_lists_beside(listing: Listing, manifest: Path, neighbours: list[Parts]) -> Listing:
+    """One list alone is passed over, since its ids may be those of other images that are numbered alike."""
+    lists, paths = [parts for parts in neighbours if split_of(parts[0])], listing.table["path"]
+    is_split = split_of(manifest.stem) or listing.table["split"].any()
+    if is_split or len({split_of(name) for (name,) in lists}) < 2:
+        return listing
+    tables = Tables(manifest.parent, SideFiles(lists), {}, ImageIndex(manifest.parent, files_of(paths)), {})
+    if 2 * len({path for located in tables.located for path in located.found or ()}) <= len(paths):
+        return listing
+    return with_given_splits(listing, {tables.name(located): located for located in tables.located})[0]
+
+
+def _classes(listing: Listing) -> dict[str, str]:
+    return dict(zip(listing.table["path"].tolist(), listing.table["label"].tolist(), strict=True))
+
+
+def _with_splits(listing: Listing, tables: Tables) -> Listing:
+    """Take the split that the data gives in any way, or ask about one that it seems to give."""
+    if listing.has_typed_labels or "class" not in listing.layout:
+        listing = with_folders_splits(listing)
+    others = {tables.name(it): it for it in tables.located if it not in tables.combined}
+    listing, used = with_given_splits(listing, others) if others else (listing, set())
+    for name in used:
+        tables.use(others[name])
+    if not listing.table["split"].any():
+        refuse_unread_splits(tables.unread)
+        refuse_splits_in_names(listing)
     return listing
 
 
@@ -89,77 +172,14 @@ def _why_no_images(root: Path, files: Files) -> str:
     )
 
 
-def _weigh(by_folders: Listing, tables: Tables) -> Listing:
-    """Class folders stand, unless tables name most of the images and say something else, or more."""
-    classes = dict(zip(by_folders.table["path"], by_folders.table["label"], strict=True))
-    sure: dict[Located, list[str]] = {found: found.labels.cells(found.sheet) for found in tables.sure}
-    agreeing, rivals = [], []
-    for located in tables.located:
-        sheet = located.sheet
-        columns = [sure[located]] if located in sure else list(map(sheet.column, sheet.usual_labels))
-        if any(_sorts_alike(located.paths, cells, classes) for cells in columns):
-            agreeing.append(located)
-            tables.dismiss(sheet.path, "the folders give the same labels.", "note")
-        elif columns:
-            rivals.append(located)
-        elif sheet.header_row is None and len({classes.get(path) for path in located.paths} - {None}) == 1:
-            tables.dismiss(sheet.path, "it is about the images of one class.", "note")
-
-    def name_most(some: list[Located]) -> bool:
-        named = {path for located in some for path in located.found or ()} & classes.keys()
-        rest = Counter(path.rpartition("/")[0] for path in classes.keys() - named)
-        return len(named) > sum(rest[at] for at in rest if nearest_split(at.split("/")) != "test")
-
-    says_more = any(roles_in(found.table) > roles_in(by_folders.table) for found in tables.labelled)
-    is_odd = len(set(classes.values())) < 2 or any(it.kind == "layout" for it in by_folders.problems)
-    if (
-        ((sure or tables.questions) and name_most(rivals))
-        or any(isinstance(error, VersionsError) for error in tables.questions)
-        or (is_odd and not agreeing and any(it.severity != "note" for it in tables.unused.values()))
-        or (says_more and name_most(agreeing))
-    ):
-        try:
-            return _through(tables)
-        except UsageError as error:
-            layout = "/".join(by_folders.layout)
-            raise UsageError(f"{error}\nTo label by the folders, add --layout {layout}.") from error
-    for located in tables.located:
-        by_folders = _with_loose_images(by_folders, located, tables)
-    return by_folders
-
-
-def _sorts_alike(paths: Sequence[str], labels: Sequence[str], classes: Mapping[str, str]) -> bool:
-    """Whether a table's labels are the folders' classes, under these names or others."""
-    rows = {(classes[path], label) for path, label in zip(paths, labels, strict=True) if path in classes}
-    pairs = {(spelling_key(name), spelling_key(label)) for name, label in rows if label}
-    names, values = {name for name, _ in pairs}, {value for _, value in pairs}
-    is_swapped = names == values and any(name != value for name, value in pairs)
-    return bool(pairs) and len(pairs) == len(names) == len(values) and not is_swapped
-
-
-def _with_loose_images(listing: Listing, located: Located, tables: Tables) -> Listing:
-    """Add a split whose images are loose and whose table has the folders' classes, as in Tiny ImageNet."""
-    table, sheet, found = listing.table, located.sheet, located.found or set()
-    splits = {nearest_split(path.split("/")[:-1]) for path in found}
-    given = set(table["split"].unique())
-    if len(splits) > 1 or splits & {None, "eval", *given} or "" in given or "domain" in roles_in(table):
-        return listing
-    classes = {"", *table["label"].unique()}
-    labels = [cells for cells in map(sheet.column, range(len(sheet.header))) if set(cells) <= classes]
-    if len(labels := [it for it in labels if len(set(it)) > 1]) != 1 or not found.isdisjoint(table["path"]):
-        return listing
-    rows = pd.DataFrame({"path": located.paths, "label": labels[0], "split": splits.pop()}, dtype=object)
-    table = pd.concat([table.drop(columns=["position", "domain"]), rows[rows["label"] != ""]]).fillna("")
-    reading = f"{listing.reading} and through {tables.use(located)}"
-    return file_listing(listing.name, table, tables.root, listing.problems, reading)
-
-
 def _with_lent_columns(listing: Listing, tables: Tables, columns: Mapping[str, str]) -> Listing:
     """Subjects, say, may be in a table of their own, beside class folders or the table of labels."""
     wanted = {
         role: name
         for role, name in columns.items()
-        if role in ROLES[2:] and not any(has_role(it.sheet.header, role, name) for it in tables.combined)
+        if role in ROLES[2:]
+        and name != NONE
+        and not any(has_role(it.sheet.header, role, name) for it in tables.combined)
     }
     if not wanted:
         return listing
@@ -168,22 +188,19 @@ def _with_lent_columns(listing: Listing, tables: Tables, columns: Mapping[str, s
     for role, places in match_columns(list(lent), wanted, f"No table has the {some_of(wanted)}", ()).items():
         if role in wanted:
             cells[role] = list(map(joined, zip(*([*lent.values()][at] for at in places), strict=True)))
+    if "split" in wanted:
+        cells["split"] = split_cells({wanted["split"]: cells["split"]})
     for located in tables.located:
         if any(has_role(located.sheet.header, *each) for each in wanted.items()):
             tables.use(located)
     table, problems = usable_rows(cells, cells["path"])
     whole = file_listing(listing.name, table, tables.index.root, listing.problems + problems, listing.reading)
-    return replace(whole, has_typed_labels=listing.has_typed_labels)
+    return replace(whole, has_typed_labels=listing.has_typed_labels, layout=listing.layout)
 
 
-def _through(tables: Tables) -> Listing:
-    table, reading, problems = tables.combine()
-    listing = file_listing(tables.root.resolve().name, table, tables.index.root, problems, reading)
-    return replace(listing, has_typed_labels=True)
-
-
-def _unlisted(examples: Files, listed: set[str]) -> Iterator[Problem]:
+def _unlisted(examples: Files, paths: Iterable[str]) -> Iterator[Problem]:
     """The images that have been given no class, by the fewest folders that hold them."""
+    listed = set(paths)
     rest = {
         folder: left
         for folder, names in examples.items()

@@ -16,10 +16,11 @@ from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import Problem
 from nudg.data.form import Form
-from nudg.data.listing import SOLE_DOMAIN, Listing, numeric_order, text_column
+from nudg.data.listing import NONE, SOLE_DOMAIN, Listing, numeric_order, text_column
 from nudg.data.sources.feature_arrays import FEATURES, Arrays
-from nudg.data.sources.subjects import NO_SUBJECTS
+from nudg.data.sources.tables.cells import as_meant
 from nudg.data.sources.tables.columns import ROLES, as_text, header_key, usable_rows
+from nudg.data.sources.tables.split_columns import may_hold_splits, split_cells
 from nudg.data.sources.vocabulary import subject_named_by
 from nudg.data.spelling import some_of
 
@@ -35,6 +36,9 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
     if "label" not in keys:
         raise UsageError(f"{path} has no 'labels'. Add them, or name their array with --label-column.")
     cells = {role: _cells(arrays, key) for role, key in keys.items()} | {"path": _paths(arrays, columns)}
+    cells["label"] = as_meant(cells["label"])
+    if "split" in keys:
+        cells["split"] = split_cells({keys["split"]: cells["split"]})
     table, problems = usable_rows(cells, [f"{path.name}[{row}]" for row in range(len(features))])
     if table.empty:
         raise UsageError(f"No row of {path} is complete. {problems[0] if problems else ''}")
@@ -49,13 +53,16 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         table["digest"] = np.array([digest(features[place].tobytes()) for place in places], np.uint64)
     read = {FEATURES, _DIGESTS, _CLUSTERS, _NAMES, _NAME_FEATURES, *keys.values()}
     unused, spare = {name: key for key, name in arrays.names.items() if key not in read}, {}
-    for name in () if "subject" in columns else filter(subject_named_by, unused):
+    for name in unused:
+        role = "split" if may_hold_splits(name) else "subject" if subject_named_by(name) else None
+        if not role or role in columns:
+            continue
         try:
             if len(arrays[unused[name]].reshape(-1)) == len(features):
                 spare[name] = text_column(_cells(arrays, unused[name]))[places].tolist()
         except UsageError as error:
-            message = f"{error} If it holds no subjects, add --subject-column {NO_SUBJECTS}."
-            problems.append(Problem("subject-column", "", message, "error"))
+            message = f"{error} If it holds no {role}s, add --{role}-column {NONE}."
+            problems.append(Problem(f"{role}-column", "", message, "error"))
     listing = Listing(path.stem, table, problems=problems, reading=f"as {form}", form=form, examples=features)
     listing.version = "".join(hashlib.sha256(each.data).hexdigest() for each in (features, *vectors.values()))
     listing.class_vectors, listing.spare_columns = vectors, spare
@@ -102,7 +109,7 @@ def _key(arrays: Arrays, role: str, columns: Mapping[str, str]) -> str | None:
     found = [key for key in spellings if key in arrays.names]
     if len(found) > 1:
         raise UsageError(f"{arrays.path} has both '{role}s' and '{role}'. Name one with --{role}-column.")
-    if role in columns and not found:
+    if not found and columns.get(role, NONE) != NONE:
         raise UsageError(f"{arrays.path}: {unknown('column', columns[role], arrays.names.values())}")
     return found[0] if found else None
 

@@ -11,17 +11,9 @@ import pyarrow.parquet as pq
 
 from nudg.base.errors import UsageError, first_line, import_extra
 from nudg.base.seeds import digest
-from nudg.data.listing import SPLIT_NAMES, Listing, refuse_too_many
-from nudg.data.sources.tables.columns import (
-    as_text,
-    header_key,
-    joined,
-    match_columns,
-    may_be_overlooked,
-    overlooked_columns,
-    usable_rows,
-)
-from nudg.data.sources.vocabulary import subject_named_by
+from nudg.data.listing import SPLIT_NAMES, Listing, refuse_too_many, text_column
+from nudg.data.sources.tables.columns import as_text, header_key, is_spare, joined, match_columns, usable_rows
+from nudg.data.sources.tables.split_columns import split_cells
 
 
 def read_hub(name: str, columns: Mapping[str, str]) -> Listing:
@@ -88,10 +80,9 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
         cells["split"] = [split for split, _ in rows]
     for role, indices in places.items():
         cells[role] = [*map(joined, zip(*(text(header[index]) for index in indices), strict=True))]
+    if "split" in places:
+        cells["split"] = split_cells({header[places["split"][0]]: cells["split"]})
     table, problems = usable_rows(cells, cells["path"])
-    taken = {*of_images, *(header[index] for indices in places.values() for index in indices)}
-    spare = {title: text(title) for title in header if title not in taken and may_be_overlooked(title)}
-    problems += overlooked_columns(spare, cells)
     kept = table.index.tolist()
     versions = {
         split: " ".join(_file_stamp(Path(file["filename"])) for file in part.cache_files)
@@ -116,8 +107,8 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
 
     labels = header[places["label"][0]]
     reading = f"through the table {name} (images from column '{image_column}', labels from '{labels}')"
-    subjects = {title: text(title) for title in header if subject_named_by(title) and title not in of_images}
-    spare = {title: [own[row] for row in kept] for title, own in subjects.items()}
+    titles = (title for title in header if is_spare(title) and title not in (*of_images, labels))
+    spare = {title: text_column(text(title))[kept].tolist() for title in titles}
     listing = Listing(name, table, fetch, stamp, problems, reading=reading, spare_columns=spare)
     listing.from_hub = listing.has_typed_labels = True
     return listing

@@ -8,11 +8,11 @@ import pandas as pd
 
 from nudg.data.checks.isolation import first_of_group, merged, only
 from nudg.data.checks.problems import Problem
-from nudg.data.listing import Listing, Rows, text_column
+from nudg.data.listing import NONE, Listing, Rows, text_column
 from nudg.data.sources.vocabulary import PERSONS, is_bare, subject_named_by
 from nudg.data.spelling import some_of
 
-NO_SUBJECTS = "none"
+NO_SUBJECTS = NONE
 _MISSING = re.compile(
     r"[\W_]*(n[./ ]?[ad]|nan|nat|none|null|nil|unk|unknown|missing|undefined|unspecified|tbd|anon|anonymous"
     r"|(not?|un)[ _-]?(available|applicable|assigned|known|recorded|id|data))?[\W_]*"

@@ -11,6 +11,7 @@ from nudg.data.images.decoding import Encoded
 from nudg.data.sources.archives import is_archive, unpacked
 from nudg.data.sources.folders.walk import images_in, paths_of, skipped, walk
 from nudg.data.sources.hub import holds_images
+from nudg.data.sources.tables.documents import DOCUMENTS
 from nudg.data.sources.tables.formats import TABLE_SUFFIXES
 from nudg.data.sources.tables.manifest import locate_near
 
@@ -30,7 +31,7 @@ def find_images(
             return _listed_in(path, path_column, Path(image_root) if image_root else None)
         except UsageError as error:
             # A shell's * brings along the notes beside the images, and those must not stop the rest.
-            if path.suffix.lower() not in (".txt", ".json") or path_column or image_root:
+            if path.suffix.lower() not in (".txt", *DOCUMENTS) or path_column or image_root:
                 raise
             log.warning("%s", error)
     folder = unpacked(path) if is_archive(path) else path

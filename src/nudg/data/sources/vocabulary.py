@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from nudg.data.listing import SPLIT_NAMES
 
-_SPLIT_WORD = re.compile(rf"({'|'.join(SPLIT_NAMES)}|trainval|eval|evaluation)(?:set|data|images|imgs)?")
+_JOINED_ON = "(?:set|data|images|imgs|list|files|ids)?"
+_SPLIT_WORD = re.compile(rf"({'|'.join(SPLIT_NAMES)}|trainval|eval|evaluation|holdout|heldout){_JOINED_ON}")
 _DATE = re.compile(r"20\d\d([-_.])[01]\d\1[0-3]\d")
 _FILLERS = {"images", "image", "imgs", "img", "photos", "pictures", "jpegimages", "jpeg"}
 _PARTS = {"part", "batch", "chunk", "shard", "folder", "fold", "volume", "vol", "upload", *_FILLERS}
@@ -36,6 +37,36 @@ _SETTINGS = {
     *("on", "in", "at", "day", "night", "dim", "indoor", "outdoor", "studio", "field", "lab", "grass"),
     *("water", "rock", "beach", "forest", "street", "snow", "rain", "fog", "sunny", "summer", "winter"),
     *("autumn", "phone", "iphone", "smartphone", "drone", "satellite", "aerial", "handwritten", "printed"),
+}
+
+_LABELS = {"label", "imagelabel", "annotation", "anno", "ann", "truth", "groundtruth", "gt", "tag", "target"}
+_CLASSES = {"class", "classes", "label", "labelmap", "category", "name", "synset", "species", "classname"}
+_LISTS = {"list", "id", "idx", "index", "indice", "file", "name", "map", "mapping", "split", "fold", "to"}
+_VERSIONS = {"v", "final", "new", "all", "full", "copy", "clean", "export"}
+_GRADES = {"grade", "level", "severity", "stage", "rating", "type", "kind", "quality", "result", "status"}
+_ANNOTATORS = {"annotator", "rater", "labeler", "labeller", "worker", "grader", "reader", "reviewer", "user"}
+_ANNOTATORS |= {"judge", "expert", "voter", "vote", "coder", "volunteer", "pathologist", "radiologist"}
+_OCCASIONS = {"place", "shoot", "session", "batch", "folder", "dir", "directory", "day", "time", "deployment"}
+# What files and columns tell of an image, or of a training, that is never its class.
+_HARMLESS = {
+    *("owner", "author", "creator", "photographer", "artist", "credit", "attribution", "copyright", "right"),
+    *("license", "licence", "url", "link", "format", "mime", "mimetype", "mediatype", "filetype", "ext"),
+    *("extension", "encoding", "mode", "colorspace", "width", "height", "size", "byte", "depth", "channel"),
+    *("resolution", "dpi", "date", "timestamp", "created", "modified", "year", "month", "make", "model"),
+    *("lens", "camera", "exposure", "iso", "aperture", "focal", "flash", "orientation", "gps", "software"),
+    *("version", "checksum", "md", "sha", "hash", "log", "results", "error", "score", "config", "history"),
+    *("note", "comment", "caption", "description", "title", "operator", "uploader", "exif", "balance"),
+    *("embedding", "features", "cache", "origin", "devicetype", "favorited"),
+}
+# What cameras, programs and people put in the names of images, whatever their class.
+_IN_FILE_NAMES = {
+    *("img", "dsc", "dscn", "dscf", "pxl", "mvimg", "gopr", "dji", "imag", "pict", "cimg", "pic", "picture"),
+    *("frame", "screenshot", "screen", "shot", "capture", "scan", "whatsapp", "download", "unnamed", "file"),
+    *("flickr", "pixabay", "pexels", "unsplash", "google", "bing", "web", "wa", "at", "am", "pm", "of"),
+    *("left", "right", "top", "bottom", "front", "back", "side", "rear", "cc", "mlo", "od", "os", "view"),
+    *("aug", "augmented", "flip", "flipped", "mirror", "rot", "rotated", "crop", "cropped", "blur", "noise"),
+    *("orig", "original", "copy", "edit", "edited", "resized", "raw", "small", "large", "new", "old", "rf"),
+    *("jpg", "png", "bright", "dark", "zoom", "shift", "before", "after", *_FILLERS),
 }
 
 
@@ -179,6 +210,51 @@ def _is_column_of(name: str, things: set[str]) -> bool:
     """True of `patient_id` and `PatientID`, but not of `patient_age`."""
     said = [word for word in words(name) if word not in _NUMBER_WORDS]
     return len(said) == 1 and (said[0] in things or said[0].removesuffix("id") in things)
+
+
+def is_of_labels(name: str) -> bool:
+    """True of a file called `labels`, `train_annotations_v2` or `ground_truth`, but not `label_encoder`."""
+    said = [
+        word for word in _singular_words(beside_split(name)) if word not in _VERSIONS and not word.isdecimal()
+    ]
+    return bool(said) and said[-1] in _LABELS
+
+
+def is_of_classes(name: str) -> bool:
+    """True of `classes`, `label_map`, `id2label` and `cat_to_name`."""
+    return not _CLASSES.isdisjoint({*words(name), *_singular_words(name)})
+
+
+def is_of_splits(name: str) -> bool:
+    """True of `splits`, `train_list` and `test_patients`, but not of `train_config`."""
+    said = {word for word in _singular_words(beside_split(name)) if not word.isdecimal()}
+    is_plain = said <= _LISTS | _LABELS | _VERSIONS | _SUBJECTS
+    return name.lower() == "setid" or (is_plain and ("split" in said or any(map(split_of, words(name)))))
+
+
+def is_harmless(name: str) -> bool:
+    return not _HARMLESS.isdisjoint({*words(name), *_singular_words(name), "".join(words(name))})
+
+
+def names_a_grade(title: str) -> bool:
+    return not _GRADES.isdisjoint(words(title))
+
+
+def names_an_occasion(title: str) -> bool:
+    return not _OCCASIONS.isdisjoint(words(title))
+
+
+def names_annotator(title: str) -> bool:
+    said = words(title.rpartition(".")[2])
+    return not _ANNOTATORS.isdisjoint(said) or said in (("completed", "by"), ("created", "by"))
+
+
+def names_no_class(part: str) -> bool:
+    """True of a part of an image's name such as `IMG`, `left`, `B` or a piece of a hash."""
+    said = [
+        word for word in words(part) if word not in _IN_FILE_NAMES and (len(word) > 1 or not word.isascii())
+    ]
+    return not said or any(map(str.isdigit, part)) or bool(re.fullmatch("[a-f]{1,2}", part))
 
 
 def _has_number(said: Iterable[str]) -> bool:

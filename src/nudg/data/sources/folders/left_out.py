@@ -129,7 +129,8 @@ class _FolderKinds:
         return is_loose and not may_be_one_of_two and not any(split_of(other[-1]) for other in others)
 
     def _is_a_run(self, folder: Parts) -> bool:
-        return any(name.startswith(_RUN_FILES) for name in self._files[folder]) and self._holds_plots(folder)
+        names = "/".join(["", *self._files[folder]])
+        return any(f"/{start}" in names for start in _RUN_FILES) and self._holds_plots(folder)
 
     def _holds_plots(self, folder: Parts) -> bool:
         names = self.tree.images[folder]

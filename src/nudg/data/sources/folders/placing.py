@@ -15,6 +15,7 @@ from nudg.data.sources.folders.candidates import (
     level,
     supported_layouts,
 )
+from nudg.data.sources.folders.file_names import roles_in_pattern
 from nudg.data.sources.folders.walk import Parts
 from nudg.data.sources.vocabulary import (
     are_domains,
@@ -48,14 +49,16 @@ class Placing:
 
 
 def parse_layout(text: str) -> Layout:
+    """The last level may be a pattern for the images' names, such as `{class}_*`."""
     layout = tuple(word.strip(" <>").lower() for word in text.replace("\\", "/").strip("/ ").split("/"))
     layout = layout[:-1] if layout[-1] == "image" else layout
-    for role in layout:
+    roles = [*layout[:-1], *(roles_in_pattern(layout[-1]) or layout[-1:])] if layout else []
+    for role in roles:
         if role not in _LEVELS:
             raise UsageError(f"--layout {text}: {unknown('level', role, _LEVELS)}")
-        if role != "_" and layout.count(role) > 1:
+        if role != "_" and roles.count(role) > 1:
             raise UsageError(f"--layout {text} has '{role}' twice. Write _ for a level to ignore.")
-    if "class" not in layout:
+    if "class" not in roles:
         raise UsageError(f"--layout {text} has no class level. Name one, as in --layout class/domain.")
     return layout
 
@@ -63,6 +66,8 @@ def parse_layout(text: str) -> Layout:
 def place_as_told(levels: Branching, layout: Layout) -> Placing:
     """The layout may name the wrapping folders and other passages, or pass over them."""
     images, wrapper = levels.tree.images, len(levels.wrapper)
+    if set(layout) <= {"_"}:
+        return Placing(layout, {folder: {} for folder in images}, 0)
     views = [(wrapper, {folder: levels.plain(folder) for folder in images})]
     views += [(top, {folder: folder[top:] for folder in images}) for top in range(wrapper, -1, -1)]
 
@@ -102,7 +107,13 @@ def place_by_evidence(levels: Branching) -> Placing:
         raise _ambiguous(levels, [min(branches), max(branches)], [_with_split(levels, at) for at in options])
     _refuse_classes_beside_splits(levels, roles := supported[0])
 
-    layout = _with_split(levels, roles)
+    layout, tops = _with_split(levels, roles), level(paths, 0)
+    if layout[0] == "domain" and any(split_of(name) and not beside_split(name) for name in tops):
+        raise question(
+            f"The folders {some_of(tops)} may be splits. If so, name them train, validation and test. If "
+            "they are domains, each of which trains unless it is a --target, say so:",
+            _described(levels, [layout]),
+        )
     places = {
         folder: _roles(roles, names) | {"split": split} for folder, (names, split, _) in branches.items()
     }
@@ -145,7 +156,8 @@ def _require_classes(levels: Branching) -> None:
         are_folders = " If these folders are the classes, add --layout class." if len(tree.images) > 1 else ""
         raise UsageError(
             f"The images in '{'/'.join(fullest) or '.'}' are not in class folders. {EXPECTED} "
-            f"If a table holds their labels, give that file as the data.{are_folders}"
+            "If a table holds their labels, give that file as the data. If their file names do, give a "
+            f"pattern such as --layout '{{class}}_*'.{are_folders}"
         )
 
 
@@ -213,12 +225,6 @@ def _extra_levels(levels: Branching, layout: Layout) -> Iterator[Problem]:
 def _doubts(paths: Collection[Parts], layout: Layout) -> Iterator[Problem]:
     """A reading that is taken, though a name in it is odd."""
     tops, classes = level(paths, 0), level(paths, [role for role in layout if role != "split"].index("class"))
-    if layout[0] == "domain" and any(split_of(name) and not beside_split(name) for name in tops):
-        message = (
-            f"The folders {some_of(tops)} are read as domains, and each trains unless it is a --target. "
-            "If they are splits, name them train, validation and test."
-        )
-        yield Problem("split-folders", "", message)
     if layout == DOMAIN_CLASS and len(tops) == len(classes) == len(paths):
         message = (
             "No class is in two domains. If the upper folders are the classes, add --layout class/_; "

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from nudg.data.checks.problems import Problem
@@ -58,7 +59,21 @@ def images_in(files: Files) -> Files:
 
 
 def paths_of(files: Files) -> list[str]:
-    return ["/".join((*parts, name)) for parts, names in files.items() for name in names]
+    prefixes = {parts: "/".join((*parts, "")) for parts in files}
+    return [prefix + name for parts, prefix in prefixes.items() for name in files[parts]]
+
+
+def files_of(paths: Iterable[str]) -> Files:
+    files: Files = {}
+    for *folders, name in (path.split("/") for path in paths):
+        files.setdefault(tuple(folders), []).append(name)
+    return files
+
+
+def shared_folder(folders: Iterable[Sequence[str]]) -> Parts:
+    """The deepest one that holds them all."""
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return tuple(names[0] for names in levels)
 
 
 def stem(name: str) -> str:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from nudg.base.errors import UsageError, unknown
 from nudg.data.checks.problems import Problem
-from nudg.data.listing import text_column
+from nudg.data.listing import NONE, text_column
+from nudg.data.sources.tables.split_columns import NO_SPLIT, SPLIT_TITLES, find_splits, may_hold_splits
 from nudg.data.sources.vocabulary import (
     is_domain_column,
     is_subject_column,
@@ -15,7 +16,7 @@ from nudg.data.sources.vocabulary import (
     subject_named_by,
     words,
 )
-from nudg.data.spelling import spelling_key
+from nudg.data.spelling import as_whole, spelling_key
 
 ROLES = ("path", "label", "domain", "group", "split", "subject")
 # The mark of a table that `inspect --labels` wrote, whose cells are escaped for spreadsheets.
@@ -31,10 +32,12 @@ USUAL_NAMES = {
     "label": (
         *("label", "labels", "labelname", "labelid", "class", "classes", "classname", "classid", "category"),
         *("categoryname", "categoryid", "target", "diagnosis", "dx", "choice", "species", "breed", "y"),
-        *("findinglabels", "tags"),
+        *("findinglabels", "tags", "scientificname", "classtitle"),
     ),
-    "split": ("split", "set", "subset", "dataset", "partition", "phase", "usage"),
+    "split": SPLIT_TITLES,
 }
+# A record under one of these keys has a label as its name, as Pascal VOC's `object.name` is.
+_LABELLED = {"label", "class", "category", "tag", "object", "annotation", "classification", "species"}
 
 
 def header_key(name: object) -> str:
@@ -44,6 +47,20 @@ def header_key(name: object) -> str:
 def usual_key(name: str) -> str:
     """Equal for `File Name`, `file_name` and `filename`."""
     return "".join(words(name))
+
+
+def names_labels(title: str) -> bool:
+    """Whether it is usual for labels, alone or as the last key of a nested record."""
+    above, _, last = title.rpartition(".")
+    if not above or "predict" in above:
+        return usual_key(title) in USUAL_NAMES["label"]
+    is_labelled = any(it in _LABELLED or it[:-1] in _LABELLED for it in words(above)[-1:])
+    is_name = is_labelled and usual_key(last) in ("name", "displayname", "value")
+    return (
+        is_name
+        or usual_key(title) in USUAL_NAMES["label"]
+        or usual_key(last) in {*USUAL_NAMES["label"]} - {"y"}
+    )
 
 
 def match_columns(
@@ -58,7 +75,8 @@ def match_columns(
     for role in ROLES:
         if role == "subject" and role not in chosen:  # It may as well be a topic, which its cells tell.
             continue
-        wanted = chosen.get(role, role)
+        if (wanted := chosen.get(role, role)) == NONE and role == "split":
+            continue
         is_single = header_key(wanted) in keys or role not in _COMPOUND
         for name in [wanted] if is_single else wanted.split(","):
             if keys.count(header_key(name)) > 1:
@@ -99,6 +117,10 @@ def usable_rows(
         problems += [Problem("incomplete-row", where[row], message) for row in table.index[is_gap]]
         table = table[~is_gap]
     for role in {"domain", "group"} & set(table):
+        names = set(table[role].unique())
+        table = table.replace(
+            {role: {name: as_whole(name) for name in names if as_whole(name) in names - {name}}}
+        )
         first_spelling: dict[str, str] = {}
         for row, name in table[role].drop_duplicates().items():
             if (first := first_spelling.setdefault(spelling_key(name), name)) != name:
@@ -109,7 +131,9 @@ def usable_rows(
     if "split" in table:
         splits = splits[table.index]
         for row, name in table["split"][splits.isna()].drop_duplicates().items():
-            message = f"the split '{name}' is not one of train, validation and test. Rename it."
+            message = (
+                f"the split '{name}' is not train, validation or test. Rename it, or add {min(NO_SPLIT)}."
+            )
             problems.append(Problem("unknown-split", where[row], message, "error"))
         table = table.assign(split=splits)[splits.notna()]
     return table, problems
@@ -128,9 +152,11 @@ def overlooked_columns(columns: Mapping[str, Sequence[str]], roles: Collection[s
         if "domain" not in roles and is_domain_column(name) and 1 < len(values) < sum(map(bool, cells)):
             message = f"If the column '{name}' says where images come from, add --domain-column {flag}."
             yield Problem("domain-column", "", message, "note")
-        elif "split" not in roles and holds_splits(name, values):
-            message = f"The column '{name}' names splits, but every row trains. Add --split-column {flag}."
-            yield Problem("split-column", "", message)
+    for name in () if "split" in roles else find_splits(columns, "the data")[:1]:
+        message = (
+            f"The column '{name}' gives a split. Add --split-column {shlex.quote(name)}, or {min(NO_SPLIT)}."
+        )
+        yield Problem("split-column", "", message, "error")
 
 
 def roles_in(table: pd.DataFrame) -> set[str]:
@@ -139,16 +165,12 @@ def roles_in(table: pd.DataFrame) -> set[str]:
 
 
 def may_be_overlooked(name: str) -> bool:
-    return is_subject_column(name) or is_domain_column(name) or usual_key(name) in USUAL_NAMES["split"]
+    return is_subject_column(name) or is_domain_column(name) or may_hold_splits(name)
 
 
 def is_spare(name: str) -> bool:
     """Whether a listing keeps the column's cells, in case they have a role."""
     return may_be_overlooked(name) or bool(subject_named_by(name))
-
-
-def holds_splits(name: str, values: Collection[str]) -> bool:
-    return usual_key(name) in USUAL_NAMES["split"] and 1 < len(values) == len(name_splits(values))
 
 
 def joined(cells: Iterable[str]) -> str:
@@ -159,8 +181,6 @@ def joined(cells: Iterable[str]) -> str:
 
 def as_text(value: object) -> str:
     """A typed cell as its user would write it: a whole number has no decimals, and a null is empty."""
-    if isinstance(value, dict) and "choices" in value:  # Label Studio's, where there are several.
-        value = value["choices"]
     if isinstance(value, list):
         return str(value) if len(value) > 1 else "".join(map(as_text, value))
     if value is None or value != value:

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from nudg.base.errors import UsageError
-from nudg.base.files import read_user_text
 from nudg.data.images.decoding import IMAGE_SUFFIXES
+from nudg.data.sources.tables.documents import read_unfenced
 from nudg.data.sources.tables.sheets import HEADER_WITHIN_ROWS, Sheet, find_header, names_an_image, sheet_of
 
 _SEPARATORS = ",;\t|"
@@ -19,7 +19,7 @@ _PATH_THEN_SPACE = re.compile(
 
 def read_delimited(path: Path, required: Collection[str]) -> Sheet:
     """Read from the row that looks most like the header, with the separator that makes it do so."""
-    text = read_user_text(path)
+    text = read_unfenced(path)
     first = [line[:10_000] for line in text[:1_000_000].splitlines()[: 2 * HEADER_WITHIN_ROWS]]
     if not any(map(str.strip, first)):
         raise UsageError(f"{path} is empty.")

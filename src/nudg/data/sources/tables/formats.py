@@ -11,13 +11,14 @@ from nudg.data.listing import refuse_too_many
 from nudg.data.sources.claimed_sizes import read_parquet
 from nudg.data.sources.tables.columns import as_text
 from nudg.data.sources.tables.delimited import read_delimited
-from nudg.data.sources.tables.json_tables import read_json
+from nudg.data.sources.tables.documents import DOCUMENTS, JSON_LINES
+from nudg.data.sources.tables.records import read_records
 from nudg.data.sources.tables.sheets import Sheet, find_header, sheet_of
 
-_DELIMITED = (".csv", ".tsv", ".txt", ".tab")
+_DELIMITED = (".csv", ".tsv", ".txt", ".tab", ".lst", ".list")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_JSON = (".json", ".jsonl", ".ndjson")
-TABLE_SUFFIXES = (*_DELIMITED, *_WORKBOOKS, *_JSON, ".parquet")
+_RECORDS = (*DOCUMENTS, *JSON_LINES)
+TABLE_SUFFIXES = (*_DELIMITED, *_WORKBOOKS, *_RECORDS, ".parquet")
 
 
 def read_sheet(path: Path, columns: Mapping[str, str]) -> Sheet:
@@ -26,14 +27,14 @@ def read_sheet(path: Path, columns: Mapping[str, str]) -> Sheet:
         sheet = read_delimited(path, required)
     elif suffix in _WORKBOOKS:
         sheet = _read_workbook(path, required)
-    elif suffix in _JSON:
-        sheet = read_json(path)
+    elif suffix in _RECORDS:
+        sheet = read_records(path)
     elif suffix == ".parquet":
         sheet = _read_parquet(path)
     else:
         raise UsageError(
             f"{path} is not data that nudg reads. Give a folder, a .zip or .tar.gz of one, or a manifest: "
-            ".csv, .tsv, .txt, .xlsx, .json, .jsonl or .parquet."
+            ".csv, .tsv, .txt, .xlsx, .json, .jsonl, .xml, .yaml or .parquet."
         )
     refuse_too_many(len(sheet.rows))
     return sheet

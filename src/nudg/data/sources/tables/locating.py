@@ -3,6 +3,7 @@
 import re
 import shlex
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -45,11 +46,37 @@ class ImageIndex:
         return found
 
     @cached_property
+    def _by_upload_name(self) -> dict[str, list[File]]:
+        found: dict[str, list[File]] = {}
+        for key, files in self._by_key.items():
+            found.setdefault(_as_uploaded(key), []).extend(files)
+        return found
+
+    @cached_property
     def _paths(self) -> set[str]:
         return set(paths_of(self.images))
 
     def has(self, cell: str) -> bool:
         return cell in self._paths or bool(self._named(_parse(cell)[1]))
+
+    @cached_property
+    def _names(self) -> str:
+        return "/" + "/".join(map("/".join, self.images.values())).lower()
+
+    def has_stem(self, name: str) -> bool:
+        """For a few names, this is far quicker than to build the index."""
+        return f"/{_bare(name).lower()}." in self._names
+
+    def image_of(self, sidecar: Parts) -> str | None:
+        """The image that a file is named for. Of several, it is the one in the folders most like its own."""
+        folder, name = sidecar[:-1], stem(sidecar[-1])
+        beside = self.images.get(folder, [])
+        if (at := bisect_left(beside, f"{name}.")) < len(beside) and stem(beside[at]) == name:
+            return "/".join((*folder, beside[at]))
+        merits = {file: (len({*folder} & {*file[0]}), file[0] == folder) for file in self._named(name)}
+        most = max(merits.values(), default=None)
+        best = [file for file, merit in merits.items() if merit == most]
+        return "/".join((*best[0][0], best[0][1])) if len(best) == 1 else None
 
     def locate(
         self, cells: Sequence[str], rows: Iterable[Sequence[str]], home: Parts = (), split: str | None = None
@@ -81,8 +108,10 @@ class ImageIndex:
         ]
 
     def _named(self, name: str) -> list[File]:
-        bare = stem(name) if name.lower().endswith(IMAGE_SUFFIXES + DICOM_SUFFIXES) else name
-        files = self._by_key.get(_key(bare)) or self._by_key.get(_key(_UPLOAD_PREFIX.sub("", bare)), [])
+        bare = _bare(name)
+        files = self._by_key.get(_key(bare), [])
+        if not files and _UPLOAD_PREFIX.match(bare):
+            files = self._by_upload_name.get(_as_uploaded(_UPLOAD_PREFIX.sub("", bare)), [])
         if len(files) > 1:
             exact = [file for file in files if file[1] == name]
             return exact or [file for file in files if stem(file[1]) == bare] or files
@@ -145,9 +174,18 @@ def _parse(cell: str) -> tuple[Parts, str]:
     return tuple(folder for folder in folders if folder not in ("", ".", "..")), name
 
 
+def _bare(name: str) -> str:
+    return stem(name) if name.lower().endswith(IMAGE_SUFFIXES + DICOM_SUFFIXES) else name
+
+
 def _key(name: str) -> str:
     """A spreadsheet drops the zeros of `007`."""
     return (name.lstrip("0") or "0") if name.isdecimal() else _folded(name)
+
+
+def _as_uploaded(name: str) -> str:
+    """Label Studio, as any Django site, turns an upload's spaces to underscores and drops its brackets."""
+    return _key(re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_")))
 
 
 def _folded(name: str) -> str:

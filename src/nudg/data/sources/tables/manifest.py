@@ -3,7 +3,7 @@
 import os
 import shlex
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,25 +13,25 @@ from nudg.base.errors import UsageError
 from nudg.base.escaping import from_spreadsheet
 from nudg.data.checks.problems import Problem, question
 from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES
-from nudg.data.listing import Listing, file_listing
 from nudg.data.sources.folders.left_out import sort_out
 from nudg.data.sources.folders.walk import Files, Parts, images_in, walk, with_suffix
+from nudg.data.sources.tables.cells import count_votes
 from nudg.data.sources.tables.columns import (
     SUGGESTION_COLUMNS,
     USUAL_NAMES,
     header_key,
-    holds_splits,
-    is_spare,
     joined,
     match_columns,
+    names_labels,
     usable_rows,
     usual_key,
 )
 from nudg.data.sources.tables.formats import read_sheet
 from nudg.data.sources.tables.label_columns import LabelColumns, find_labels
 from nudg.data.sources.tables.locating import ImageIndex
-from nudg.data.sources.tables.sheets import Sheet
-from nudg.data.sources.vocabulary import mentions_images, name_splits, nearest_split, split_of, words
+from nudg.data.sources.tables.sheets import Sheet, names_an_image
+from nudg.data.sources.tables.split_columns import find_splits, split_cells
+from nudg.data.sources.vocabulary import mentions_images, names_annotator, nearest_split, split_of, words
 from nudg.data.spelling import some_of
 
 _SAMPLE = 64
@@ -68,17 +68,8 @@ class Labelled(Located):
 
     def describe(self) -> str:
         images = self.sheet.header[self.path_column]
-        return f"(images from column '{images}', labels from {self.labels.describe(self.sheet)})"
-
-
-def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | None = None) -> Listing:
-    labelled = label(locate_near(path, columns, image_root), columns)
-    table = labelled.table if labelled.found is None else with_folders_splits(labelled.table)
-    reading = f"through {path.name} {labelled.describe()}"
-    listing = file_listing(path.stem, table, image_root or path.parent, labelled.problems, reading)
-    listing.has_typed_labels = not _is_ours(labelled.sheet)
-    listing.spare_columns = columns_for([labelled], table["path"], is_spare)
-    return listing
+        others = f" and {some_of(path.name for path in self.sheet.joined)}" if self.sheet.joined else ""
+        return f"{others} (images from column '{images}', labels from {self.labels.describe(self.sheet)})"
 
 
 def columns_for(
@@ -127,6 +118,8 @@ def locate(sheet: Sheet, columns: Mapping[str, str], index: ImageIndex, home: Pa
     paths = index.locate(cells, sheet.rows.values(), home, nearest_split((*home, sheet.path.stem)))
     if not any(paths):
         advice = "Give their folder as --image-root, or name their column with --path-column."
+        if "path" not in columns and not names_an_image(cells[:_SAMPLE]):
+            advice += " If another table has the paths of these ids, give the folder of both as the data."
         if sheet.path.suffix.lower() == ".parquet":
             advice += " For features, give each row's numbers as one list, in a column named 'features'."
         raise UnmatchedError(
@@ -141,39 +134,45 @@ def locate(sheet: Sheet, columns: Mapping[str, str], index: ImageIndex, home: Pa
 def label(located: Located, columns: Mapping[str, str]) -> Labelled:
     sheet = located.sheet
     places = match_columns(sheet.header, columns, str(sheet.path), required=())
-    # A table that names its own paths and labels names its splits too.
-    for place, name in enumerate(() if {"path", "label"} <= places.keys() else sheet.header):
-        if [place] not in places.values() and holds_splits(name, set(sheet.column(place)) - {""}):
-            places.setdefault("split", [place])
     places["path"] = [located.path_column]
     taken = {place for found in places.values() for place in found}
+    if "split" not in places and "split" not in columns and (found := split_places(sheet, taken)):
+        places["split"] = found
+        taken |= {*found}
     labels = LabelColumns(places["label"]) if "label" in places else find_labels(sheet, taken)
 
     cells = {"path": located.paths, "label": labels.cells(sheet)}
     for role in (role for role in places if role not in cells):
         cells[role] = [joined(row[place] for place in places[role]) for row in sheet.rows.values()]
-    if _is_ours(sheet):
+    if "split" in places:
+        cells["split"] = split_cells({sheet.header[at]: sheet.column(at) for at in places["split"]})
+    if is_ours(sheet):
+        cells["label"] = sheet.column(labels.places[0])
         cells = {role: [*map(from_spreadsheet, column)] for role, column in cells.items()}
     name = sheet.path.name
     table, problems = usable_rows(cells, [f"{name}, {sheet.unit} {number}" for number in sheet.rows])
-    if located.found is not None:  # Tables of boxes have a row for each.
+    voters = [
+        at for at, title in enumerate(sheet.header) if names_annotator(title) and at not in labels.places
+    ]
+    if voters and table["path"].duplicated().any():
+        table, disputes = count_votes(table, sheet.column(voters[0]), name)
+        problems += disputes
+    if located.found is not None or sheet.joined:  # Tables of boxes have a row for each.
         table = table.drop_duplicates()
     return Labelled(**vars(located), labels=labels, table=table.reset_index(drop=True), problems=problems)
 
 
-def with_folders_splits(table: pd.DataFrame) -> pd.DataFrame:
-    """Where a table has no splits, and its images are in folders that do."""
-    if "split" in table:
-        return table
-    folders = table["path"].map(lambda path: path.rpartition("/")[0])
-    named = {folder: next(filter(split_of, folder.split("/")), "") for folder in folders.unique()}
-    splits = name_splits(named.values())
-    if len(set(splits.values())) < 2 or any(folder and not name for folder, name in named.items()):
-        return table
-    return table.assign(split=folders.map(lambda folder: splits.get(named[folder], "train")).astype(object))
+def split_places(sheet: Sheet, taken: Collection[int]) -> list[int]:
+    others = {
+        title: sheet.column(at)
+        for at, title in enumerate(sheet.header)
+        if at not in taken and not names_labels(title)
+    }
+    has_labels = bool(sheet.usual_labels)
+    return list(map(sheet.header.index, find_splits(others, str(sheet.path), has_labels=has_labels)))
 
 
-def _is_ours(sheet: Sheet) -> bool:
+def is_ours(sheet: Sheet) -> bool:
     return not set(SUGGESTION_COLUMNS).isdisjoint(map(header_key, sheet.header))
 
 

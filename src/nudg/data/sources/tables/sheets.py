@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nudg.base.errors import UsageError
 from nudg.data.images.decoding import IMAGE_SUFFIXES
-from nudg.data.sources.tables.columns import USUAL_NAMES, header_key, usual_key
+from nudg.data.sources.tables.columns import USUAL_NAMES, header_key, names_labels, usual_key
 
 HEADER_WITHIN_ROWS = 20
 _USUAL = {name for names in USUAL_NAMES.values() for name in names}
@@ -20,6 +20,7 @@ class Sheet:
     Attributes:
         rows: By their numbers in the file. Each is as long as the header, trimmed, and not empty.
         header_row: The header's number, or None if the file has none and the columns are called 1, 2, ...
+        joined: The other tables that some of the columns come from.
     """
 
     path: Path
@@ -27,6 +28,7 @@ class Sheet:
     rows: dict[int, list[str]]
     unit: str = "line"
     header_row: int | None = 0
+    joined: tuple[Path, ...] = ()
 
     def column(self, place: int) -> list[str]:
         return [row[place] for row in self.rows.values()]
@@ -34,7 +36,7 @@ class Sheet:
     @property
     def usual_labels(self) -> list[int]:
         """The columns whose names are usual for labels."""
-        return [at for at, name in enumerate(self.header) if usual_key(name) in USUAL_NAMES["label"]]
+        return [at for at, name in enumerate(self.header) if names_labels(name)]
 
     def without_header(self) -> "Sheet":
         """The same, when what was taken for the header is the first row."""
@@ -43,10 +45,11 @@ class Sheet:
 
 
 def sheet_of(path: Path, grid: Mapping[int, Sequence[str]], unit: str, header_row: int = 0) -> Sheet:
-    """The rows below the header. Files that were joined repeat it."""
+    """The rows below the header. Files that were joined repeat it, and Markdown draws a rule under it."""
     header, rows = [cell.strip() for cell in grid[header_row]], {}
     for number, row in grid.items():
-        if number > header_row and any(cells := [cell.strip() for cell in row]) and cells != header:
+        cells = [cell.strip() for cell in row]
+        if number > header_row and "".join(cells).strip("-:") and cells != header:
             if any(cells[len(header) :]):
                 raise UsageError(
                     f"{path}, {unit} {number}, has {len(cells)} cells under a header of {len(header)}. "

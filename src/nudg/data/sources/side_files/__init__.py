@@ -1,0 +1,1 @@
+"""The files beside the images, which may give their labels or splits."""
