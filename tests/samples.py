@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
@@ -53,6 +53,21 @@ def picture(seed, channel=0, brightness=0, size=(24, 24), tint=80, spread=130):
     blotches = np.random.default_rng(seed).integers(0, spread, (4, 4, 3)) + brightness
     blotches[..., channel] += tint
     return Image.fromarray(blotches.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+# sRGB's (200, 60, 40), by the matrix in CSS Color 4.
+P3_RED = (185, 71, 50)
+
+
+def display_p3(name):
+    """A colour profile with sRGB's curves and P3's primaries. The name has at most 13 letters."""
+    profile = bytearray(SRGB.replace(*(it.ljust(13).encode("utf-16-be") for it in ("sRGB built-in", name))))
+    primaries = (0.5151, 0.2412, -0.0011), (0.292, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)
+    for tag, primary in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        start = int.from_bytes(profile[profile.index(tag) + 4 :][:4]) + 8
+        profile[start : start + 12] = (np.array(primary) * 2**16).astype(">i4").tobytes()
+    return bytes(profile)
 
 
 def save(image, path, **options):

@@ -31,6 +31,23 @@ def test_float32_is_not_tf32_however_the_caller_has_asked_for_it(style):
         matmul.allow_tf32, matmul.fp32_precision = False, "none"
 
 
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_the_callers_precision_of_products_is_set_aside_and_handed_back(precision):
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    torch.set_float32_matmul_precision(precision)
+    before = [each.fp32_precision for each in backends]
+    try:
+        with device.without_tf32():
+            assert torch.get_float32_matmul_precision() == "highest"
+            assert [each.fp32_precision for each in backends] == ["ieee", "ieee"]
+        assert torch.get_float32_matmul_precision() == precision
+        assert [each.fp32_precision for each in backends] == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for each in backends:
+            each.fp32_precision = "none"
+
+
 def test_a_deterministic_session_also_stops_timing_kernels():
     with CPU.session(deterministic=True), CPU.session(threads=1):
         assert torch.are_deterministic_algorithms_enabled()

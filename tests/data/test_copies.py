@@ -1,5 +1,6 @@
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from samples import catalog_of, cli_json, picture, save
 
+from nudg.data.checks import duplicates
 from nudg.data.checks.duplicates import cluster_copies, cluster_plain_copies
 from nudg.data.checks.similar_rows import cluster_vectors
 
@@ -84,6 +86,15 @@ def test_copies_are_found_among_more_images_than_are_all_compared():
         np.arange(2600, dtype=np.uint64), np.concatenate([thumbnails, thumbnails[:100, ::-1]])
     )
     assert (len(set(found)), found[2500:].tolist()) == (2500, found[:100].tolist())
+
+
+@pytest.mark.usefixtures("cold_cache")
+def test_copies_are_looked_for_again_only_when_the_data_changes(monkeypatch):
+    monkeypatch.setattr(duplicates, "_WORTH_KEEPING", 1)
+    monkeypatch.setattr(duplicates, "cluster_copies", search := mock.Mock(wraps=cluster_copies))
+    images = [photo(0), ImageOps.mirror(photo(0)), photo(1)]
+    found = [clusters(images, [*it], [0] * 3, find=duplicates.cached_copies) for it in ("aab", "aab", "abb")]
+    assert (found, search.call_count) == ([[0, 0, 1], [0, 0, 1], [0, 1, 2]], 2)
 
 
 def test_a_mirror_image_with_another_label_is_no_copy_and_no_conflict():

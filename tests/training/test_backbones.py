@@ -51,11 +51,11 @@ def publish(tmp_path, monkeypatch):
         shutil.move("backbone", root / "snapshots" / (revision * 40))
         (root / "refs").mkdir(exist_ok=True)
         (root / "refs/main").write_text(revision * 40)
-        repository._download.cache_clear()
+        repository._snapshot.cache_clear()
         return f"hf:{name}"
 
     yield move
-    repository._download.cache_clear()
+    repository._snapshot.cache_clear()
 
 
 @pytest.mark.parametrize("kind", ["timm", "dinov2", "resnet", "siglip"])
@@ -271,3 +271,20 @@ def test_an_untrained_backbone_has_a_version_without_its_weights(publish):
     for name in names[:2]:
         with pytest.raises(UsageError, match=r"model\.safetensors"):
             weights_version(name)
+
+
+@pytest.mark.parametrize("kind", ["timm", "vit"])
+@pytest.mark.parametrize(
+    ("card", "licence"),
+    [
+        ("license: cc-by-nc-4.0", "cc-by-nc-4.0"),
+        ("license: other\nlicense_name: lab-terms\nlicense_link: LICENSE", "lab-terms (LICENSE)"),
+        ("license: [mit, cc0-1.0]", "mit, cc0-1.0"),
+        ("license: [", None),
+    ],
+)
+def test_the_licence_is_that_of_the_backbones_own_card(kind, card, licence):
+    name = local_backbone(kind)
+    Path(name, "README.md").write_text(f"---\n{card}\n---\n")
+    unstated = "not stated; its base model's is apache-2.0" if kind == "timm" else ""
+    assert fetch_backbone(name, 16).config.licence == (licence or unstated)

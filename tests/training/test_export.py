@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 from backbones import local_backbone
 from PIL import Image
-from samples import PROJECT, TINY, cli, cli_json, draw_photos, refusal
+from samples import PROJECT, SRGB, TINY, cli, cli_json, display_p3, draw_photos, picture, refusal, save
 
 import nudg
 from nudg.base.ownership import MARK
@@ -42,6 +43,29 @@ def test_the_metadata_is_enough_to_label_a_file():
     assert json.loads(about["classes"])[logits.argmax()] == expected.label == "é猫"
     assert np.exp(logits).max() / np.exp(logits).sum() == pytest.approx(expected.confidence, abs=1e-4)
     assert "| Backbone's licence | MIT |" in about["model_card"]
+
+
+def test_the_tutorials_code_answers_as_predict_does_for_phones_photos(photos):
+    nudg.train(photos, out="run", **TINY)
+    cli("export", "run", "--out", "model.onnx")
+    code = re.search(r"```python\n(.*?)```", (PROJECT / "docs/tutorials/photos.md").read_text(), re.DOTALL)[1]
+    large, model = picture(0, size=(9, 7)).resize((1161, 777), Image.Resampling.NEAREST), nudg.load("run")
+    (turned := Image.Exif())[0x0112] = 6
+    cut_out = large.convert("RGBA").rotate(20)
+    for name, image, options in [
+        ("large.jpg", large, {"exif": turned}),
+        ("p3.jpg", large, {"icc_profile": display_p3("sRGB EOTF")}),
+        ("p3.png", cut_out, {"icc_profile": display_p3("Display P3")}),
+        ("grey.jpg", large.convert("L"), {"icc_profile": SRGB}),
+        ("broken.jpg", large, {"icc_profile": b"no profile"}),
+    ]:
+        file = save(image, Path("new_camera/any", name), **options)
+        exec(code, names := {})
+        assert np.abs(255 * names["pixels"] - model.view(file)).max() < 0.01
+        confidence = torch.from_numpy(names["logits"]).softmax(1).max().item()
+        assert confidence == pytest.approx(model.predict(file)[0].confidence, abs=1e-4)
+        file.unlink()
+    assert "both sides 48 pixels" in names["about"]["preprocessing"]
 
 
 def test_a_wrong_export_is_not_kept_and_nothing_is_lost(photos, monkeypatch):

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -69,15 +69,20 @@ class Compute:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default, CUDA's float32 convolutions keep only 10 of the 23 bits."""
-    cudnn: Any = torch.backends.cudnn
-    matmul = torch.backends.cuda.matmul
+    """By default, CUDA's float32 convolutions keep only 10 of the 23 bits. Matrix products do if asked to."""
+    backends: Any = torch.backends
+    cudnn, products = backends.cudnn, (backends.cuda.matmul, backends.mkldnn.matmul)
     # torch has two sets of switches, and refuses to go on if they disagree. The older one sets both.
     with ExitStack() as undo:
-        for backend, each in ((cudnn, cudnn.conv), (matmul, matmul)):
-            if each.fp32_precision == "tf32":
-                undo.callback(setattr, backend, "allow_tf32", True)
-                backend.allow_tf32, each.fp32_precision = False, "ieee"
+        if cudnn.conv.fp32_precision == "tf32":
+            undo.callback(setattr, cudnn, "allow_tf32", True)
+            cudnn.allow_tf32, cudnn.conv.fp32_precision = False, "ieee"
+        if any(each.fp32_precision in ("tf32", "bf16") for each in products):
+            for each in products:
+                undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+            with suppress(RuntimeError):  # The caller has used only the newer switches.
+                undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
         yield
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nudg.data.benchmarks.known import Benchmark
 from nudg.data.cache.store import Keys
-from nudg.data.checks.duplicates import cluster_copies, cluster_plain_copies
+from nudg.data.checks.duplicates import cached_copies, cluster_plain_copies
 from nudg.data.checks.isolation import merged, only
 from nudg.data.checks.problems import Problem
 from nudg.data.checks.similar_rows import cluster_vectors
@@ -32,8 +32,9 @@ class Catalog:
     Attributes:
         table: The listing's columns, then `digest` (of the content), `cluster`
             (shared by copies, and by a subject's images: no split that nudg draws divides one),
-            and `source_row`. Images also have `width`, `height`, `depth` (a place in `DEPTHS`), and `darkest`
-            and `brightest`, which are values that they reach. An absent group, split or subject is "".
+            and `source_row`. Images also have `width`, `height`, `depth` (a place in `DEPTHS`), `traits`, and
+            `darkest` and `brightest`, which are values that they reach. An absent group, split or subject
+            is "".
         benchmark: The named data set that this is, if any.
         all_thumbnails: Of the table's rows, unless they are no images or nudg made them.
     """
@@ -162,7 +163,7 @@ def _surveyed(listing: Listing) -> tuple[pd.DataFrame, Pixels | None, list[Probl
     table["source_row"] = readable
     table["digest"] = facts["digest"].copy()
     table["width"], table["height"] = facts["size"].T.copy()
-    table["depth"] = facts["depth"].copy()
+    table["depth"], table["traits"] = facts["depth"].copy(), facts["traits"].copy()
     table["darkest"], table["brightest"] = facts["range"].T.astype(float)
     thumbnails = None if listing.generated else facts["thumbnail"]
     return table, thumbnails, [*unreadable, *blank_images(table, fit_table(table))]
@@ -171,7 +172,7 @@ def _surveyed(listing: Listing) -> tuple[pd.DataFrame, Pixels | None, list[Probl
 def _copies(listing: Listing, table: pd.DataFrame, thumbnails: Pixels | None) -> Rows:
     strata = table["label"], table.groupby(["domain", "group"]).ngroup()
     if listing.form.is_images:
-        return cluster_copies(table["digest"].to_numpy(), thumbnails, *strata)
+        return cached_copies(table["digest"].to_numpy(), thumbnails, *strata)
     if "original" in table:
         return merged(_listed_copies(table), pd.factorize(table["original"])[0])
     if listing.form.kind != "features" or listing.form.is_embedding:

@@ -16,6 +16,7 @@ from torch.nn.functional import interpolate
 from nudg.base.errors import RunError, first_line, import_extra
 from nudg.base.ownership import MARK, write_output
 from nudg.data.images.levels import DEPTHS
+from nudg.data.images.views import JPEG_MARGIN
 from nudg.models.classifier import Classifier
 from nudg.models.image_classifier import ImageClassifier
 
@@ -121,7 +122,9 @@ def _metadata(model: Classifier, card: str) -> dict[str, str]:
         "image_size": str(size),
         "levels": json.dumps({name: own for name, own in (model.levels or {}).items() if name in DEPTHS}),
         "preprocessing": (
-            "Turn the image upright, and make it 8-bit sRGB: scale deeper values (from black to white, "
+            "Decode a JPEG at the smallest of 1/8, 1/4, 1/2 and its full size that leaves both sides "
+            f"{JPEG_MARGIN * side} pixels long, as Pillow's `draft` does. Turn the image upright, and make "
+            "it 8-bit sRGB: apply its colour profile, scale deeper values (from black to white, "
             "where `levels` gives those for their depth, or else by the bits that they use), "
             "and lay any transparency over white. "
             f"Resize it to {side}×{side} (bilinear, antialiased){crop}, and divide by 255. "

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from nudg.data.catalog import Catalog
+from nudg.data.listing import Rows
 from nudg.data.spelling import some_of
 from nudg.data.splits import POOLED_VALIDATION, VALIDATION, Splits, union
 from nudg.runs.class_figures import majority_warnings
 from nudg.runs.documents import Record
+
+_POOR, _MUCH_SHRUNK = 0.85, 4
 
 
 def data_notes(result: Record, splits: Splits, catalog: Catalog) -> Iterator[str]:
@@ -47,3 +52,17 @@ def figure_warnings(result: Record, noun: str) -> Iterator[str]:
     }
     for name, figures in scored.items():
         yield from majority_warnings(name, figures)
+
+
+def shrinking_warnings(result: Record, catalog: Catalog, rows: Rows, image_size: int) -> Iterator[str]:
+    """A poor score on images that were shrunk a lot. A speck or a hairline crack does not survive that."""
+    accuracy = (result["validation"] or {}).get("balanced_accuracy", 1)
+    if catalog.form.is_images and accuracy < _POOR:
+        side = np.median(catalog.sizes[rows].max(1))
+        if side >= _MUCH_SHRUNK * image_size:
+            yield (
+                f"Images of about {side:,.0f} px were shrunk to {image_size}, which blurs away what is under "
+                f"{side / image_size:.0f} px across. If the classes differ in such detail, that may be why "
+                f"the balanced accuracy on validation is {accuracy:.0%}. Crop the images to the part that "
+                "matters, cut them into tiles, or raise --image-size."
+            )

@@ -29,7 +29,7 @@ from nudg.runs.documents import Record
 from nudg.runs.domainbed_files import write_domainbed_results
 from nudg.runs.file_names import METRICS, MODEL, RESULT
 from nudg.runs.model_card import model_card
-from nudg.runs.remarks import data_notes, figure_warnings
+from nudg.runs.remarks import data_notes, figure_warnings, shrinking_warnings
 from nudg.runs.run_folder import write_lines
 from nudg.runs.seen import write_seen
 from nudg.training.model_selection import BestCheckpoint, Selector, ValleyAverage
@@ -114,6 +114,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
     result["warnings"] = [
         *filter(None, [collapse]),
         *figure_warnings(result, catalog.form.noun),
+        *shrinking_warnings(result, catalog, splits.source_rows, settings.image_size),
         *_selection_warnings(selector, result),
         *_described_only(setup),
         *trainer.inputs.notes,

@@ -31,7 +31,7 @@ KINDS = ("checks", "images", "features", "archives", "pages", OLD)
 BY_PRODUCT = "nudg-"
 
 _STORES = {
-    "checks": re.compile("survey"),
+    "checks": re.compile(r"survey|copies-\d+"),
     "images": re.compile(r"plain-\d+-[\d.]+|crops-\d+"),
     "features": re.compile("feature-widths|features-[0-9a-f]{16}"),
 }

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.fft import dct
 
 from nudg.data.checks.isolation import Floats
 from nudg.data.images.decoding import Pixels
 
 _FREQUENCIES = 7
-_MOST_GAIN = 1.6
+_MOST_GAIN, _LEAST_CORRELATION = 1.6, 0.5
 # In pixels of the thumbnail, as a root mean square.
 _MOST_MOVEMENT = 2.0
 # Any two discs on a plain ground are a movement apart, so these may move only as resampling does.
@@ -24,7 +23,8 @@ _SMALL_PART = 9
 def signatures(thumbnails: Pixels) -> Floats:
     """Sizes of the coarse cosine waves in each, which no mirror, quarter turn or brightness changes."""
     side = thumbnails.shape[1]
-    waves = dct(np.eye(side, dtype=np.float32), norm="ortho", axis=0)[:_FREQUENCIES]
+    waves = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(0.5, side)) * np.pi / side, dtype=np.float32)
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
     mixes = np.array([[1, 1, 1], [1, 0, -1], [-0.5, 1, -0.5]], np.float32)
     planes = (mixes @ _planes(thumbnails).reshape(len(thumbnails), 3, -1)).reshape(-1, side, side)
     spectra = (planes.reshape(len(planes), -1) @ np.kron(waves, waves).T).reshape(-1, 3, *[_FREQUENCIES] * 2)
@@ -45,6 +45,18 @@ def mismatch(left: Pixels, right: Pixels) -> tuple[Floats, NDArray[np.bool_]]:
     one, other = _planes(left), _planes(right)
     means = one.mean((2, 3), keepdims=True), other.mean((2, 3), keepdims=True)
     one, other = one - means[0], _turned_like(one - means[0], other - means[1])
+    shares, is_local = np.ones(len(one)), np.zeros(len(one), bool)
+    # Most pairs are too unlike to be worth aligning, however they are turned.
+    like = np.einsum("ijkl,ijkl->i", one, other) >= _LEAST_CORRELATION * np.sqrt(
+        _energy(one) * _energy(other)
+    )
+    if like.any():
+        shares[like], is_local[like] = _unexplained(one[like], other[like], [mean[like] for mean in means])
+    return shares, is_local
+
+
+def _unexplained(one: Floats, other: Floats, means: list[Floats]) -> tuple[Floats, NDArray[np.bool_]]:
+    """`mismatch`, for planes that are turned alike and have had these means taken off."""
     reach = np.where(_is_plain(one) | _is_plain(other), _PLAIN_MOVEMENT, _MOST_MOVEMENT)
     one, other = _blurred(one), _blurred(other)
     gains = np.sqrt((_energy(one) + 1) / (_energy(other) + 1))
@@ -55,7 +67,7 @@ def mismatch(left: Pixels, right: Pixels) -> tuple[Floats, NDArray[np.bool_]]:
     # An even slope is lighting, which any two images may share.
     detail, floor = _energy(gradients - gradients.mean((3, 4), keepdims=True)), _ROUNDING**2 * one[0].size
     shares = np.sqrt((_energy(rest) + floor) / (detail + floor)).clip(max=1)
-    shares[_differ_in_hue(*means, gains)] = 1
+    shares[_differ_in_hue(means[0], means[1], gains)] = 1
     return shares, _is_local(rest, floor) & _is_local(one - other, floor)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from nudg.base.seeds import digest
+from nudg.data.cache.store import RowStore
 from nudg.data.checks.alterations import mismatch, signatures
 from nudg.data.checks.isolation import (
     Floats,
@@ -38,6 +40,8 @@ _ORDERINGS, _NEIGHBOURS, _BLOCK = 12, 3, 8192
 _GREY_WEIGHTS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3] * 3], np.float32)
 # Lossy formats tint grey by a step or two.
 _GREY_TINT = 2
+# Raise the version when other copies would be found, so that those in the cache are passed over.
+_VERSION, _WORTH_KEEPING = 1, 2000
 
 
 def cluster_copies(
@@ -59,17 +63,32 @@ def cluster_copies(
     return merged(clusters, altered[np.searchsorted(digests[first], digests)])
 
 
+def cached_copies(
+    digests: NDArray[np.uint64], thumbnails: Pixels | None, labels: ArrayLike, domains: ArrayLike
+) -> Rows:
+    """`cluster_copies`, which on a large data set would be most of the time that a second start takes."""
+    if thumbnails is None or len(digests) < _WORTH_KEEPING:
+        return cluster_copies(digests, thumbnails, labels, domains)
+    parts = digests, thumbnails, numbered(labels), numbered(domains), _VERSION
+    key = np.array([digest(repr([digest(np.asarray(part).tobytes()) for part in parts]))], np.uint64)
+    store = RowStore(f"copies-{len(digests)}", np.int64, digests.shape)
+    return store.gather(key, lambda _: [cluster_copies(digests, thumbnails, labels, domains)])[0][0]
+
+
 def _altered_copies(thumbnails: Pixels, classes: Rows | None, sites: Rows | None) -> Rows:
     count = len(thumbnails)
     clusters = np.arange(count)
     for groups, looseness in isolated_groups(count, *_aligned_pairs(thumbnails), _MISMATCHES):
-        sizes, is_copy = np.bincount(groups)[groups], looseness < _LOOSEST
+        sizes = np.bincount(groups)[groups]
+        if not (is_copy := (sizes > 1) & (looseness < _LOOSEST)).any():
+            continue
         is_many = is_copy & (sizes > _MOST_COPIES)
         members = np.flatnonzero(is_many)
         is_local = _mismatches(thumbnails, members, first_of_group(groups)[members])[1]
         is_scene = np.bincount(groups[members], is_local, count)[groups] > _STRAYS * sizes
         if classes is not None:
-            is_scene |= is_mixed(groups, classes) | (class_shares(groups, classes, sites) > _WHOLE_CLASS)
+            if len(members):
+                is_scene |= is_mixed(groups, classes) | (class_shares(groups, classes, sites) > _WHOLE_CLASS)
             groups = pd.factorize(groups * (classes.max() + 1) + classes)[0]
         clusters = merged(clusters, only(groups, is_copy & ~(is_many & is_scene)))
     return clusters
@@ -159,14 +178,18 @@ def _are_alike_in_grey(left: Pixels, right: Pixels) -> NDArray[np.bool_]:
 
 
 def _is_grey(thumbnails: Pixels) -> NDArray[np.bool_]:
-    return abs(thumbnails.astype(np.int16) - thumbnails[..., 1:2]).max((1, 2, 3)) <= _GREY_TINT
+    red, green, blue = np.moveaxis(thumbnails, -1, 0).astype(np.int16, order="C")
+    return np.maximum(abs(red - green), abs(blue - green)).max((1, 2)) <= _GREY_TINT
 
 
 def _centred(thumbnails: NDArray[Any]) -> NDArray[np.float32]:
     """Each as a row, less the mean of each channel."""
-    values = thumbnails.astype(np.float32)
-    values -= values.mean((1, 2), keepdims=True)
-    return values.reshape(len(values), -1)
+    # NumPy is slow along an axis as short as the channels', so this works on whole rows.
+    values, channels = thumbnails.reshape(len(thumbnails), -1).astype(np.float32), thumbnails.shape[-1]
+    pixels = values.shape[1] // channels
+    members = np.tile(np.eye(channels, dtype=np.float32), pixels)
+    values -= values @ members.T / pixels @ members
+    return values
 
 
 def _in_grey(thumbnails: Pixels, weights: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -53,22 +53,26 @@ def neighbour_pairs(points: Floats) -> tuple[Rows, Rows, Floats]:
 
 
 def nearest(points: Floats) -> tuple[Rows, Floats]:
-    """A few neighbours of each point, the nearest first, from the leaves of random projection trees."""
+    """A few neighbours of each point, the nearest first, from the leaves of random projection trees.
+
+    Its products cancel half the points' digits, so float32 tells only distances above a thousandth apart.
+    """
     count, random = min(_NEIGHBOURS, len(points) - 1), np.random.default_rng(0)
     trees = _TREES if len(points) > _TREES * _LEAF else 1
     places = np.empty((len(points), trees, count), np.intp)
     distances = np.empty(places.shape, np.float32)
     for tree in range(trees):
         for leaf in _leaves(points, np.arange(len(points)), _TREES * _LEAF // trees, random):
-            own = points[leaf].astype(np.float64)  # The products below cancel nearly all their digits.
-            squares = own @ own.T
+            own = points[leaf]
+            squares = own @ own.T.copy()  # Without the copy, NumPy mirrors one half, which is slower.
             squares -= squares.diagonal() / 2
             np.fill_diagonal(squares, -np.inf)
             for rank in range(count):
                 best = squares.argmax(1)
                 squares[np.arange(len(leaf)), best] = -np.inf
                 places[leaf, tree, rank] = leaf[best]
-                distances[leaf, tree, rank] = np.linalg.norm(own - own[best], axis=1)
+                steps = own - own[best]
+                distances[leaf, tree, rank] = np.sqrt(np.einsum("ij,ij->i", steps, steps))
     found, lengths = places.reshape(len(points), -1), distances.reshape(len(points), -1)
     for column in range(count, found.shape[1]):  # Several trees find the same neighbour.
         lengths[(found[:, :column] == found[:, [column]]).any(1), column] = np.inf
@@ -81,7 +85,7 @@ def _leaves(points: Floats, rows: Rows, size: int, random: np.random.Generator) 
         yield rows
         return
     one, other = points[random.choice(rows, 2, replace=False)]
-    for half in np.array_split(rows[np.argsort(points[rows] @ (one - other), kind="stable")], 2):
+    for half in np.array_split(rows[np.argsort(points.take(rows, 0) @ (one - other), kind="stable")], 2):
         yield from _leaves(points, half, size, random)
 
 

@@ -78,7 +78,7 @@ def _sketch(features: NDArray[Any]) -> Floats:
     scales = np.maximum(spreads, np.median(spreads[spreads > 0]) if spreads.any() else 1)
     planes = random_planes(features.shape[1], _WIDTH)
     blocks = (features[start : start + _BLOCK] for start in range(0, len(features), _BLOCK))
-    return np.concatenate([((block - centre) / scales @ planes).astype(np.float32) for block in blocks])
+    return np.concatenate([(block - centre) / scales @ planes for block in blocks])
 
 
 def _dimensions(points: Floats) -> float:

@@ -1,6 +1,7 @@
 """Open every image once, to learn whether it can be read, its size, and what it looks like."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from nudg.base.seeds import digest
 from nudg.data.cache.store import RowStore
 from nudg.data.checks.facts import FACTS, examine
 from nudg.data.checks.problems import Problem
+from nudg.data.images.traits import WARNINGS
 from nudg.data.listing import Listing, Rows
 
 # Opening a small image is mostly Python, which threads cannot share. So many repay starting processes.
 _WORTH_PROCESSES = 2000
 # Enters every key. Raise it when the facts of some file change, so that those in the cache are passed over.
-_FACTS_VERSION = 1
+_FACTS_VERSION = 2
 
 
 def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
@@ -58,8 +60,10 @@ def survey(listing: Listing) -> tuple[Rows, NDArray[Any], list[Problem]]:
     keys = np.fromiter(stamps.values(), np.uint64, len(stamps)) ^ np.uint64(_FACTS_VERSION)
     facts, readable = RowStore("survey", FACTS).gather(keys, produce)
     rows, facts = rows[readable], facts[readable]
-    message = "it has several frames or pages, and only the first is used. Save each as a file to use all."
-    problems += [Problem("frames", paths[row], message) for row in rows[facts["has_more_frames"]]]
+    if problems and not len(rows):  # The error that there are no images should come with a cause.
+        problems[0] = replace(problems[0], severity="error")
+    for trait, (kind, message) in WARNINGS.items():
+        problems += [Problem(kind, paths[row], message) for row in rows[facts["traits"] & trait > 0]]
     return rows, facts, problems
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from nudg.base.errors import UsageError
 from nudg.data.checks.facts import BLANK
@@ -112,6 +111,8 @@ def _darkness_matters(table: pd.DataFrame, whites: pd.Series) -> bool:
     is_dark = table["brightest"] <= _DARK * whites.mask(is_8_bit, 255)
     if is_dark.nunique() < 2 or is_dark[is_8_bit].sum() > len(table) / 2:
         return bool(is_dark.any())
+    from scipy.special import chdtrc  # Slow to import, and most data has no dark images.
+
     by_class, share = is_dark.groupby(table["label"]), is_dark.mean()
     chi_square = (by_class.size() * (by_class.mean() - share) ** 2).sum() / (share * (1 - share))
     spread = np.ptp(by_class.mean())

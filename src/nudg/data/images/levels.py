@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from nudg.data.images.deep_colour import DeepColour
+from nudg.data.images.rasters import Raster
 
 # [black, white] by depth, as in {"16-bit": [0, 4095]}. None is `naive_preprocessing`.
 Levels = Mapping[str, Sequence[float]] | None
@@ -33,9 +33,11 @@ class UnknownWhiteError(ValueError):
     """The message can follow the image's path."""
 
 
-def depth_of(image: Image.Image | DeepColour) -> str:
-    if isinstance(image, DeepColour):
-        return COLOUR
+def depth_of(image: Image.Image | Raster) -> str:
+    if isinstance(image, Raster):
+        sixteen_bit = "16-bit" if image.mode == "L" else COLOUR
+        others = "float" if image.values.dtype.kind == "f" else "32-bit"
+        return {"uint8": "8-bit", "uint16": sixteen_bit}.get(image.values.dtype.name, others)
     if image.mode == "F":
         return "float"
     if image.mode == "I" and image.format != "PPM":  # Pillow opens a 16-bit PGM file in this mode.
@@ -43,9 +45,9 @@ def depth_of(image: Image.Image | DeepColour) -> str:
     return "16-bit" if image.mode.startswith("I") else "8-bit"
 
 
-def value_range(image: Image.Image | DeepColour) -> tuple[float, float]:
+def value_range(image: Image.Image | Raster) -> tuple[float, float]:
     """The darkest and brightest value of a high-bit-depth image, past its few dead and hot pixels."""
-    values = image.colours if isinstance(image, DeepColour) else np.asarray(image)
+    values = image.colours if isinstance(image, Raster) else np.asarray(image)
     values = values[np.isfinite(values)]
     if not len(values):
         return 0, 0
@@ -88,9 +90,9 @@ def levels_of(depth: str, levels: Levels, darkest: float, brightest: float) -> S
     return fit_levels(depth, np.array([darkest]), np.array([brightest]))
 
 
-def eight_bit(image: Image.Image | DeepColour, levels: Levels) -> Image.Image:
+def eight_bit(image: Image.Image | Raster, levels: Levels, is_negative: bool = False) -> Image.Image:
     """Scale a high-bit-depth image. Pillow would clip a grey one, and nearly all of it would turn white."""
-    stored = image.colours if isinstance(image, DeepColour) else np.asarray(image)
+    stored = image.colours if isinstance(image, Raster) else np.asarray(image)
     values, depth = np.nan_to_num(stored.astype(np.float32)), depth_of(image)
     if levels is None:
         depth = "16-bit" if depth == "32-bit" and getattr(image, "format", None) != "TIFF" else depth
@@ -101,14 +103,16 @@ def eight_bit(image: Image.Image | DeepColour, levels: Levels) -> Image.Image:
     else:
         black, white = levels_of(depth, levels, *value_range(image))
     shown = _scaled(values, black, white)
-    if not isinstance(image, DeepColour):
+    if is_negative:  # Only now is it known which value is black: 4,095, say, or 65,535.
+        shown = 255 - shown
+    if not isinstance(image, Raster):
         if "transparency" in image.info:
             shown[values == image.info["transparency"]] = 255
         return Image.fromarray(shown)
     if (alpha := image.values[..., shown.shape[-1] :]).size:
         # Opaque may be the camera's white or the file's.
-        opaque = _usual_level(depth, max(white, alpha.max()))
-        shown = np.dstack([shown, alpha >> 8 if opaque == 65535 else _scaled(alpha, 0, opaque)])
+        opaque = _usual_level(depth, max(white if depth == COLOUR else 0, np.nanmax(alpha)))
+        shown = np.dstack([shown, alpha // 256 if opaque == 65535 else _scaled(alpha, 0, opaque)])
     picture = Image.frombytes(image.mode, shown.shape[1::-1], shown.astype(np.uint8).tobytes())
     return picture.convert(image.mode.upper())  # A small "a" is premultiplied alpha.
 

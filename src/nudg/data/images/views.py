@@ -16,11 +16,22 @@ from nudg.data.cache.store import Keys, Producer, Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.checks.facts import identify
 from nudg.data.checks.survey import changed
-from nudg.data.images.decoding import Encoded, Pixels, UnreadableImageError, as_rgb, decode, load
+from nudg.data.images.decoding import (
+    Encoded,
+    Loaded,
+    Pixels,
+    UnreadableImageError,
+    as_rgb,
+    decode,
+    heeded_traits,
+    load,
+)
 from nudg.data.images.levels import COLOUR, DEPTHS, PEAK, Levels, UnknownWhiteError, depth_of
 from nudg.data.listing import Rows
 
 SMALLEST_CROP = 0.7
+# A JPEG is decoded at no less than so many times the final size, which is enough for antialiasing.
+JPEG_MARGIN = 3
 
 
 @dataclass(frozen=True)
@@ -36,21 +47,22 @@ class PlainView:
         return f"plain-{self.side}-{self.center_crop:g}"
 
     def __call__(self, source: Encoded) -> Pixels:
-        return self._with_depth(source)[0]
+        return self._shown(source)[0]
 
     def with_key(self, source: Encoded) -> tuple[Pixels, int]:
         """Also what `row_keys` gives, for an image that is in no catalog."""
         content, identity = identify(source)
-        pixels, depth = self._with_depth(content)
-        return pixels, identity ^ int(_salts(self.levels)[DEPTHS.index(depth)])
+        pixels, loaded = self._shown(content)
+        return pixels, identity ^ int(
+            _salts(self.levels, DEPTHS.index(depth_of(loaded.image)), loaded.traits)
+        )
 
-    def _with_depth(self, source: Encoded) -> tuple[Pixels, str]:
+    def _shown(self, source: Encoded) -> tuple[Pixels, Loaded]:
         whole = round(self.side / self.center_crop)
-        # Three times the final size leaves the antialiasing filter enough to work with.
-        image = load(source, at_least=3 * whole).image
-        square = np.asarray(as_rgb(image, self.levels).resize((whole, whole), Image.Resampling.BILINEAR))
+        loaded = load(source, at_least=JPEG_MARGIN * whole)
+        square = np.asarray(as_rgb(loaded, self.levels).resize((whole, whole), Image.Resampling.BILINEAR))
         centre = slice(margin := (whole - self.side) // 2, margin + self.side)
-        return square[centre, centre], depth_of(image)
+        return square[centre, centre], loaded
 
 
 @dataclass(frozen=True)
@@ -145,15 +157,16 @@ def cached_rows(
 
 
 def row_keys(catalog: Catalog, rows: Rows, levels: Levels) -> Keys:
-    """An image's content, and the levels of its own depth. So all runs share the rows of 8-bit images."""
-    return catalog.digests[rows] ^ _salts(levels)[catalog.table["depth"].to_numpy()[rows]]
+    """An image's content, and what else decides its pixels. So all runs share ordinary images' rows."""
+    depths, traits = (catalog.table[column].to_numpy()[rows] for column in ("depth", "traits"))
+    return catalog.digests[rows] ^ _salts(levels, depths, traits)
 
 
-def _salts(levels: Levels) -> Keys:
+def _salts(levels: Levels, depths: Rows | int, traits: Rows | int) -> Keys:
     salts = np.zeros(len(DEPTHS), np.uint64)
     if levels is not None:
         peak = levels.get(PEAK, ())
         salts[1:] = [digest(repr([*map(float, [*levels.get(depth, ()), *peak])])) for depth in DEPTHS[1:]]
         if not peak:  # Such levels read colour by its top bytes, as if it were 8-bit.
             salts[DEPTHS.index(COLOUR)] = 0
-    return salts
+    return salts[depths] ^ (np.asarray(traits, np.uint64) & np.uint64(heeded_traits(levels)))

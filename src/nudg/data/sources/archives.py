@@ -2,7 +2,6 @@
 
 import atexit
 import codecs
-import gzip
 import hashlib
 import lzma
 import os
@@ -12,7 +11,6 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -24,12 +22,14 @@ from nudg.base.files import cache_folder
 from nudg.base.progress import log, task
 from nudg.data.cache.location import writing_to_cache
 from nudg.data.cache.upkeep import hold, make_room, noted_size, size_note, size_of, touch
+from nudg.data.sources.zip_names import zip_names
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_UNPACKED_BYTES = 200 * 10**9
 MAX_FILES = 10_000_000
-_UTF8_NAME = 0x800
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+_ZIP_STARTS = (b"PK\3\4", b"PK\5\6", b"PK\7\x08")
+_MOST_PADDING = 2**24
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError)
 
 
 def is_archive(path: Path) -> bool:
@@ -43,7 +43,8 @@ def archive_name(path: Path) -> str:
 def unpacked(archive: Path) -> Path:
     """The archive's content in the cache: unpacked once, whole or absent, and kept while in use."""
     status = archive.stat()
-    stamp = f"{archive.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    # The first number is raised when names are read differently, so that what is unpacked is passed over.
+    stamp = f"2 {archive.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     folder = cache_folder() / "archives" / hashlib.sha256(os.fsencode(stamp)).hexdigest()[:16]
     _hold_for_good(folder)
     touch(folder)
@@ -102,7 +103,9 @@ def unpack(archive: Path, folder: Path) -> None:
         ) from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise UsageError(f"{archive.name} has a file and a folder of one name. Pack it again.") from error
-    except _DAMAGE as error:
+    except (*_DAMAGE, OSError) as error:
+        if getattr(error, "errno", None):  # The disk's. Those of gzip and bz2 have no number.
+            raise
         raise UsageError(
             f"{archive.name} is damaged or incomplete ({first_line(error)}). Fetch it again."
         ) from error
@@ -131,22 +134,15 @@ def _refuse_too_large(archive: Path, files: int, size: int, free: int) -> None:
         )
 
 
-def _zip_name(item: zipfile.ZipInfo) -> str:
-    """macOS and `zip` write UTF-8 names without marking them so."""
-    if not item.flag_bits & _UTF8_NAME:
-        with suppress(UnicodeError):
-            return item.filename.encode("cp437").decode()
-    return item.filename
-
-
 def _members(archive: Path, raw: IO[bytes], free: int) -> Iterator[tuple[str, IO[bytes]]]:
-    start = raw.read(2)
+    is_zip = raw.read(4) in _ZIP_STARTS  # A tar archive begins with a name, which "PK" alone may begin.
     raw.seek(0)
-    if start == b"PK":
+    if is_zip:
         with zipfile.ZipFile(raw) as zipped:
-            items = [item for item in zipped.infolist() if not item.filename.endswith(("/", "\\"))]
-            _refuse_too_large(archive, len(items), sum(item.file_size for item in items), free)
-            yield from ((_zip_name(item), zipped.open(item)) for item in items)
+            named = zip(zip_names(archive.name, zipped.infolist()), zipped.infolist(), strict=True)
+            files = [(name, item) for name, item in named if not name.endswith(("/", "\\"))]
+            _refuse_too_large(archive, len(files), sum(item.file_size for _, item in files), free)
+            yield from ((name, zipped.open(item)) for name, item in files)
     elif tarfile.is_tarfile(raw):
         with tarfile.open(fileobj=raw) as tarred:
             size = links = 0
@@ -156,10 +152,13 @@ def _members(archive: Path, raw: IO[bytes], free: int) -> Iterator[tuple[str, IO
                 _refuse_too_large(archive, count, size, free)
                 if member.isfile() and (content := tarred.extractfile(member)):
                     yield member.name, content
+            # `tarfile` takes a broken header for the end, and stops short of the compression's checksum.
+            if tarred.fileobj.read(_MOST_PADDING).strip(b"\0"):
+                raise tarfile.ReadError("a file's header is broken")
         if links:
             log.warning(
                 "%s holds %d links, which are left out. Unpack it yourself to keep them.", archive.name, links
             )
     else:
         refuse_web_page(archive, archive.name)
-        raise UsageError(f"{archive.name} is not a zip or tar archive.")
+        raise UsageError(f"{archive.name} is damaged, or is not a zip or tar archive. Fetch it again.")

@@ -58,7 +58,9 @@ def fetch(name: str, folder: Path | None, image_size: int, pretrained: bool) -> 
         _require_fit(name, folder, body)
     facts = body.pretrained_cfg
     mean, std = (tuple(np.broadcast_to(facts[key], 3).astype(float).tolist()) for key in ("mean", "std"))
-    licence = facts.get("license") or (repository.licence(folder) if folder else "")
+    licence = facts.get("license") or ""
+    if folder:  # timm copies that from the model which this one was made from.
+        licence = repository.licence(folder) or (licence and f"not stated; its base model's is {licence}")
     backbone_config = BackboneConfig(
         name, "timm", {"model_name": architecture, **arguments}, mean, std, licence
     )
