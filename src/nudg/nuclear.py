@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.autograd.function import once_differentiable
 
 # The compute capabilities of the P100, V100, A100, H100 and B200 families. On other cards, such as the T4
@@ -41,24 +41,38 @@ def nuclear_norm(features: Tensor) -> Tensor:
 class NuclearNormPenalty(nn.Module):
     """`weight` · ‖Z‖_* / n for n rows of features, once `step` has passed `delay`.
 
+    Under DistributedDataParallel, Z is the rows of all the processes in `group`, which by default is all of
+    them. The shares' own norms would add up to another penalty. As with SyncBatchNorm, every process must
+    then make the call. Each keeps to its own rows where gradients are off, or without `whole_batch`.
+
     >>> penalty = NuclearNormPenalty(weight=0.01, delay=100)
     >>> features = torch.tensor([[3.0, 0.0], [4.0, 5.0]])
     >>> [round(penalty(features, step).item(), 6) for step in (100, 101)]
     [0.0, 0.044721]
     """
 
-    def __init__(self, weight: float = 0.01, delay: int = 100) -> None:
+    def __init__(
+        self, weight: float = 0.01, delay: int = 100, *, whole_batch: bool = True, group: Any = None
+    ) -> None:
         super().__init__()
         if not 0 <= weight < float("inf"):
             raise ValueError(f"The weight must be zero or more, not {weight}.")
         self.weight = weight
         self.delay = delay
+        self.whole_batch, self.group = whole_batch, group
 
     def forward(self, features: Tensor, step: int | None = None) -> Tensor:
         """The term to add to the loss. Steps count from 0; without one there is no delay."""
-        if self.weight == 0 or len(features) == 0 or (step is not None and step <= self.delay):
+        if self.weight == 0 or (step is not None and step <= self.delay):
             return features.new_zeros((), dtype=_result_type(features))
-        return nuclear_norm(features) * (self.weight / len(features))
+        if (
+            self.whole_batch
+            and torch.is_grad_enabled()
+            and distributed.is_available()
+            and distributed.is_initialized()
+        ):
+            features = _gathered(features.to(_result_type(features)), self.group)
+        return nuclear_norm(features) * (self.weight / max(1, len(features)))
 
     def extra_repr(self) -> str:
         return f"weight={self.weight}, delay={self.delay}"
@@ -87,6 +101,25 @@ def effective_rank(features: Tensor) -> Tensor:
 def singular_values(features: Tensor) -> Tensor:
     """The singular values in falling order, without a gradient."""
     return _as_result(_spectrum(features), features)
+
+
+def _gathered(own: Tensor, group: Any) -> Tensor:
+    """The rows of every process, of which each may have any number.
+
+    All get the same norm, and each passes its gradient to its own rows alone. DistributedDataParallel
+    takes the mean of those gradients where their sum is wanted, so they are scaled up to match.
+    """
+    processes, rank = distributed.get_world_size(group), distributed.get_rank(group)
+    counts = own.new_zeros(processes, dtype=torch.int64)
+    counts[rank] = len(own)
+    distributed.all_reduce(counts, group=group)
+    sizes = counts.tolist()
+    whole = own.new_zeros(sum(sizes), *own.shape[1:])
+    shares = list(whole.split(sizes))
+    shares[rank].copy_(own.detach())
+    distributed.all_reduce(whole, group=group)
+    shares[rank] = shares[rank] + processes * (own - own.detach())
+    return torch.cat(shares)
 
 
 def _relative_spectrum(features: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Every setting of a run. The defaults here are the paper's; a protocol says where others differ."""
 
+import math
 from typing import Literal
 
 from nudg.base.schema import Settings, setting
@@ -50,9 +51,11 @@ class RunSettings(Settings):
     favour_rare: bool = setting(False, "Train and choose as if rare classes were as common as the others")
 
     steps: int = setting(5001, "Updates, numbered from 0", ge=1, le=10**9)
-    optimizer: Literal["adam", "sgd"] = setting("adam", "Adam, or SGD with momentum 0.9")
+    optimizer: Literal["adam", "adamw", "sgd"] = setting("adam", "Adam, AdamW, or SGD with momentum 0.9")
     lr: float = setting(5e-5, "Learning rate", gt=0)
-    weight_decay: float = setting(0.0, "Coupled L2 decay", ge=0)
+    lr_schedule: Literal["constant", "cosine"] = setting("constant", "cosine lowers the rate to zero")
+    lr_warmup_steps: int = setting(0, "Steps, after any warm start, over which the rate rises to lr", ge=0)
+    weight_decay: float = setting(0.0, "L2 decay, which only adamw decouples from the gradient", ge=0)
     warm_start_steps: int = setting(0, "First steps that move the head alone", ge=0)
     warm_start_lr: float | None = setting(None, "Their learning rate, if not lr", gt=0)
 
@@ -80,6 +83,15 @@ class RunSettings(Settings):
 
     def weight_seed(self, part: str) -> int:
         return seed_hash(self.seed if self.init_seed is None else self.init_seed, part)
+
+    def lr_factor(self, step: int) -> float:
+        """What the schedule multiplies every learning rate by. It begins after any warm start."""
+        made, warmup = step - self.warm_start_steps, self.lr_warmup_steps
+        if 0 <= made < warmup:
+            return (made + 1) / (warmup + 1)
+        if made < 0 or self.lr_schedule == "constant":
+            return 1.0
+        return (1 + math.cos(math.pi * (made - warmup) / (self.steps - self.warm_start_steps - warmup))) / 2
 
     @property
     def first_nu_step(self) -> int | None:

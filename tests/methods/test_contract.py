@@ -32,6 +32,11 @@ BASES = list(TRAINED_METHODS)
 PLUGIN = PROJECT / "examples/spectral_decoupling.py"
 # These defaults suit pretrained features, and would swamp a network that starts from nothing.
 GENTLER = {"irm": {"irm_lambda": 1}, "miro": {"ld": 0.01}, "dann": {"lambda": 0.1}, "cdann": {"lambda": 0.1}}
+GENTLER |= {
+    "ib-erm": {"ib_lambda": 0.1},
+    "ib-irm": {"ib_lambda": 0.1, "irm_lambda": 1},
+    "iga": {"penalty": 0.01},
+}
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +51,11 @@ def data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("form", ["{}", "{}-nu", "swad-{}"])
-@pytest.mark.parametrize("base", [*BASES, "sd"])
+@pytest.mark.parametrize("base", [*BASES, "plugin"])
 def test_it_learns_resumes_exactly_and_saves_what_it_learned(data, base, form, monkeypatch):
     monkeypatch.setattr(model_selection, "_STATISTICS_BATCHES", 10)
-    arguments = (
-        TINY
-        | {"method": form.format(base), "target": "yard", "dropout": 0.1, "plugin": PLUGIN}
-        | GENTLER.get(base, {})
-    )
+    own = {"method": form.format("sd"), "plugin": PLUGIN} if base == "plugin" else GENTLER.get(base, {})
+    arguments = TINY | {"method": form.format(base), "target": "yard", "dropout": 0.1} | own
     with mock.patch.object(finish, "save_model", wraps=finish.save_model) as saving:
         result = nudg.train(data, out="unbroken", **arguments)
     assert result.target_accuracy["yard"] > 0.8
@@ -88,10 +90,11 @@ def after_steps(data, method, **settings):
     ],
 )
 def test_every_trainable_parameter_moves_and_nu_changes_the_update(data, base, tune):
-    before, plain = after_steps(data, base, tune=tune)
+    settings = {"tune": tune} | GENTLER.get(base, {})
+    before, plain = after_steps(data, base, **settings)
     assert [name for name, parameter in plain.items() if parameter.equal(before[name])] == []
-    _, penalised = after_steps(data, f"{base}-nu", tune=tune)
-    _, idle = after_steps(data, f"{base}-nu", tune=tune, nu_delay=100)
+    _, penalised = after_steps(data, f"{base}-nu", **settings)
+    _, idle = after_steps(data, f"{base}-nu", **settings, nu_delay=100)
     torch.testing.assert_close(idle, plain, rtol=0, atol=0)
     assert not any(
         penalised[name].equal(plain[name]) for name in plain if name.startswith("network.featurizer")
@@ -114,6 +117,13 @@ def test_every_trainable_parameter_moves_and_nu_changes_the_update(data, base, t
         "fish",
         "mixup",
         "mdsdi",
+        "ib-irm",
+        "iga",
+        "causirl-coral",
+        "causirl-mmd",
+        "rdm",
+        "eqrm",
+        "sand-mask",
     ],
 )
 def test_a_method_that_needs_two_domains_says_so(photos, base):
@@ -159,9 +169,19 @@ def test_predicting_from_the_batch_is_stated(photos, base):
     assert len(predicted.stdout.splitlines()) == 2
 
 
+@pytest.mark.parametrize(("output", "lowest"), [("tanh", -1), ("relu", 0)])
+def test_urms_features_keep_their_bounds_in_prediction(photos, output, lowest):
+    options = TINY | {"tune": "adapter", "steps": 3, "urm_generator_output": output}
+    network = nudg.load(nudg.train(photos, method="urm", **options).model).network
+    inputs = torch.randn(50, network.width)
+    raw = network.featurizer(inputs)
+    assert raw.min() < lowest
+    assert network(inputs).equal(network.head(getattr(torch, output)(raw)))
+
+
 def test_a_plugin_is_listed_and_searched(photos):
     listed = {record["name"]: record for record in cli_json("methods", "--plugin", PLUGIN)["methods"]}
-    assert listed.keys() == {*BASES, "linear", "zero-shot", "sd"}
+    assert listed.keys() == {*BASES, "linear", "zero-shot"}
     assert listed["dann"]["settings"]["lambda"]["search"] == "10^U(-2, 2)"
     jobs = cli_json(
         "compare",
@@ -206,6 +226,7 @@ def test_an_edited_plugin_is_another_method_but_for_its_comments(photos):
     assert cli_json(*command)["resumed_from_step"] == 3
     mine.write_text(PLUGIN.read_text().replace("square", "abs"))
     assert "plugin_code was" in refusal(*command)
+    assert "and is now None" in refusal(*command[:2], *command[4:])  # The built-in sd is not the plugin.
 
 
 def test_a_plugin_with_its_own_step_cannot_forget_nu(photos):

@@ -15,6 +15,7 @@ from nudg.methods import (
     coral,
     dann,
     dfr,
+    eqrm,
     fishr,
     groupdro,
     irm,
@@ -109,6 +110,17 @@ def test_fishr():
         torch.stack(each).var(0, correction=0),
         [features, head],
     )
+
+
+@pytest.mark.parametrize(
+    ("losses", "value", "gradient"),
+    [([1.0, 2, 4], 3.6058, [0.1732, -0.0626, 0.8895]), ([2.0, 2], 2, [0.5, 0.5])],
+)
+def test_eqrm(losses, value, gradient):
+    losses = tensor(losses, requires_grad=True)
+    quantile = eqrm.smoothed_quantile(losses, 0.75)
+    assert quantile.item() == pytest.approx(value, abs=1e-4)
+    assert torch.autograd.grad(quantile, losses)[0].tolist() == pytest.approx(gradient, abs=1e-4)
 
 
 def test_and_mask():

@@ -8,8 +8,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from samples import TINY, assemble, read_lines, weights
+from samples import TINY, assemble, read_lines, stopped_at, weights
 from torch.nn.functional import cross_entropy
+from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, SequentialLR
 
 import nudg
 from nudg.methods.method import Labelled
@@ -256,6 +257,51 @@ def test_the_loop_hands_over_after_the_warm_start(photos, length):
     norms = [record["feature_norm"] for record in read_lines("run/metrics.jsonl")]
     assert len(set(norms[:20])) == (1 if length else 20)
     assert norms[20] != norms[19]
+
+
+def test_adamw_and_the_cosine_schedule_equal_torchs_own(photos):
+    options = {
+        "optimizer": "adamw",
+        "weight_decay": 0.5,
+        "lr_schedule": "cosine",
+        "lr_warmup_steps": 3,
+        "steps": 9,
+    }
+    trainer = assemble(photos, **options)
+    network = copy.deepcopy(trainer.network)
+    weights, others = (
+        [each for each in network.parameters() if (each.ndim > 1) == kind] for kind in (True, False)
+    )
+    groups = [{"params": weights, "weight_decay": 0.5}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, TINY["lr"], fused=True)
+    phases = [LinearLR(optimizer, 1 / 4, total_iters=3), CosineAnnealingLR(optimizer, 6)]
+    schedule = SequentialLR(optimizer, phases, [3])
+    for batch in trainer.batches(range(9)):
+        optimizer.zero_grad()
+        cross_entropy(network(batch.inputs), batch.labels).backward()
+        for parameter in network.parameters():  # Fused optimizers read a gradient in its parameter's order.
+            parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)
+        optimizer.step()
+        schedule.step()
+        trainer.step = batch.step
+        trainer._update(batch)
+    torch.testing.assert_close(trainer.network.state_dict(), network.state_dict())
+
+
+def test_a_scheduled_run_resumes_exactly(photos):
+    options = TINY | {"method": "rdm", "optimizer": "adamw", "lr_schedule": "cosine", "lr_warmup_steps": 3}
+    nudg.train(photos, out="unbroken", **options)
+    with stopped_at(9):
+        nudg.train(photos, out="resumed", **options)
+    nudg.train(photos, out="resumed", **options)
+    torch.testing.assert_close(weights("resumed"), weights("unbroken"), rtol=0, atol=0)
+
+
+def test_iga_differentiates_attention_twice(photos):
+    trainer = assemble(photos, "iga", backbone="test_vit", pretrained=False, image_size=32)
+    assert "featurizer.backbone" in " ".join(
+        moved(trainer.network, lambda: trainer.method.step(trainer.batch(0)))
+    )
 
 
 def test_dfr_drops_the_shortcut_and_leaves_the_features(photos):

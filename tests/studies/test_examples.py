@@ -1,4 +1,4 @@
-"""The studies in examples/."""
+"""The studies in examples/ and benchmarks/."""
 
 import json
 import runpy
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import PROJECT, TINY
+from samples import PROJECT, TINY, draw_photos
 
 import nudg
 
@@ -54,6 +54,27 @@ def test_the_controls_runs_differ_only_once_a_penalty_begins(tmp_path, monkeypat
     for penalty in ("nu", "l2"):
         assert sizes[penalty][100] == pytest.approx(sizes["none"][100], rel=1e-5)
         assert sizes[penalty][150] < 0.9 * sizes["none"][150]
+
+
+def test_the_study_of_fine_tuning_pairs_every_held_out_domain_and_resumes(tmp_path, capsys):
+    study, sizes = runpy.run_path(PROJECT / "benchmarks/nu_fine_tuned.py"), {"hard/one": 4, "two": 4}
+    for name in sizes:
+        draw_photos(tmp_path / name, ("lab", "shop"), count=5)
+    tiny = {"backbone": "small-cnn", "image_size": 16, "steps": 5, "eval_every": 2, "augment": "none"}
+    tiny |= {"warm_start_steps": 1, "nu_delay": 0, "workers": 0}
+    scores = study["measure"](tmp_path, tmp_path / "out", sizes, **tiny)
+    stamps = {file: file.stat().st_mtime_ns for file in tmp_path.glob("out/*/runs/*/result.json")}
+    assert scores.shape == (4, 3)
+    stored = json.loads((tmp_path / "out/one/runs/one.swad-l2.lab.trial0.draw0/result.json").read_text())
+    assert scores.loc[("one", "lab"), "swad-l2"] == 100 * stored["target_accuracy"]["lab"]
+    assert study["measure"](tmp_path, tmp_path / "out", sizes, **tiny).equals(scores)
+    assert [file.stat().st_mtime_ns for file in stamps] == [*stamps.values()]
+
+    # Gains of 1, 2, 3 and 6 have a standard error of 1.080, and t is 3.182 at three degrees of freedom.
+    study["summarise"](
+        scores.assign(**{"swad": 50, "swad-nu": [51, 52, 53, 56], "swad-l2": [49, 50, 50, 50]})
+    )
+    assert "swad-nu less swad: +3.0 points (95% interval -0.4 to +6.4)" in capsys.readouterr().out
 
 
 def test_measures_of_rank():

@@ -86,9 +86,9 @@ def step_and_average(trainer, steps):
 
 @pytest.mark.parametrize("name", TRAINED_METHODS)
 def test_every_method_stays_on_the_device(data, name):
-    schedule = TRAINED_METHODS[name].schedule
-    with on_meta(data, f"{name}-nu", **{schedule: 4} if schedule else {}) as trainer:
-        step_and_average(trainer, (3, 4, 5) if schedule else (3, 4))
+    waits = dict.fromkeys(TRAINED_METHODS[name].waits, 4)
+    with on_meta(data, f"{name}-nu", **waits) as trainer:
+        step_and_average(trainer, (3, 4, 5) if waits else (3, 4))
 
 
 @pytest.mark.parametrize(

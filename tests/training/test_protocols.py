@@ -9,6 +9,7 @@ from nudg.data.outline import Outline
 from nudg.inputs.sampling import Sampler
 from nudg.methods.names import MethodName
 from nudg.planning.planner import plan_run
+from nudg.planning.protocols.domainbed_protocol import algorithm_name, method_name
 from nudg.settings import RunSettings
 
 
@@ -39,6 +40,7 @@ def test_domainbeds_worked_draw_and_seed():
                 "lr": 5e-5,
                 "batch_size": 32,
                 "freeze_bn": True,
+                "precision": "float32",
             },
         ),
         ("domainnet", "domainbed", {"steps": 5001, "eval_every": 1000}),
@@ -52,6 +54,7 @@ def test_domainbeds_worked_draw_and_seed():
                 "seed": 0,
                 "nu": 0.01,
                 "nu_delay": 100,
+                "precision": "float32",
             },
         ),
         ("vlcs", "swad", {"eval_every": 50, "swad_tolerance_ratio": 0.2}),
@@ -122,6 +125,63 @@ def test_draws_stay_in_their_ranges_and_yield_to_the_user():
 def test_a_schedule_keeps_its_share_of_a_shorter_nudg_run():
     assert plan(method="fishr", steps=1001).own["penalty_anneal_iters"] == 300
     assert plan(method="fishr", steps=1001, protocol="swad").own["penalty_anneal_iters"] == 1500
+
+
+def test_a_methods_own_rate_keeps_its_ratio_to_lr_under_nudg():
+    assert plan(method="rdm", lr=1e-3).own["rdm_lr"] == pytest.approx(3e-4)
+    assert plan(method="rdm", lr=1e-3, rdm_lr=0.5).own["rdm_lr"] == 0.5
+    assert plan(method="rdm", lr=1e-3, protocol="domainbed").own["rdm_lr"] == 1.5e-5
+
+
+@pytest.mark.parametrize(
+    ("data", "protocol", "expected"),
+    [
+        ("pacs", "domainbed", [88, 5, 0.004, 1500]),
+        ("office-home", "domainbed", [88, 5, 0, 1500]),
+        ("terra-incognita", "swad", [40, 5, 0, 1500]),
+        ("domainnet", "domainbed", [40, 0.5, 0, 2400]),
+        ("rotated-mnist", "domainbed", [64, 5, 0.004, 1500]),
+        ("domainnet", "nudg", [32, 5, 0.004, 120]),
+    ],
+)
+def test_rdm_has_domainbeds_values_for_each_benchmark(data, protocol, expected):
+    names = "batch_size", "rdm_lambda", "variance_weight", "rdm_penalty_anneal_iters"
+    found = plan(data, "rdm", protocol=protocol)
+    assert ([found.identity[name] for name in names], found.departures) == (expected, ())
+
+
+def test_a_methods_special_ranges_are_searched():
+    draws = [plan("domainnet", "rdm", protocol="domainbed", draw=draw).identity for draw in range(1, 20)]
+    assert all(30 <= each["batch_size"] < 60 and each["rdm_lambda"] < 1 for each in draws)
+    assert (
+        len(
+            {
+                plan(method="erm++", protocol="domainbed", draw=draw).settings.warm_start_lr
+                for draw in range(3)
+            }
+        )
+        == 3
+    )
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(5001, (501, 99)), (101, (10, 22))])
+def test_erm_plus_plus_warms_up_and_averages_in_a_run_of_any_length(steps, expected):
+    found = plan(method="erm++", steps=steps)
+    assert (found.settings.warm_start_steps, found.settings.sma_start) == expected
+    assert (found.averaging, plan(method="swad-erm++-nu").averaging) == ("sma", "swad")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("erm++", "ERMPlusPlus"),
+        ("sand-mask", "SANDMask"),
+        ("causirl-mmd", "CausIRL_MMD"),
+        ("ib-erm", "IB_ERM"),
+    ],
+)
+def test_domainbeds_names(ours, theirs):
+    assert (algorithm_name(MethodName.parse(ours)), str(method_name(theirs))) == (theirs, ours)
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,9 @@ def comparable_rows(
         return {name: value for name, value in run.settings.items() if name not in _FREE}
 
     def fixed(run: Run) -> dict[str, Any]:
-        names = run.given | {"protocol", "overridden", "plugin_code"}
-        return {name: value for name, value in drawn(run).items() if name in names}
+        names = run.given | {"protocol", "overridden"}
+        code = {"plugin_code": run.settings.get("plugin_code")}
+        return code | {name: value for name, value in drawn(run).items() if name in names}
 
     def same_budget(run: Run) -> Hashable:
         return run.settings["protocol"], run.method if run.method in (*planned, *BASELINES) else None

@@ -13,8 +13,7 @@ from nudg.base.errors import UsageError
 from nudg.base.files import read_document
 from nudg.base.progress import log
 from nudg.data.benchmarks.known import find_benchmark
-from nudg.methods.names import MethodName
-from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES
+from nudg.planning.protocols.domainbed_protocol import DOMAINBED_NAMES, method_name
 from nudg.runs.documents import ResultDocument, SettingsDocument
 from nudg.runs.file_names import DOMAINBED_DONE, DOMAINBED_RESULTS, FAILURE, RESULT, SETTINGS
 
@@ -170,7 +169,7 @@ def _read_domainbed(folder: Path) -> Run:
         candidates.append(Candidate(step, fmean(record[f"env{i}_out_acc"] for i in sources), scores))
     # Our own export puts a weight that the user chose after the name.
     algorithm = re.sub(r"(?<=_NU)_[0-9.e+-]+$", "", arguments["algorithm"])
-    method = MethodName.parse(algorithm.lower().replace("andmask", "and-mask"))
+    method = method_name(algorithm)
     ours = {theirs: name for name, theirs in DOMAINBED_NAMES.items()}
     overrides = arguments.get("hparams") or {}
     overridden = {*(json.loads(overrides) if isinstance(overrides, str) else overrides)}

@@ -35,14 +35,14 @@ class Uniform:
 
 
 class Choice:
-    def __init__(self, *options: float) -> None:
+    def __init__(self, *options: Any) -> None:
         self.options = options
 
-    def __call__(self, random: np.random.RandomState) -> float:
+    def __call__(self, random: np.random.RandomState) -> Any:
         return self.options[random.choice(len(self.options))]
 
     def __str__(self) -> str:
-        return "{" + ", ".join(f"{option:g}" for option in self.options) + "}"
+        return "{" + ", ".join(str(option).removesuffix(".0") for option in self.options) + "}"
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ _EARLIER_SETTINGS = {
     "images_per_class": 0.0,
     "safeguards": False,
     "favour_rare": False,
+    "lr_schedule": "constant",
+    "lr_warmup_steps": 0,
 }
 _EARLIER_DATA: Content = {
     "kind": "images",

@@ -31,8 +31,11 @@ class ANDMask(Method):
         losses = [*map(self.risk, by_domain, batch.by_domain(batch.labels))]
         penalty = self.penalty(torch.cat(by_domain), batch)
         each = [gradients(loss, parameters, keep_graph=penalty.requires_grad) for loss in losses]
-        update = [agreed_gradient(torch.stack(same), self.settings.tau) for same in zip(*each, strict=True)]
+        update = [self.combined(torch.stack(same)) for same in zip(*each, strict=True)]
         if penalty.requires_grad:
             add_to(update, gradients(penalty, parameters))
         self.apply_gradients(update)
         return (torch.stack(losses).mean() + penalty).detach()
+
+    def combined(self, by_domain: Tensor) -> Tensor:
+        return agreed_gradient(by_domain, self.settings.tau)

@@ -1,5 +1,8 @@
 """ARM: adapt to a domain from a few of its unlabelled images."""
 
+from typing import ClassVar
+
+from nudg.base.schema import Choice
 from nudg.methods.erm import ERM
 from nudg.models.networks import ContextNetwork
 
@@ -14,3 +17,4 @@ class ARM(ERM):
     paper = "Zhang et al., NeurIPS 2021"
     needs = ("images",)
     network_type = ContextNetwork
+    published: ClassVar = {"": {"batch_size": (8, Choice(8))}}

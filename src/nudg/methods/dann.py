@@ -12,11 +12,13 @@ from nudg.methods.erm import ERM
 from nudg.methods.method import Batch, Method
 
 
-def perceptron(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
-    """Linear layers of these widths, with dropout and ReLU between them."""
+def perceptron(
+    widths: list[int], dropout: float = 0.0, activation: type[nn.Module] = nn.ReLU
+) -> nn.Sequential:
+    """Linear layers of these widths, with dropout and the activation between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), nn.Dropout(dropout), nn.ReLU()]
+        layers += [nn.Linear(inputs, outputs), nn.Dropout(dropout), activation()]
     return nn.Sequential(*layers[:-2])
 
 

@@ -30,8 +30,8 @@ class Fishr(Method):
     name = "fishr"
     paper = "Rame et al., ICML 2022"
     needs = ("two domains", "two examples")
-    schedule = "penalty_anneal_iters"
-    idle_until_scheduled = True
+    waits = ("penalty_anneal_iters",)
+    is_erm_while_waiting = True
     variances: Tensor
 
     class Settings(Method.Settings):
@@ -51,5 +51,6 @@ class Fishr(Method):
         fresh = head_gradient_variances(*map(batch.by_domain, (features, logits, batch.labels)))
         smoothed = decay * self.variances + (1 - decay) * fresh
         self.variances = smoothed.detach()
-        weight = self.annealed(batch, self.settings.penalty_anneal_iters, 0.0, self.settings.lambda_)
+        own = self.settings
+        weight = own.lambda_ if self.has_reached(batch, own.penalty_anneal_iters) else 0.0
         return cross_entropy(logits, batch.labels) + weight * variance_mismatch(smoothed / (1 - decay))

@@ -1,5 +1,7 @@
 """IRM: features for which one classifier is best in every domain."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from nudg.base.schema import Uniform, setting
@@ -22,7 +24,7 @@ class IRM(Method):
     name = "irm"
     paper = "Arjovsky et al. 2019"
     needs = ("two domains", "two examples")
-    schedule = "irm_penalty_anneal_iters"
+    waits: ClassVar[tuple[str, ...]] = ("irm_penalty_anneal_iters",)
 
     class Settings(Method.Settings):
         irm_lambda: float = setting(100.0, "Weight of the penalty", Uniform(-1, 5, base=10), ge=0)
@@ -33,5 +35,6 @@ class IRM(Method):
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         logits = self.network.classify(features)
         penalty = irm_penalty(batch.by_domain(logits), batch.by_domain(batch.labels))
-        weight = self.annealed(batch, self.settings.irm_penalty_anneal_iters, 1.0, self.settings.irm_lambda)
+        own = self.settings
+        weight = own.irm_lambda if self.has_reached(batch, own.irm_penalty_anneal_iters) else 1.0
         return domain_losses(logits, batch).mean() + weight * penalty

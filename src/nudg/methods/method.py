@@ -14,8 +14,7 @@ from torch.optim import Optimizer
 
 from nudg.base import schema
 from nudg.base.errors import UsageError
-from nudg.base.progress import log
-from nudg.methods.optimizers import load_optimizer, strided_like
+from nudg.methods.optimizers import load_optimizer, scaled_step, strided_like
 from nudg.models.networks import Network
 from nudg.nuclear import NuclearNormPenalty
 
@@ -74,6 +73,7 @@ class Context:
     """What the loop lends a method.
 
     Attributes:
+        weight_decay: As far as it is added to the gradient, which AdamW's is not.
         make_optimizer: The run's optimizer over some parameters; `lr` and the like can be overridden.
     """
 
@@ -115,9 +115,17 @@ class Method(nn.Module):
 
     # The rest is for the built-in methods, and may change between releases.
     network_type: ClassVar[type[Network]] = Network
-    # A step count from which the method's own term acts in full, and whether it is ERM until then.
-    schedule: ClassVar[str] = ""
-    idle_until_scheduled: ClassVar[bool] = False
+    # The averaging that it has unless its name asks for another.
+    averaging: ClassVar[str] = ""
+    # Its defaults for settings of the run.
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    # Under the papers' protocols, by benchmark or "" for any: settings with another default and range.
+    published: ClassVar[Mapping[str, Mapping[str, tuple[Any, schema.Search]]]] = {}
+    # The settings that count the steps before it acts in full, and those that are learning rates. The
+    # values suit the papers' runs, and the nudg protocol scales them to its own.
+    waits: ClassVar[tuple[str, ...]] = ()
+    rates: ClassVar[tuple[str, ...]] = ()
+    is_erm_while_waiting: ClassVar[bool] = False
     refits_head: ClassVar[bool] = False
     # For a baseline that takes no steps: settings of the run that beat the user's.
     fixed_settings: ClassVar[dict[str, Any]] = {}
@@ -133,7 +141,12 @@ class Method(nn.Module):
         self.settings = settings
         self.context = context
         self.penalties: list[Tensor] = []
+        self.lr_factor = 1.0  # The loop sets it from the run's schedule.
         self.setup()
+
+    @classmethod
+    def network_for(cls, settings: Any) -> type[Network]:
+        return cls.network_type
 
     def setup(self) -> None:
         """Create helper networks and buffers. Their parameters join the optimizer."""
@@ -165,19 +178,22 @@ class Method(nn.Module):
         for parameter, value in zip(self.parameters_of(*optimizers), values, strict=True):
             parameter.grad = strided_like(parameter, value)
         for name in optimizers or ["main"]:
-            self.optimizers[name].step()
-            self.optimizers[name].zero_grad()
+            scaled_step(self.optimizers[name], self.lr_factor)
 
     def risk(self, features: Tensor, labels: Tensor) -> Tensor:
         """The mean cross-entropy of the head on these features."""
         return cross_entropy(self.network.classify(features), labels)
 
-    def annealed(self, batch: Batch, start: int, before: float, after: float) -> float:
-        """The weight of a penalty that jumps at step `start`."""
+    def has_reached(self, batch: Batch, start: int, lr: float | None = None) -> bool:
+        """Whether the loss has changed, as it does at step `start`. `lr` is the rate from then on."""
+        optimizer = self.optimizers["main"]
         if batch.step == start:
             # Adam's moments were gathered at the old scale, and would make the next steps huge.
-            self.optimizers["main"].state.clear()
-        return after if batch.step >= start else before
+            optimizer.state.clear()
+        if batch.step >= start and lr:
+            for group in optimizer.param_groups:
+                group["lr"] = lr
+        return batch.step >= start
 
     def refit(
         self, network: Network, train: Labelled, validation: Labelled, random: np.random.Generator
@@ -205,7 +221,7 @@ class Method(nn.Module):
 
     @classmethod
     def check(cls, facts: RunFacts, settings: Any) -> None:
-        """Speak up before a run in which the method could not act, rather than let it become ERM."""
+        """Refuse a run in which the method could not act, rather than let it become ERM."""
         has_images = facts.has_pictures and facts.trains_backbone
         remedy = "Add --tune all" if facts.has_pictures else "Choose a method that needs only features"
         lacks = {
@@ -219,10 +235,6 @@ class Method(nn.Module):
         for need in cls.needs:
             if lacks[need]:
                 raise UsageError(f"{cls.name} needs {lacks[need]}.")
-        if cls.schedule and (start := getattr(settings, cls.schedule)) >= facts.steps:
-            outcome = "it is plain ERM" if cls.idle_until_scheduled else "its penalty never takes full weight"
-            wait = f"{cls.name} waits {start} steps and the run has {facts.steps}"
-            log.warning("%s, so %s. Lower the wait with --set %s=N.", wait, outcome, cls.schedule)
 
 
 def gradients(loss: Tensor, parameters: list[Tensor], *, keep_graph: bool = False) -> list[Tensor]:

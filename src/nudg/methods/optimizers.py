@@ -17,8 +17,23 @@ def make_optimizer(settings: RunSettings, parameters: Iterable[Tensor], **overri
     trainable = [parameter for parameter in parameters if parameter.requires_grad]
     if settings.optimizer == "adam":
         return torch.optim.Adam(trainable, **options)
+    if settings.optimizer == "adamw":  # As is usual with it, biases and the scales of norms do not decay.
+        decayed: dict[str, Any] = {"params": [each for each in trainable if each.ndim > 1]}
+        exempt = {"params": [each for each in trainable if each.ndim <= 1], "weight_decay": 0.0}
+        return torch.optim.AdamW([decayed, exempt], **options)
     momentum, _ = options.pop("betas", (0.9, None))
     return torch.optim.SGD(trainable, momentum=momentum, **options)
+
+
+def scaled_step(optimizer: Optimizer, factor: float) -> None:
+    """A step at `factor` times each rate. The rates stay as they were, so a schedule has no state."""
+    rates = [group["lr"] for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        group["lr"] *= factor
+    optimizer.step()
+    optimizer.zero_grad()
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate
 
 
 def load_optimizer(optimizer: Optimizer, state: dict[str, Any]) -> None:

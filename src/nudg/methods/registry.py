@@ -10,7 +10,7 @@ from nudg.base.errors import UsageError, unknown
 from nudg.base.user_code import run_file
 from nudg.methods.erm import ERM
 from nudg.methods.method import Method, Need
-from nudg.methods.names import MethodName
+from nudg.methods.names import BASELINES, MethodName
 
 Methods = dict[str, type[Method]]
 
@@ -23,13 +23,15 @@ def load_methods(files: Sequence[str] = (), classes: Sequence[tuple[type[Method]
         if not (own := named_in_module(module, Method)):
             raise UsageError(f"{file} defines no method. It needs a subclass of nudg.Method with a `name`.")
         found += [(method, code, file) for method in own]
-    methods = dict(_built_in())
+    # A user's method replaces a built-in one, so that a release which adds its name breaks nothing.
+    # nudg itself relies on ERM and the baselines.
+    taken = {name: _built_in()[name] for name in ("erm", *BASELINES)}
     for method, code, origin in found:
         _check(method, origin)
-        if methods.setdefault(method.name, method) is not method:
+        if taken.setdefault(method.name, method) is not method:
             raise UsageError(f"{origin} defines '{method.name}', which is taken. Give it another name.")
         method.plugin_code = code
-    return methods
+    return _built_in() | taken
 
 
 def find_method(name: MethodName, methods: Methods) -> type[Method]:

@@ -13,7 +13,7 @@ class VREx(Method):
     name = "vrex"
     paper = "Krueger et al., ICML 2021"
     needs = ("two domains",)
-    schedule = "vrex_penalty_anneal_iters"
+    waits = ("vrex_penalty_anneal_iters",)
 
     class Settings(Method.Settings):
         vrex_lambda: float = setting(10.0, "Weight of the variance", Uniform(-1, 5, base=10), ge=0)
@@ -22,6 +22,7 @@ class VREx(Method):
         )
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        weight = self.annealed(batch, self.settings.vrex_penalty_anneal_iters, 1.0, self.settings.vrex_lambda)
+        own = self.settings
+        weight = own.vrex_lambda if self.has_reached(batch, own.vrex_penalty_anneal_iters) else 1.0
         losses = domain_losses(self.network.classify(features), batch)
         return losses.mean() + weight * losses.var(correction=0)

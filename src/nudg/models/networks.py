@@ -126,4 +126,23 @@ class TwinNetwork(Network):
         return torch.cat([self.featurizer(inputs), self.specific(inputs)], 1)
 
 
-NETWORKS = {network.kind: network for network in (Network, ContextNetwork, MarginalNetwork, TwinNetwork)}
+class TanhNetwork(Network):
+    """URM's network, whose features have the bounds of its noise."""
+
+    kind = "tanh"
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.featurizer(inputs).tanh()
+
+
+class ReluNetwork(Network):
+    """URM's other network."""
+
+    kind = "relu"
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.featurizer(inputs).relu()
+
+
+_KINDS = Network, ContextNetwork, MarginalNetwork, TwinNetwork, TanhNetwork, ReluNetwork
+NETWORKS: dict[str, type[Network]] = {network.kind: network for network in _KINDS}

@@ -58,6 +58,10 @@ class Plan:
         return find_method(self.method, self.plugins.methods)
 
     @property
+    def averaging(self) -> str:
+        return self.method.averaging or self.method_type.averaging
+
+    @property
     def protocol(self) -> Protocol:
         return find_protocol(self.settings.protocol)
 
@@ -190,10 +194,21 @@ class Plan:
             raise UsageError("Live BatchNorm needs several images in a batch. Raise --batch-size.")
         if settings.warm_start_steps >= settings.steps:
             raise UsageError("warm_start_steps takes up the whole run. Lower it, or raise --steps.")
+        if settings.warm_start_steps + settings.lr_warmup_steps >= settings.steps:
+            raise UsageError("lr_warmup_steps takes up the rest of the run. Lower it, or raise --steps.")
         if settings.class_balanced and settings.sampling == "passes":
             raise UsageError("class_balanced draws with replacement. Add --set sampling=replacement.")
         if settings.nu and settings.nu_delay >= settings.steps - 1:
             wait = f"its delay is {settings.nu_delay} steps and the run has {settings.steps}"
             log.warning("NU never acts: %s. Raise --steps, or --set nu_delay=N.", wait)
-        if self.method.averaging == "sma" and settings.warm_start_steps + settings.sma_start > settings.steps:
+        if self.averaging == "sma" and settings.warm_start_steps + settings.sma_start > settings.steps:
             log.warning("The moving average never begins. Raise --steps, or lower it with --set sma_start=N.")
+        for name in method.waits:
+            if (start := self.identity[name]) >= settings.steps:
+                outcome = (
+                    "it is plain ERM"
+                    if method.is_erm_while_waiting
+                    else "its penalty never takes full weight"
+                )
+                wait = f"{method.name} waits {start} steps and the run has {settings.steps}"
+                log.warning("%s, so %s. Lower the wait with --set %s=N.", wait, outcome, name)

@@ -8,6 +8,7 @@ from nudg.base.errors import UsageError, unknown
 from nudg.base.schema import Like, Search, draw_setting
 from nudg.data.loading import DataSpec
 from nudg.data.outline import Outline
+from nudg.methods.method import Method
 from nudg.methods.names import MethodName
 from nudg.methods.registry import find_method
 from nudg.models.backbones.lookup import canonical_name
@@ -43,7 +44,10 @@ def plan_run(
     expected = RunSettings().as_dict() | method_type.Settings().as_dict()
     expected |= {"protocol": protocol.name, "tune": "all" if benchmark in FROM_SCRATCH else protocol.tune}
     tuning = find_tuning((expected | defaults_for(form, own) | chosen)["tune"])
-    expected |= protocol.defaults(benchmark, name, tuning) | defaults_for(form, own)
+    usual = protocol.defaults(benchmark, tuning)
+    published = _published(method_type, benchmark, usual) if protocol.is_published else {}
+    expected |= usual | defaults_for(form, own) | dict(method_type.defaults)
+    expected |= {key: default for key, (default, _) in published.items()}
     if own and tuning.trains_backbone and not own.is_trained:
         expected |= protocol.for_untrained_networks
     expected["seed"] = protocol.seed(outline, name, targets, draw, trial)
@@ -56,9 +60,10 @@ def plan_run(
     if draw:
         ranges = protocol.ranges(benchmark, name, dict(expected))
         free = {key: search for key, search in ranges.items() if key not in chosen}
-        expected |= _drawn(free, method_type.Settings.searched(), draw, trial) | protocol.grid_point(draw)
+        searched = method_type.Settings.searched() | {key: search for key, (_, search) in published.items()}
+        expected |= _drawn(free, searched, draw, trial) | protocol.grid_point(draw)
     values = expected | chosen
-    values |= protocol.adjusted(values, expected, chosen, method_type.schedule)
+    values |= protocol.adjusted(values, expected, chosen, method_type)
     if fixed := method_type.fixed_settings:
         fixed = fixed | ({"backbone": NO_BACKBONE} if form.is_vectors else {})
         values, expected, own = values | fixed, expected | fixed, None if form.is_vectors else own
@@ -74,6 +79,8 @@ def plan_run(
     if outline.has_subjects:
         departures.append("splits that keep each subject whole")
     departures += [f"without the label {label}" for label in data.exclude_label]
+    if draw:
+        departures += protocol.search_departures
     return Plan(
         data=data,
         outline=outline,
@@ -85,9 +92,7 @@ def plan_run(
         settings=RunSettings.checked({key: values.pop(key) for key in RunSettings.fields()}),
         own=method_type.Settings.checked(values).as_dict(),
         given=frozenset(given),
-        departures=(*departures, *(protocol.search_departures if draw else ()))
-        if protocol.is_published
-        else (),
+        departures=tuple(departures) if protocol.is_published else (),
         plugins=plugins,
     )
 
@@ -114,6 +119,12 @@ def checked_choices(method: str, given: Mapping[str, Any], plugins: Plugins = NO
     if chosen.get("nu") and not name.nu:
         raise UsageError(f"--nu has no effect on {name}. Use --method {dataclasses.replace(name, nu=True)}.")
     return chosen
+
+
+def _published(method: type[Method], benchmark: str, fixed: Values) -> dict[str, tuple[Any, Search]]:
+    """The method's special defaults and ranges. Those that a data set has `fixed` for all methods win."""
+    special = {**method.published.get("", {}), **method.published.get(benchmark, {})}
+    return {name: each for name, each in special.items() if name not in fixed}
 
 
 def _drawn(ranges: Mapping[str, Search], own: Mapping[str, Search | Like], draw: int, trial: int) -> Values:

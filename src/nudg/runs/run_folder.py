@@ -89,7 +89,8 @@ def reconcile(plan: Plan, catalog: Catalog, folder: Path) -> Plan:
 
 def stored_defaults(folder: Path, stored: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     """The stored values of defaults that have changed between releases. Any other difference is refused."""
-    before, now = stored["settings"], plan.identity
+    # A plugin may have the name of a built-in method, which has no such code.
+    before, now = ({"plugin_code": None} | each for each in (stored["settings"], plan.identity))
     changed = [name for name in now if name in before and before[name] != now[name]]
     defaults = (plan.settings.as_dict().keys() | plan.own.keys()) - plan.given - set(stored["given"])
     if now["precision"] == "auto":  # A run stores what that came to, and keeps to it.

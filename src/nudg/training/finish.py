@@ -42,7 +42,7 @@ from nudg.training.trainer import Trainer
 def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model: bool) -> None:
     """The model is chosen before any target is looked at. `result.json` is written last."""
     settings, splits, catalog = plan.settings, setup.splits, setup.catalog
-    selector, evaluator = trainer.selectors[plan.method.averaging], trainer.evaluator.for_final_models()
+    selector, evaluator = trainer.selectors[plan.averaging], trainer.evaluator.for_final_models()
     network, last = selector.chosen(), selector.records[-1]
     refitted = refit_head(setup, trainer.method, network) if trainer.method.refits_head else None
     is_altered = refitted or any(

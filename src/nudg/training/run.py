@@ -63,7 +63,7 @@ def run_training(
         stack.enter_context(compute.session(deterministic=plan.settings.deterministic))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(_explained_errors(plan, checkpoint))
-        averagings = [each.method.averaging for each in pending.values()]
+        averagings = [each.averaging for each in pending.values()]
         setup = Setup(plan, catalog, splits or plan.split(catalog), compute)
         stack.callback(setup.inputs.close)
         trainer = setup.trainer(setup.new_network(), averagings)

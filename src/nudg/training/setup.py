@@ -60,7 +60,8 @@ class Setup:
         featurizer = plan.tuning.featurizer(settings, self.backbone, self._sample)
         featurizer.compiles = settings.compile == "on"
         compute.seed(settings.weight_seed("head"))
-        network = plan.method_type.network_type(featurizer, len(self.splits.classes), settings.batch_size)
+        kind = plan.method_type.network_for(plan.method_type.Settings.checked(plan.own))
+        network = kind(featurizer, len(self.splits.classes), settings.batch_size)
         if settings.head_start != "random":
             # On one thread, the head is the same on any share of the cores.
             with compute.session(threads=1 if plan.tuning.is_light else None):
@@ -73,8 +74,9 @@ class Setup:
         The method draws its helper networks now, so the methods of a trial start from the same `network`.
         """
         plan, settings, evaluator = self.plan, self.settings, self.evaluator
-        penalty = NuclearNormPenalty(settings.nu, settings.nu_delay)
-        optimizer, rates = partial(make_optimizer, settings), (settings.lr, settings.weight_decay)
+        penalty = NuclearNormPenalty(settings.nu, settings.nu_delay, whole_batch=False)
+        rates = settings.lr, 0.0 if settings.optimizer == "adamw" else settings.weight_decay
+        optimizer = partial(make_optimizer, settings)
         context = Context(plan.facts, len(self.catalog.groups), *rates, penalty, optimizer)
         method = plan.method_type(network, plan.method_type.Settings.checked(plan.own), context)
         weights = rare.weights**rare.drawn if (rare := evaluator.rare) and rare.drawn else None

@@ -101,6 +101,7 @@ class Trainer:
         self.compute.seed(seed_hash(self.settings.seed, self.step, "dropout"))
         if not self.network.training:  # Evaluation leaves it so.
             self.method.train()
+        method.lr_factor = self.settings.lr_factor(self.step)
         loss = method.step(batch).detach()
         penalty = torch.stack(method.penalties).mean() if method.penalties else torch.zeros_like(loss)
         if method.plugin_code and self.settings.nu:

@@ -10,8 +10,10 @@ from nudg.methods.names import MethodName
 from nudg.planning.protocols.protocol import FROM_SCRATCH, Protocol, Values
 
 # DomainBed's names, which seed its draws and appear in its files.
-DOMAINBED_NAMES = {"dropout": "resnet_dropout", "nu": "theta"}
-_MIXED_CASE = "ANDMask Fish Fishr GroupDRO mDSDI Mixstyle Mixup SagNet SelfReg VREx"
+DOMAINBED_NAMES = {"dropout": "resnet_dropout", "nu": "theta", "warm_start_lr": "linear_lr"}
+_MIXED_CASE = (
+    "ANDMask CausIRL ERMPlusPlus Fish Fishr GroupDRO mDSDI Mixstyle Mixup SagNet SANDMask SelfReg VREx"
+)
 
 NU_RANGE: dict[str, Search] = {"nu": Uniform(-2.5, -1.5, base=10)}
 REGULARISING_RANGES: dict[str, Search] = {
@@ -27,8 +29,12 @@ WATERBIRDS |= {"augment": "none", "center_crop": 0.875}
 def algorithm_name(method: MethodName) -> str:
     """A method as DomainBed would call it: `ERM_NU`, `SWAD_GroupDRO`."""
     spellings = {name.lower(): name for name in _MIXED_CASE.split()}
-    words = str(method).replace("and-mask", "andmask").split("-")
+    words = str(method).replace("and-mask", "andmask").replace("erm++", "ermplusplus").split("-")
     return "_".join(spellings.get(word, word.upper()) for word in words)
+
+
+def method_name(algorithm: str) -> MethodName:
+    return MethodName.parse(algorithm.lower().replace("andmask", "and-mask").replace("ermplusplus", "erm++"))
 
 
 class DomainBed(Protocol):
@@ -55,6 +61,6 @@ class DomainBed(Protocol):
             return ranges | {"batch_size": Uniform(3, 9, base=2, whole=True)}
         if method.base == "erm" and method.nu:
             ranges["batch_size"] = Uniform(5, 6, base=2, whole=True)
-        elif method.base != "arm":
+        else:
             ranges["batch_size"] = Uniform(3, 5 if benchmark == "domainnet" else 5.5, base=2, whole=True)
         return ranges | REGULARISING_RANGES | {"lr": Uniform(-5, -3.5, base=10)}

@@ -1,14 +1,14 @@
 """The default protocol: whatever serves a user's own data best. It may improve between releases."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from nudg.base.schema import Search
 from nudg.methods.names import MethodName
 from nudg.planning.protocols.domainbed_protocol import NU_RANGE, REGULARISING_RANGES
-from nudg.planning.protocols.protocol import FROM_SCRATCH, PAPER_STEPS, Protocol, Values
+from nudg.planning.protocols.protocol import FROM_SCRATCH, PAPER_LR, PAPER_STEPS, Protocol, Values
 
 if TYPE_CHECKING:
+    from nudg.methods.method import Method
     from nudg.models.tuning.tuning import Tuning
 
 
@@ -20,7 +20,7 @@ class Nudg(Protocol):
     is_stratified = True
     is_published = False
 
-    def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
+    def defaults(self, benchmark: str, tuning: "Tuning") -> Values:
         from_scratch = FROM_SCRATCH.get(benchmark) if tuning.trains_backbone else None
         return {"select_after_nu": True, "favour_rare": True, **(from_scratch or tuning.defaults)}
 
@@ -31,12 +31,14 @@ class Nudg(Protocol):
             "lr": lambda random: defaults["lr"] * 10 ** random.uniform(-0.5, 0.5),
         }
 
-    def adjusted(self, values: Values, expected: Values, chosen: Mapping[str, Any], schedule: str) -> Values:
-        """A run of any length keeps its number of evaluations, and a method's wait its share of the run."""
-        scaled = {"eval_every": max(1, round(values["eval_every"] * values["steps"] / expected["steps"]))}
-        for wait in ("nu_delay", "sma_start"):  # Or a short run would be named for what never began.
-            if values[wait] >= values["steps"] - 1:
-                scaled[wait] = max(1, min(values[wait], values["steps"] // 4))
-        if schedule:
-            scaled[schedule] = values[schedule] * values["steps"] // PAPER_STEPS
+    def adjusted(self, values: Values, expected: Values, chosen: Values, method: "type[Method]") -> Values:
+        """Any run keeps its number of evaluations, and a method's waits and rates keep their proportions."""
+        steps = values["steps"]
+        scaled = {"eval_every": max(1, round(values["eval_every"] * steps / expected["steps"]))}
+        scaled |= {wait: values[wait] * steps // PAPER_STEPS for wait in method.waits}
+        scaled |= {rate: values[rate] * values["lr"] / PAPER_LR for rate in method.rates}
+        after_warm_start = steps - (values | scaled | chosen)["warm_start_steps"]
+        for wait, left in (("nu_delay", steps), ("sma_start", after_warm_start)):
+            if values[wait] >= left - 1:  # Or a short run would be named for what never began.
+                scaled[wait] = max(1, min(values[wait], left // 4))
         return {name: value for name, value in scaled.items() if name not in chosen}

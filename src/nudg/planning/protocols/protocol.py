@@ -1,6 +1,6 @@
 """What a protocol decides: the split, the seeds, the defaults, the search, and when targets are scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,16 +12,17 @@ from nudg.data.outline import Outline
 from nudg.methods.names import MethodName
 
 if TYPE_CHECKING:  # Reports ask about protocols, and need no torch.
+    from nudg.methods.method import Method
     from nudg.models.tuning.tuning import Tuning
 
 Values = dict[str, Any]
 
-PAPER_STEPS = 5001
+PAPER_STEPS, PAPER_LR = 5001, 5e-5
 _DIGITS = {"backbone": "small-cnn", "image_size": 16, "steps": 401, "eval_every": 20, "lr": 3e-3}
 _MNIST = {"backbone": "mnist-cnn", "image_size": 28, "eval_every": 100, "lr": 1e-3, "batch_size": 64}
 # The named data sets on which every protocol trains a small network from nothing.
 FROM_SCRATCH: dict[str, Values] = {
-    "digits": {**_DIGITS, "augment": "none"},
+    "digits": {**_DIGITS, "augment": "none", "batch_size": 32},
     "skewed-digits": {**_DIGITS, "augment": "none", "batch_size": 96},
     "colored-mnist": {**_MNIST, "augment": "none"},
     "rotated-mnist": {**_MNIST, "augment": "none"},
@@ -57,10 +58,10 @@ class Protocol:
     search_departures: ClassVar[tuple[str, ...]] = ()
     logs_like_domainbed: ClassVar[bool] = False
 
-    def defaults(self, benchmark: str, method: MethodName, tuning: "Tuning") -> Values:
-        """`benchmark` is "" for users' own data."""
-        own = {"batch_size": 8} if method.base == "arm" else {}
-        return self.usual | (FROM_SCRATCH.get(benchmark) or own | self.by_benchmark.get(benchmark, {}))
+    def defaults(self, benchmark: str, tuning: "Tuning") -> Values:
+        """`benchmark` is "" for users' own data. The papers' authors all trained in float32."""
+        special = FROM_SCRATCH.get(benchmark) or self.by_benchmark.get(benchmark, {})
+        return {"precision": "float32", **self.usual, **special}
 
     def seed(
         self, outline: Outline, method: MethodName, targets: Sequence[str], draw: int, trial: int
@@ -75,8 +76,8 @@ class Protocol:
         """What a search sets in its draws from 1 on, if it walks a grid."""
         return {}
 
-    def adjusted(self, values: Values, expected: Values, chosen: Mapping[str, Any], schedule: str) -> Values:
-        """Settings that follow from the run's length. `schedule` names the method's wait, if it has one."""
+    def adjusted(self, values: Values, expected: Values, chosen: Values, method: "type[Method]") -> Values:
+        """Settings that follow from the run's length and learning rate."""
         return {}
 
 

@@ -1,8 +1,8 @@
 """The variant of DomainBed's protocol that SWAD (Cha et al., NeurIPS 2021) and the NU paper use."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from nudg.base.errors import UsageError
 from nudg.base.seeds import seed_hash
@@ -10,6 +10,9 @@ from nudg.data.outline import Outline
 from nudg.methods.names import MethodName
 from nudg.planning.protocols.domainbed_protocol import WATERBIRDS
 from nudg.planning.protocols.protocol import Protocol, Values
+
+if TYPE_CHECKING:
+    from nudg.methods.method import Method
 
 _GRID = list(itertools.product((1e-5, 3e-5, 5e-5), (0.0, 0.1, 0.5), (1e-4, 1e-6)))
 
@@ -38,7 +41,7 @@ class Swad(Protocol):
             )
         return dict(zip(("lr", "dropout", "weight_decay"), _GRID[draw - 1], strict=True))
 
-    def adjusted(self, values: Values, expected: Values, chosen: Mapping[str, Any], schedule: str) -> Values:
+    def adjusted(self, values: Values, expected: Values, chosen: Values, method: "type[Method]") -> Values:
         """A run ends on an evaluation, but one shorter than an interval must not shrink to a single step."""
         steps, every = values["steps"], values["eval_every"]
         if every > steps:

@@ -27,6 +27,7 @@ def published_table(dataset: DatasetResults, ours: dict[str, str]) -> Table | No
         [row.label, ours[row.label], row.runs[0].settings["protocol"], paper[benchmark], paper["protocol"]]
         for row in dataset.rows
         if benchmark in (paper := published_rows().get(row.method, {}))
+        and "plugin_code" not in row.runs[0].settings
     ]
     if not rows:
         return None
