@@ -33,9 +33,10 @@ def opened(path):
 
 def test_the_comparisons_page():
     data = draw_photos(Path("data"), (DOMAIN, "$\\oops$", "third"), (LABEL, "mug"), count=6)
+    (data / "third/mug/00.png").rename(data / "third" / LABEL / "misfiled.png")  # So that one is confused.
     comparison = nudg.compare(data, methods="erm,swad", trials=2, workers=0, **TINY | {"steps": 9})
     with opened(comparison.report) as page:
-        assert {DOMAIN, LABEL} <= set(page.locator("th").all_text_contents())
+        assert {DOMAIN, LABEL} <= set(page.locator("th, td").all_text_contents())
         sections = {
             "Paired differences",
             "Accuracy by domain",
