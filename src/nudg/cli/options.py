@@ -42,14 +42,17 @@ class DataFlags:
     label_column: Annotated[str | None, _data("The column of classes.")] = None
     domain_column: Annotated[str | None, _data("The column of domains.")] = None
     group_column: Annotated[str | None, _data("The column of groups, or several joined by commas.")] = None
-    split_column: Annotated[str | None, _data("The column of train, validation and test.")] = None
+    split_column: Annotated[str | None, _data("The column of train, validation and test; or none.")] = None
     subject_column: Annotated[
         str | None,
         _data("The column of patients or videos, which no split divides; or none. patient_id is found."),
     ] = None
     layout: Annotated[
         str | None,
-        _data("The folders above an image, from domain, class, split, subject and _: class/domain."),
+        _data(
+            "The folders above an image, from domain, class, split, subject and _: class/domain. "
+            "It may end in a pattern for the files' names: 'domain/{class}_*'."
+        ),
     ] = None
     image_root: Annotated[Path | None, _data("Where a table's images are.")] = None
     exclude_label: Annotated[list[str] | None, _data("A label whose images are left out. Repeatable.")] = None

@@ -16,9 +16,9 @@ from nudg.base.escaping import from_spreadsheet
 from nudg.base.progress import log
 from nudg.base.seeds import digest
 from nudg.data.catalog import Catalog, build_catalog
-from nudg.data.checks.problems import raise_errors
+from nudg.data.checks.problems import announce, raise_errors
 from nudg.data.form import Form
-from nudg.data.listing import Listing, file_listing, text_column
+from nudg.data.listing import NONE, Listing, file_listing, text_column
 from nudg.data.loading import DataSpec, checked_listing, usable
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.folders.walk import Files, Parts
@@ -78,7 +78,7 @@ def _from_table(path: Path, sources: Mapping[str, Any], columns: Mapping[str, st
     if not sheet.rows:
         raise UsageError(f"{path} holds no labels.")
     try:
-        found = label(locate(sheet, columns, _Index(path.parent, sources)), columns)
+        found = label(locate(sheet, columns, _Index(path.parent, sources)), columns | {"split": NONE})
     except UnmatchedError:
         raise UsageError(
             f"No row of {path} names one of the inputs, such as {next(iter(sources))}. Give the labels of "
@@ -87,10 +87,11 @@ def _from_table(path: Path, sources: Mapping[str, Any], columns: Mapping[str, st
     table = found.table[[role for role in ("path", "label", "subject") if role in found.table]]
     is_given = table["path"].isin(found.found)
     raise_errors([*found.problems, *several_labels(table)])
-    if found.problems:
+    announce(problem for problem in found.problems if problem.kind == "votes")
+    if unlabelled := sum(problem.kind == "incomplete-row" for problem in found.problems):
         log.warning(
             "Rows without a label are left out: %d. If those are the hard ones, an accuracy is too high.",
-            len(found.problems),
+            unlabelled,
         )
     if not is_given.all():
         example = table["path"][~is_given].iloc[0]
