@@ -14,19 +14,19 @@ from timing import NUDG, measure
 import nudg
 from nudg.base.machine import keep_freed_memory
 from nudg.data.loading import DataSpec, inspect_data
+from nudg.models.backbones.repository import SIGLIP
+from nudg.models.saving import load_with_cache
 
 ANIMALS = ("dog", "elephant", "giraffe", "horse")
 PARTS = ("estimates", "labels", "heat")
 FLIPPED_SHARE = 0.05
 # Given, these keep `fit` from trying other recipes.
-DEFAULT_RECIPE = {"nu": 0.01, "lr": 6e-4, "steps": 401}
+DEFAULT_RECIPE = {"nu": 0.01, "lr": 6e-4, "steps": 401, "stress": 0}
 # The images for the heat maps' model, and the maps.
 TRAINED, EXPLAINED = 300, 48
 
 
 class DataSet:
-    """Fitting on its file of features gives the model that its images would, and spares their passes."""
-
     def __init__(self, location, backbone, scratch):
         self.location, self.backbone, self.name = location, backbone, Path(location).stem
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -35,15 +35,19 @@ class DataSet:
 
     @cached_property
     def arrays(self):
-        if not self.catalog.form.is_images:
-            return dict(np.load(self.location))
         file = self.folder / "all.npz"
         measure([*NUDG, "embed", self.location, "--backbone", self.backbone, "--out", file, "--json"])
         return dict(np.load(file))
 
-    @property
-    def features(self):
-        return self.arrays["features"]
+    def images(self, rows):
+        return [self.catalog.fetch(row) for row in np.flatnonzero(rows)]
+
+    def model(self, command, rows, name, **settings):
+        """Of these images alone. It shares the cache, as a command's does."""
+        table = {"path": self.images(rows), "label": self.labels[rows], "domain": self.domains[rows]}
+        pd.DataFrame(table).to_csv(file := self.folder / f"{name}.csv", index=False)
+        run = command(file, backbone=self.backbone, out=self.folder / name, **settings)
+        return load_with_cache(run.model, "cpu", None)
 
     def saved(self, rows, **changes):
         arrays = self.arrays | {"labels": self.labels, "domains": self.domains} | changes
@@ -56,19 +60,18 @@ def estimates(data, strangers):
     """Each domain in turn is the new site."""
     for target in sorted(set(data.domains)):
         new = data.domains == target
-        options = {"out": data.folder / target, "workers": 0, **DEFAULT_RECIPE}
-        model = nudg.load(nudg.fit(data.saved(~new), **options).model)
+        model = data.model(nudg.fit, ~new, target, workers=0, **DEFAULT_RECIPE)
         yield {
             "data": data.name,
             "target": target,
             **_judged(model, data, new),
-            "animals AUROC": np.nan if strangers is None else _auroc(model, data.features[new], strangers),
+            "animals AUROC": np.nan if strangers is None else _auroc(model, data.images(new), strangers),
         }
 
 
 def _judged(model, data, rows):
-    truth = np.mean([each.label for each in model.predict(data.features[rows])] == data.labels[rows])
-    verdict = model.monitor(data.features[rows], to_label=0)
+    truth = np.mean([each.label for each in model.predict(data.images(rows))] == data.labels[rows])
+    verdict = model.monitor(data.images(rows), to_label=0)
     estimate = verdict.estimate or dict.fromkeys(("mean", "low", "high"), np.nan)
     return {
         "truth": truth,
@@ -79,7 +82,7 @@ def _judged(model, data, rows):
 
 
 def _auroc(model, known, strangers):
-    novelty = [each.novelty for each in model.predict(np.concatenate([known, strangers]))]
+    novelty = [each.novelty for each in model.predict(known + strangers)]
     return roc_auc_score(np.arange(len(novelty)) >= len(known), novelty)
 
 
@@ -129,10 +132,8 @@ def heat(data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pacs")
-    parser.add_argument(
-        "others", nargs="*", help="Further data with domains. Any may be a file from `embed`."
-    )
-    parser.add_argument("--backbone", default="hf:google/siglip-base-patch16-224")
+    parser.add_argument("others", nargs="*", help="Further images with domains.")
+    parser.add_argument("--backbone", default=SIGLIP)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     keep_freed_memory()
@@ -141,7 +142,7 @@ def main():
         animals = np.isin(pacs.labels, ANIMALS)
         parts = {
             "estimates": lambda data: estimates(
-                data, pacs.features[animals] if "clothing" in data.name else None
+                data, pacs.images(animals) if "clothing" in data.name else None
             ),
             "labels": labels,
             "heat": heat,

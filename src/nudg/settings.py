@@ -34,8 +34,10 @@ class RunSettings(Settings):
     image_size: int = setting(224, "Side of the square that the network sees", ge=8, le=4096)
     center_crop: float = setting(1.0, "Share of each side that an unaugmented image keeps", ge=0.25, le=1)
     augment: Literal["auto", "full", "crop", "none"] = setting(
-        "full", "Crop, flip and colour; crop and flip; none; or with auto, those that keep the label"
+        "full", "Every alteration; crop and flip; none; or with auto, those that keep the label"
     )
+    views: int = setting(0, "Altered views of a training image that an adapter also sees", ge=0, le=100)
+    stress: int = setting(0, "Validation images that each stress test alters", ge=0, le=10_000)
     naive_preprocessing: bool = setting(
         False, "Fixed levels for high-bit-depth images, and the stated normalisation"
     )
@@ -109,6 +111,6 @@ CIRCUMSTANCES = frozenset(
     {"compile", "device", "deterministic", "loader_workers", "checkpoint_every", "tensorboard"}
 )
 # These mean nothing for features or tensors.
-IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment"})
+IMAGE_SETTINGS = frozenset({"image_size", "center_crop", "augment", "views", "stress"})
 # Only a run that an earlier release began has a use for these, and it brings them along.
 NOT_FOR_USERS = frozenset({"naive_preprocessing"})

@@ -58,7 +58,7 @@ def test_the_forecast_is_the_work_that_the_backbone_then_does(data, cold_cache, 
 def decide(data, monkeypatch):
     """The 270 images take SigLIP `seconds` each, and DINOv2 a third of that. Neither has been downloaded."""
     monkeypatch.setattr(costs, "is_fetched", lambda name: False)
-    monkeypatch.setattr(costs, "has_cached_features", lambda catalog, *_: np.zeros(len(catalog), bool))
+    monkeypatch.setattr(costs, "BackboneFeatures", lambda *_: SimpleNamespace(missing=lambda rows, _: rows))
     monkeypatch.setattr(schedule, "_FEWEST_IMAGES", 100)
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: 10))
 
@@ -80,14 +80,16 @@ def test_with_time_it_tries_everything_and_says_what_it_downloads(decide, caplog
     assert [recipe.method for recipe in found.baselines] == ["linear", "zero-shot"]
     assert (plan.settings.images_per_class, found.notes) == (0, [])
     downloads = [message for message in caplog.messages if "downloads" in message]
-    assert downloads == [f"fit downloads {SIGLIP} (815 MB).", f"fit downloads {DINOV2} (88 MB)."]
+    assert downloads == [f"fit downloads {SIGLIP} (1540 MB).", f"fit downloads {DINOV2} (88 MB)."]
 
 
-def test_it_gives_up_images_and_then_the_better_backbone(decide):
+def test_it_gives_up_images_then_views_and_then_the_better_backbone(decide):
+    found, plan = decide(120, seconds=10)
+    assert (plan.settings.views, plan.settings.stress, "of the sources'" in found.notes[0]) == (2, 64, True)
     found, plan = decide(30, seconds=10)
-    assert plan.settings.backbone == SIGLIP
+    assert (plan.settings.backbone, plan.settings.views, plan.settings.stress) == (SIGLIP, 0, 0)
     assert 130 <= thinned(catalog_of(plan.data.location), plan.settings.images_per_class, 0).sum() <= 160
-    assert "of the sources' 270 images" in found.notes[0]
+    assert "of the sources' 270 images" in found.notes[2]
     found, plan = decide(15, seconds=10)
     assert plan.settings.backbone == DINOV2
     assert [recipe.method for recipe in found.baselines] == ["linear"]

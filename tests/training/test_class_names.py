@@ -133,7 +133,7 @@ def test_descriptions_change_the_run_and_add_classes(photos):
 def test_the_embedded_file_carries_the_names(photos):
     folder = image_text_backbone("siglip")
     cli("embed", photos, "--backbone", folder, "--image-size", 16, "--out", "x.npz")
-    nudg.train(photos, backbone=folder, image_size=16, prior=1, steps=9, out="images")
+    nudg.train(photos, backbone=folder, image_size=16, prior=1, steps=9, views=0, out="images")
     nudg.train("x.npz", prior=1, steps=9, out="file")
     assert weights("file")["network.head.weight"].equal(weights("images")["network.head.weight"])
 
@@ -193,7 +193,7 @@ def test_the_default_backbone_is_the_same_at_any_image_size():
         outline = Outline("photos", None, ("a", "b"), ("a", "b"))
         return plan_run(DataSpec("photos"), outline, "erm", given).settings.backbone
 
-    assert backbone() == backbone(image_size=112) == "hf:google/siglip-base-patch16-224"
+    assert backbone() == backbone(image_size=112) == "hf:google/siglip2-base-patch16-224"
 
 
 def test_a_file_that_lacks_one_name_does_without_them_and_can_be_probed():

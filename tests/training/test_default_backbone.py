@@ -15,7 +15,7 @@ from samples import save
 
 import nudg
 
-REPOSITORY = "google/siglip-base-patch16-224"
+REPOSITORY = "google/siglip2-base-patch16-224"
 SIDES = {"circle": 90, "square": 4, "triangle": 3}
 
 
@@ -58,6 +58,8 @@ def test_siglip_gives_its_published_features_reads_names_and_trains(siglip):
     # Chance is a third. This method learns from no image, so only the folders' names can tell it.
     assert nudg.train("shapes.npz", method="zero-shot", target="night").target_accuracy["night"] > 0.85
 
-    offline("train", "shapes", "--steps", "21", "--set", "precision=float32", "--out", "run")
+    offline(
+        "train", "shapes", "--steps", "21", "--set", "views=1", "--set", "precision=float32", "--out", "run"
+    )
     unseen = [draw(shape, "purple", "yellow", (105, 120, 75)) for shape in SIDES]
     assert [each.label for each in nudg.load("run").predict(unseen)] == list(SIDES)

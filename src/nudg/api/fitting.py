@@ -8,12 +8,15 @@ from typing import Any
 from nudg.analysis.reading import FIT
 from nudg.api.training import DEFAULT_METHOD, Data, plan_and_open
 from nudg.base.errors import UsageError
+from nudg.data.images.views import PlainView
+from nudg.inputs.opening import levels_for
 from nudg.launch.launcher import Launcher
 from nudg.methods.method import Method
 from nudg.methods.names import MethodName
 from nudg.planning.planner import checked_choices
 from nudg.planning.plugins import Plugins
 from nudg.planning.request import Names, StrPath, as_count, as_list, gather
+from nudg.report.fit_page import write_fit_page
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.result import Fit
 from nudg.runs.run_folder import require_own_fit
@@ -60,7 +63,12 @@ def fit(
     require_own_fit(folder, folder / FOLDS / FIT)
     check_reading(default, catalog, folder)
     fitting = Fitting(Folds(default, asked, catalog), weights, minutes, began)
-    return Fit.read(folder, fitting.run(folder, launcher))
+    result = Fit.read(folder, fitting.run(folder, launcher))
+    if not result.page.exists():
+        own, levels = default.settings, levels_for(default, catalog, default.split(catalog))
+        view = PlainView(own.image_size, own.center_crop, levels) if catalog.form.is_images else None
+        write_fit_page(result.details, catalog, view, result.page)
+    return result
 
 
 def _as_minutes(value: Any) -> float:

@@ -30,6 +30,8 @@ _EARLIER_SETTINGS = {
     "images_per_class": 0.0,
     "safeguards": False,
     "favour_rare": False,
+    "views": 0,
+    "stress": 0,
     "lr_schedule": "constant",
     "lr_warmup_steps": 0,
 }
@@ -91,11 +93,15 @@ def _result(stored: Content) -> Content:
         "notes": [],
         "input_notes": [],
         "rare_classes": [],
+        "stress": None,
     }
     if "recipes" in stored:
-        added |= {"baselines": {}, "dropped": []}
+        added |= {"baselines": {}, "dropped": [], "stressed_recipes": [], "review": None}
     # The answers were not tallied by class.
-    targets = {name: {"classes": {}} | own for name, own in stored["targets"].items()}
+    targets = {
+        name: {"classes": {}, "confusions": [], "mistakes": []} | own
+        for name, own in stored["targets"].items()
+    }
     return added | {"validation": None} | stored | {"targets": targets}
 
 

@@ -18,7 +18,9 @@ from nudg.data.catalog import Catalog
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits, union
 from nudg.evaluation.outputs import Outputs, compute_outputs, weighted_accuracy
+from nudg.evaluation.stress import stress_figures
 from nudg.heads.rare_classes import RareClasses
+from nudg.inputs.altered_rows import stress_views
 from nudg.inputs.inputs import Inputs
 from nudg.models.inference import inference_batch
 from nudg.models.networks import Network
@@ -26,6 +28,7 @@ from nudg.nuclear import singular_values, stable_rank
 from nudg.planning.plan import Plan
 from nudg.runs.class_figures import class_figures
 from nudg.runs.documents import Record
+from nudg.runs.review import MOST_MISTAKES
 
 # The features that rank is measured on: few at each evaluation, and more for the result.
 _LOGGED_SAMPLE, FINAL_SAMPLE = 256, 2048
@@ -78,6 +81,38 @@ class Evaluator:
         return compute_outputs(
             network.eval(), feed, known, self.labels, self.groups, batch=batch, sample=sample, offsets=offsets
         )
+
+    def stress(self, network: Network) -> Record | None:
+        """Of a final model, if the run asks for it."""
+        viewed = stress_views(self._settings, self._catalog, self._splits, self._inputs.levels)
+        if not viewed or not self._catalog.form.is_images:
+            return None
+        batch = inference_batch(type(network), self._inputs.example_size, network.head.weight.device)
+        stressed = {
+            view.among[0]: compute_outputs(
+                network.eval(), self._inputs.altered(rows, view), rows, self.labels, self.groups, batch=batch
+            )
+            for view, rows in viewed
+        }
+        return stress_figures(self.outputs(network, viewed[0][1]), stressed)
+
+    def review(self, outputs: Outputs) -> Record:
+        classes, wrong = self._splits.classes, np.flatnonzero(~outputs.right)
+        surest = wrong[np.argsort(-outputs.confidences[wrong], kind="stable")[:MOST_MISTAKES]]
+        mistakes = [
+            {
+                "row": int(outputs.rows[at]),
+                "label": classes[outputs.labels[at]],
+                "predicted": classes[outputs.predictions[at]],
+                "confidence": float(outputs.confidences[at]),
+            }
+            for at in surest
+        ]
+        return {
+            "classes": outputs.tally(classes),
+            "confusions": outputs.confusions(classes),
+            "mistakes": mistakes,
+        }
 
     def validation_outputs(
         self, network: Network, sample: int, augment_at: int | None = None
@@ -177,6 +212,8 @@ class Evaluator:
             "spectrum": [float(f"{value:.4g}") for value in values[:_SPECTRUM_LENGTH].tolist()],
             "confusions": outputs.confusions(self._splits.classes),
         }
+        if self._is_fold:
+            record |= self.review(outputs)
         if self._settings.pools:
             record["domains"] = self._by_domain(outputs)
         if names := self._catalog.groups:

@@ -13,8 +13,11 @@ from nudg.data.checks.problems import announce
 from nudg.data.images.views import render, row_keys
 from nudg.data.listing import Rows
 from nudg.evaluation.outputs import Outputs, compute_outputs
+from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.backbones.backbone import unit_images
 from nudg.models.classifier import Classifier
+
+_ROWS_TO_TELL = 256
 
 
 def check_feedable(model: Classifier, catalog: Catalog, rows: Rows) -> None:
@@ -24,6 +27,8 @@ def check_feedable(model: Classifier, catalog: Catalog, rows: Rows) -> None:
         raise UsageError(f"This model takes {model.form}, and the data is {catalog.form}.{hint}")
     if model.view:
         announce(catalog.problems_under(model.view.levels, rows))
+    elif isinstance(model, ArrayClassifier) and catalog.form.kind == "features":
+        model.refuse_other_backbone(catalog.features(rows[:_ROWS_TO_TELL]), catalog.name)
 
 
 def model_outputs(model: Classifier, catalog: Catalog, rows: Rows, labels: Rows, sample: int = 0) -> Outputs:

@@ -59,8 +59,9 @@ def prompts(name: str, descriptions: Mapping[str, Sequence[str]]) -> list[str]:
     for described, texts in descriptions.items():
         if spelling_key(described) == spelling_key(name):
             return [frame.format(text.rstrip(".")) for text in texts for frame in _FOR_A_DESCRIPTION]
-    # As in 001.Black_footed_Albatross and RunningShoe.
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", re.sub(r"^\d+[._ -]+(?=\D{3})", "", name))
+    # As in 001.Black_footed_Albatross, running-shoe, RunningShoe and USBCable.
+    unnumbered = re.sub(r"^\d+[._ -]+(?=\D{3})", "", name)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[\s_]+|(?<=\w)-+(?=\w)", " ", unnumbered)
     return [frame.format(words) for frame in _FOR_A_NAME]
 
 

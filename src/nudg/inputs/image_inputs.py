@@ -7,15 +7,16 @@ import numpy as np
 from torch import Tensor
 
 from nudg.base.device import Compute
+from nudg.data.altered.view import AlteredView
 from nudg.data.catalog import Catalog
 from nudg.data.images.augment import augment
 from nudg.data.images.draws import COLOUR_CHANGES, draw
 from nudg.data.images.levels import Levels
-from nudg.data.images.views import CropView, PlainView, View, cached_pixels
+from nudg.data.images.views import CropView, PlainView, View, cached_pixels, render
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits, union
 from nudg.inputs.alterations import choose_alterations
-from nudg.inputs.feed import open_feed
+from nudg.inputs.feed import Feed, open_feed
 from nudg.inputs.inputs import Inputs, Streams
 from nudg.models.backbones.backbone import BackboneConfig, Normalise, unit_images
 from nudg.planning.plan import Plan
@@ -61,6 +62,13 @@ class ImageInputs(Inputs):
             return (self._normalise(unit_images(pixels)) for pixels in self._plain(rows))
         rows, ahead = itertools.tee(rows)
         return map(self._augmented, rows, self._uncropped(ahead), streams)
+
+    def altered(self, rows: Rows, view: AlteredView) -> Feed:
+        def batch(own: Rows) -> Tensor:
+            pixels = np.stack([*render(self._catalog, own, view)])
+            return self._normalise(unit_images(self._compute.send(pixels)))
+
+        return lambda batches: map(batch, batches)
 
     def _augmented(self, rows: Rows, pixels: Tensor, random: np.random.Generator) -> Tensor:
         sizes, size = self._sizes[rows], self._settings.image_size

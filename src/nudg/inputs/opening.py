@@ -1,15 +1,21 @@
 """Choose the kind of inputs that a run needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from nudg.base.device import Compute
+from nudg.data.altered.view import SquareView
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import announce
 from nudg.data.checks.tones import fit_depths, refuse_mixed_cameras
 from nudg.data.images.levels import ANY_LIGHT, COLOUR, PEAK, Levels
+from nudg.data.listing import Rows
 from nudg.data.splits import Splits, union
+from nudg.inputs.altered_rows import frozen_views
 from nudg.inputs.dataset_inputs import DatasetInputs
-from nudg.inputs.feature_inputs import FeatureInputs, cached_features
+from nudg.inputs.feature_inputs import FeatureInputs
+from nudg.inputs.frozen_inputs import FrozenInputs
 from nudg.inputs.image_inputs import ImageInputs
 from nudg.inputs.inputs import Inputs
 from nudg.inputs.scaled_inputs import ScaledInputs
@@ -31,6 +37,21 @@ def levels_for(plan: Plan, catalog: Catalog, splits: Splits) -> Levels:
     return levels
 
 
+def joined_views(catalog: Catalog, plans: Iterable[Plan]) -> list[tuple[SquareView, Rows]]:
+    """What some runs that share a frozen backbone pass through it between them."""
+    joined: dict[str, tuple[SquareView, Rows]] = {}
+    distinct = {
+        (plan.targets, plan.sources, plan.trial, own.protocol, own.views, own.augment, own.stress): plan
+        for plan in plans
+        for own in [plan.settings]
+    }
+    for plan in distinct.values():
+        splits = plan.split(catalog)
+        for view, rows in frozen_views(plan.settings, catalog, splits, levels_for(plan, catalog, splits)):
+            joined[repr(view)] = view, np.union1d(joined.get(repr(view), (view, rows))[1], rows)
+    return [*joined.values()]
+
+
 def open_inputs(
     plan: Plan, catalog: Catalog, splits: Splits, compute: Compute, backbone: Callable[[], Backbone]
 ) -> Inputs:
@@ -40,8 +61,7 @@ def open_inputs(
     announce(catalog.problems_under(levels, rows))
     if plan.tuning.trains_backbone:
         return ImageInputs(plan, catalog, splits, compute, levels, backbone().config)
-    read = cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
-    return FeatureInputs(read, rows, compute, levels)
+    return FrozenInputs(plan, catalog, splits, compute, levels)
 
 
 def _open_arrays(plan: Plan, catalog: Catalog, splits: Splits, compute: Compute) -> Inputs:

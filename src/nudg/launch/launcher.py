@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from nudg.base.device import choose_compute, device_kind
 from nudg.base.errors import RunError, UsageError, first_line, import_extra, unknown
 from nudg.base.progress import log, task
+from nudg.data.altered.view import SquareView
 from nudg.data.catalog import Catalog
-from nudg.data.images.levels import Levels
 from nudg.data.listing import Rows
 from nudg.inputs.class_vectors import class_vectors
-from nudg.inputs.feature_inputs import cached_features
-from nudg.inputs.opening import levels_for
+from nudg.inputs.feature_inputs import BackboneFeatures
+from nudg.inputs.opening import joined_views
 from nudg.launch.jobs import Job
 from nudg.launch.local import WorkerPool, run_locally
 from nudg.launch.slurm import run_on_slurm
@@ -77,30 +76,31 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
     """
     if any(plan.settings.tensorboard for plan in plans):
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
-    holdouts = {(plan.targets, plan.sources, plan.protocol): plan for plan in plans}
     for plan in {(plan.settings.backbone, plan.settings.head_start): plan for plan in plans}.values():
         if plan.settings.head_start != "random":
             class_vectors(catalog, plan.settings, catalog.classes if is_local else catalog.classes[:1])
-    splits = {key: plan.split(catalog) for key, plan in holdouts.items()}
-    levels = {key: levels_for(plan, catalog, splits[key]) for key, plan in holdouts.items()}
+    for plan in {(plan.targets, plan.sources, plan.protocol): plan for plan in plans}.values():
+        plan.split(catalog)
     for first in {plan.inputs_key: plan for plan in plans}.values():
+        alike = [plan for plan in plans if plan.inputs_key == first.inputs_key]
         if is_local and catalog.form.is_images and not first.tuning.trains_backbone:
-            rows = np.unique(np.concatenate([split.all_rows for split in splits.values()]))
-            for each in {repr(each): each for each in levels.values()}.values():
-                if device_kind(first.settings.device) == "cuda":
-                    log.info("Preparing the features of %d images on the GPU.", len(rows))
-                    in_subprocess("The features could not be computed", _fill, catalog, rows, first, each)
-                else:
-                    _fill(catalog, rows, first, each)
+            viewed = joined_views(catalog, alike)
+            if device_kind(first.settings.device) == "cuda":
+                log.info("Preparing the features on the GPU.")
+                in_subprocess("The features could not be computed", _fill, catalog, first, viewed)
+            else:
+                _fill(catalog, first, viewed)
         else:
             backbone = first.load_backbone()
-            for plan in {each.method: each for each in plans if each.inputs_key == first.inputs_key}.values():
+            for plan in {each.method: each for each in alike}.values():
                 plan.checked_backbone(backbone)
 
 
-def _fill(catalog: Catalog, rows: Rows, plan: Plan, levels: Levels) -> None:
+def _fill(catalog: Catalog, plan: Plan, viewed: Sequence[tuple[SquareView, Rows]]) -> None:
     compute = choose_compute(plan.settings.device, plan.settings.precision)
-    cached_features(catalog, rows, plan.settings, compute, levels, plan.own_backbone)
+    features = BackboneFeatures(catalog, plan.settings, compute, plan.own_backbone)
+    for view, rows in viewed:
+        features.reader(rows, view)
 
 
 def in_subprocess(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -8,7 +8,14 @@ from torch import Tensor
 from nudg.methods.erm import ERM
 from nudg.methods.method import Batch
 
-_NO_TRAINING = {"tune": "adapter", "steps": 1, "eval_every": 1, "warm_start_steps": 0, "dropout": 0.0}
+_NO_TRAINING = {
+    "tune": "adapter",
+    "steps": 1,
+    "eval_every": 1,
+    "warm_start_steps": 0,
+    "dropout": 0.0,
+    "views": 0,
+}
 
 
 class Linear(ERM):

@@ -7,16 +7,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity, normalize
 
 from nudg.base.errors import UsageError
 from nudg.data.dataset_reader import as_tensor
 from nudg.data.form import Form
 from nudg.data.sources.feature_arrays import is_feature_file
 from nudg.data.sources.feature_file import read_unlabelled
+from nudg.heads.zero_shot import FEATURE_NORM
 from nudg.models.classifier import Classifier, Found, StrPath, inputs_of
 from nudg.models.networks import Network
 from nudg.models.scaling import Scaling
+from nudg.models.tuning.adapter import ResidualAdapter
+
+# Between data sets, one SigLIP's mean rows have cosines over 0.5, and the two SigLIPs' under 0.05.
+_WIDE, _SHARED, _RIGHT_ANGLE = 256, 0.6, 0.15
 
 
 class ArrayClassifier(Classifier):
@@ -35,6 +42,22 @@ class ArrayClassifier(Classifier):
     def preprocessing(self) -> dict[str, Any]:
         form, is_scaled = self.form, isinstance(self.scaling, Scaling)
         return {"kind": form.kind, "shape": form.shape, "dtype": form.dtype, "is_scaled": is_scaled}
+
+    def refuse_other_backbone(self, features: NDArray[np.float32], source: object) -> None:
+        """Two backbones can give rows of one width, on which the other's head answers at random.
+
+        A backbone's rows share a direction, whatever they show. Another's lie at right angles to it.
+        """
+        adapter = self.network.featurizer
+        if not isinstance(adapter, ResidualAdapter) or isinstance(self.scaling, Scaling) or not len(features):
+            return
+        known, given = adapter.branch.mean.cpu() / FEATURE_NORM, normalize(torch.from_numpy(features)).mean(0)
+        is_telling = len(known) >= _WIDE and min(known.norm(), given.norm()) > _SHARED
+        if is_telling and cosine_similarity(known, given, 0).abs() < _RIGHT_ANGLE:
+            raise UsageError(
+                f"The features of {source} are from another backbone than those that trained this model. "
+                "Give `nudg embed` the --backbone that made those. CHANGELOG.md names the earlier defaults."
+            )
 
     def _find(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Found:
         if isinstance(given, Tensor | np.ndarray):
@@ -62,6 +85,7 @@ class ArrayClassifier(Classifier):
         names, features = read_unlabelled(Path(source), path_column)
         if features.shape[1:] != self.form.shape:
             raise UsageError(f"{refusal} {source} has rows of {features.shape[1]}.")
+        self.refuse_other_backbone(features, source)
         yield from zip(names, torch.from_numpy(features), strict=True)
 
     def _stack(self, examples: list[Any]) -> tuple[Tensor, None]:

@@ -46,6 +46,9 @@ class Featurizer(nn.Module):
     width: int
     compiles: bool = False
 
+    def learn_nuisance(self, images: Tensor, views: Tensor) -> None:
+        """Before training, take what it can from some inputs and an altered view of each."""
+
 
 class TunedBackbone(Featurizer):
     """Only the backbone runs in bfloat16, so every loss and penalty is computed in float32."""

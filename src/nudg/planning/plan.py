@@ -190,6 +190,8 @@ class Plan:
                 )
         elif self.tuning.trains_backbone:
             raise UsageError(f"head_start={settings.head_start} needs --tune adapter or --tune last.")
+        if settings.views and not self.tuning.takes_any_features:
+            raise UsageError("views needs --tune adapter. --tune all alters every image as `augment` says.")
         if not settings.freeze_bn and settings.batch_size < 2:
             raise UsageError("Live BatchNorm needs several images in a batch. Raise --batch-size.")
         if settings.warm_start_steps >= settings.steps:

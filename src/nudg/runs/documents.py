@@ -105,6 +105,7 @@ class ResultDocument(BaseModel):
     input_notes: list[str]
     rare_classes: list[str]
     split: str
+    stress: dict[str, Any] | None
     targets: dict[str, _Target]
     candidates: list[_Candidate] = pydantic.Field(min_length=1)
 
@@ -113,4 +114,6 @@ class FitResultDocument(ResultDocument):
     baselines: dict[str, FiniteFloat]
     estimate: dict[str, Any] | None
     recipes: list[dict[str, Any]]
+    stressed_recipes: list[dict[str, Any]]
     dropped: list[dict[str, Any]]
+    review: dict[str, Any] | None

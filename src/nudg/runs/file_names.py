@@ -8,6 +8,7 @@ FAILURE = "error.txt"
 DIVERGED = "diverged"  # Empty. It marks a failure that would only happen again.
 CHECKPOINT = "checkpoint"
 MODEL = "model"
+FIT_PAGE = "fit.html"
 SEEN = "seen.npz"
 DOMAINBED_RESULTS = "results.jsonl"
 DOMAINBED_DONE = "done"

@@ -12,7 +12,7 @@ from nudg.base.files import read_document
 from nudg.base.tables import Table, as_text
 from nudg.runs.class_figures import class_facts
 from nudg.runs.documents import FitResultDocument, ResultDocument
-from nudg.runs.file_names import MODEL, RESULT
+from nudg.runs.file_names import FIT_PAGE, MODEL, RESULT
 from nudg.runs.headlines import accuracy_facts, describe_estimate
 
 
@@ -100,6 +100,11 @@ class Fit(Result):
     """The final model's result, with what the held-out sources said."""
 
     shape = FitResultDocument
+
+    @property
+    def page(self) -> Path:
+        """One HTML file with the recipes, the stress tests, each class's recall and the mistakes."""
+        return self.model.parent / FIT_PAGE
 
     @property
     def estimate(self) -> dict[str, Any] | None:

@@ -14,8 +14,9 @@ from nudg.base.seeds import digest
 from nudg.data.spelling import some_of
 from nudg.data.splits import count_leaks, union
 from nudg.evaluation.collapse import collapse_warning
-from nudg.evaluation.evaluator import FINAL_SAMPLE
+from nudg.evaluation.evaluator import FINAL_SAMPLE, Evaluator
 from nudg.evaluation.outputs import Outputs
+from nudg.evaluation.stress import stress_warnings
 from nudg.heads.calibration import fit_temperature
 from nudg.inputs.feature_inputs import backbone_identity
 from nudg.models.array_classifier import ArrayClassifier
@@ -99,7 +100,8 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         "departures": plan.departures,
         "computed_on": str(trainer.compute),
         "split": f"{digest(catalog.digests[union(splits.validation)].tobytes()):016x}",
-        **plan.findings,
+        "stress": evaluator.stress(network),
+        **_findings(plan, evaluator, validation if splits.validation else None),
         "targets": targets,
         "candidates": [
             {
@@ -115,6 +117,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         *filter(None, [collapse]),
         *figure_warnings(result, catalog.form.noun),
         *shrinking_warnings(result, catalog, splits.source_rows, settings.image_size),
+        *stress_warnings(result["stress"]),
         *_selection_warnings(selector, result),
         *_described_only(setup),
         *trainer.inputs.notes,
@@ -128,6 +131,13 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
     if plan.protocol.logs_like_domainbed:
         write_domainbed_results(folder, plan, splits, candidates)
     write_document(folder / RESULT, result)
+
+
+def _findings(plan: Plan, evaluator: Evaluator, validation: Outputs | None) -> Record:
+    """A fit reviews its held-out sources, or without any, its validation examples."""
+    if not plan.findings or "review" in plan.findings:
+        return {**plan.findings}
+    return {**plan.findings, "review": evaluator.review(validation) if validation else None}
 
 
 def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) -> Classifier:

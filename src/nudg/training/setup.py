@@ -59,6 +59,9 @@ class Setup:
         compute.seed(settings.weight_seed("featurizer"))
         featurizer = plan.tuning.featurizer(settings, self.backbone, self._sample)
         featurizer.compiles = settings.compile == "on"
+        if self.inputs.pairs:
+            with compute.session(threads=1):
+                featurizer.learn_nuisance(*self.inputs.pairs)
         compute.seed(settings.weight_seed("head"))
         kind = plan.method_type.network_for(plan.method_type.Settings.checked(plan.own))
         network = kind(featurizer, len(self.splits.classes), settings.batch_size)

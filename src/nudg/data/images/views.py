@@ -1,7 +1,7 @@
 """Images decoded once, into the uint8 arrays that validation and augmentation start from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -105,7 +105,7 @@ class CropView:
 View = PlainView | CropView
 
 
-def render(catalog: Catalog, rows: Rows, view: View) -> Iterator[Pixels]:
+def render(catalog: Catalog, rows: Rows, view: Callable[[Encoded], Pixels]) -> Iterator[Pixels]:
     """Decode these rows, on a bounded pool of threads, from the very bytes that the catalog describes."""
 
     def one(row: int) -> Pixels:

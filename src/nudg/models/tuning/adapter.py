@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from nudg.heads.nuisance import nuisance_directions
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.repository import SIGLIP
 from nudg.models.featurizers import Featurizer, L2Normalise, l2_normalise
@@ -46,6 +47,21 @@ class Adapter(Featurizer):
         return self.dropout(self.hidden(standardised).relu())
 
 
+class Shrink(nn.Module):
+    """Draws features towards their centre, along the directions in which alterations move them."""
+
+    centre: Tensor
+    directions: Tensor
+
+    def __init__(self, centre: Tensor, directions: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("centre", centre)
+        self.register_buffer("directions", directions)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features - (features - self.centre) @ self.directions.T @ self.directions
+
+
 class ResidualAdapter(Featurizer):
     """The features at equal length, plus a correction from one hidden layer, which starts as none.
 
@@ -58,10 +74,15 @@ class ResidualAdapter(Featurizer):
         self.correction = nn.Linear(branch.width, self.width, bias=False)
         nn.init.zeros_(self.correction.weight)
         self.normalise = L2Normalise()
+        self.shrink: nn.Module = nn.Identity()
         self.dropout = nn.Dropout(dropout)
 
+    def learn_nuisance(self, images: Tensor, views: Tensor) -> None:
+        images, views = l2_normalise(images.cpu()), l2_normalise(views.cpu())
+        self.shrink = Shrink(self.branch.mean.clone(), nuisance_directions(views - images))
+
     def forward(self, features: Tensor) -> Tensor:
-        rows = self.normalise(features)
+        rows = self.shrink(self.normalise(features))
         return self.dropout(rows + _CORRECTION_SCALE * self.correction(self.branch(rows)))
 
 
@@ -74,6 +95,8 @@ class AdapterTuning(Tuning):
         "steps": 401,
         "eval_every": 25,
         "lr": 6e-4,
+        "views": 2,
+        "augment": "auto",
     }
     trains_backbone = False
     takes_any_features = True
@@ -93,9 +116,15 @@ class AdapterTuning(Tuning):
 
     def shape(self, featurizer: Featurizer) -> dict[str, Any]:
         if isinstance(featurizer, ResidualAdapter):
-            return {"adapter_width": featurizer.branch.width, "is_residual": True}
+            shrunk = len(featurizer.shrink.directions) if isinstance(featurizer.shrink, Shrink) else 0
+            return {"adapter_width": featurizer.branch.width, "is_residual": True, "shrunk": shrunk}
         return {"adapter_width": featurizer.width}
 
     def rebuild(self, backbone: Backbone, shape: Mapping[str, Any]) -> Featurizer:
         adapter = Adapter(backbone.width, shape["adapter_width"])
-        return ResidualAdapter(adapter) if shape.get("is_residual") else adapter
+        if not shape.get("is_residual"):
+            return adapter
+        residual = ResidualAdapter(adapter)
+        if count := shape.get("shrunk"):
+            residual.shrink = Shrink(torch.zeros(backbone.width), torch.zeros(count, backbone.width))
+        return residual

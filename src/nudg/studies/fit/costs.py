@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from nudg.base.device import choose_compute, device_kind, without_tf32
 from nudg.base.files import cache_folder
@@ -19,7 +18,8 @@ from nudg.data.cache.upkeep import size_limit
 from nudg.data.catalog import Catalog
 from nudg.data.images.views import PlainView, render
 from nudg.data.splits import Splits, union
-from nudg.inputs.feature_inputs import has_cached_features
+from nudg.inputs.altered_rows import frozen_views, training_views
+from nudg.inputs.feature_inputs import BackboneFeatures
 from nudg.inputs.opening import levels_for
 from nudg.launch.launcher import Launcher, in_subprocess, require_portable
 from nudg.models.backbones.backbone import example_inputs, placed, unit_images
@@ -29,7 +29,7 @@ from nudg.models.featurizers import encode
 from nudg.planning.plan import Plan
 from nudg.studies.fit.folds import Folds
 
-_MEGABYTES = {SIGLIP: 815, DINOV2: 88}
+_MEGABYTES = {SIGLIP: 1540, DINOV2: 88}
 # What `--tune last` keeps of an image: DINOv2-small's 257 tokens of 384 numbers.
 _ACTIVATION_BYTES = 257 * 384 * 4
 
@@ -56,7 +56,6 @@ class Costs:
     def __init__(self, folds: Folds, launcher: Launcher) -> None:
         self._folds, self._catalog, self._launcher = folds, folds.catalog, launcher
         self._timings: dict[str, tuple[float, int]] = {}
-        self._cached: dict[str, NDArray[np.bool_]] = {}
         self._downloads = {name: size for name, size in _MEGABYTES.items() if not is_fetched(name)}
 
     def of(self, plans: Sequence[Plan]) -> float:
@@ -65,7 +64,8 @@ class Costs:
             if plan.settings.pretrained and (size := self._downloads.pop(plan.settings.backbone, 0)):
                 log.info("fit downloads %s (%d MB).", plan.settings.backbone, size)
         splits, folds = plans[0].split(self._catalog), self._folds.candidates
-        frozen = {plan.inputs_key: plan for plan in plans if not plan.tuning.trains_backbone}
+        # The baselines come last, and share the features of the first recipe that has their backbone.
+        frozen = {plan.inputs_key: plan for plan in reversed(plans) if not plan.tuning.trains_backbone}
         features = sum(self._features(plan, splits) for plan in frozen.values())
         cross_validation = sum(
             self._training(dataclasses.replace(plan, sources=tuple(set(plan.sources) - fold)), splits)
@@ -75,17 +75,21 @@ class Costs:
         return features + cross_validation + max(self._training(plan, splits) for plan in plans)
 
     def _features(self, plan: Plan, splits: Splits) -> float:
-        catalog, settings = self._catalog, plan.settings
+        catalog, settings, folds = self._catalog, plan.settings, len(self._folds.candidates)
         if not catalog.form.is_images:
             return 0.0
-        if (key := plan.inputs_key) not in self._cached:
-            precision = choose_compute(settings.device, settings.precision).precision
-            levels = levels_for(plan, catalog, splits)
-            self._cached[key] = has_cached_features(catalog, settings, precision, levels, plan.own_backbone)
-        missing = int((~self._cached[key][splits.all_rows]).sum())
+        compute = choose_compute(settings.device, settings.precision)
+        features = BackboneFeatures(catalog, settings, compute, plan.own_backbone)
+        run = settings, catalog, splits, levels_for(plan, catalog, splits)
+        missing = {repr(view): len(features.missing(rows, view)) for view, rows in frozen_views(*run)}
+        count: float = sum(missing.values())
+        viewed = training_views(*run)
+        if folds and sum(len(rows) for _, rows in viewed) < settings.views * len(union(splits.train)):
+            # A fold spreads as many views over fewer domains, and so alters some other images.
+            count += sum(missing[repr(view)] for view, _ in viewed) / (folds - 1)
         # Images of high bit depth are decoded by their sources' levels, which may differ in each fold.
-        repeats = 1 + len(self._folds.candidates) if catalog.table["depth"].any() else 1
-        return repeats * missing * self._timing(plan)[0] if missing else 0.0
+        repeats = 1 + folds if catalog.table["depth"].any() else 1
+        return repeats * count * self._timing(plan)[0] if count else 0.0
 
     def _training(self, plan: Plan, splits: Splits) -> float:
         if plan.tuning.is_light:

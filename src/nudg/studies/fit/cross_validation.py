@@ -7,12 +7,14 @@ from typing import Any
 from nudg.base.errors import RunError
 from nudg.data.splits import JOINED_TARGETS
 from nudg.runs.class_figures import class_figures, joined_tally
+from nudg.runs.review import joined_review
 from nudg.studies.fit.choice import Fold, Rule, Scores
 from nudg.studies.fit.estimate import estimate, estimate_from_many
 from nudg.studies.fit.fold_runs import FoldRuns, Results
 from nudg.studies.fit.folds import Folds
 from nudg.studies.fit.recipes import Recipe
 from nudg.studies.fit.schedule import Schedule
+from nudg.studies.fit.stress_choice import choose_by_stress
 
 
 def cross_validate(folds: Folds, schedule: Schedule, fold_runs: FoldRuns) -> tuple[Recipe, dict[str, Any]]:
@@ -20,6 +22,7 @@ def cross_validate(folds: Folds, schedule: Schedule, fold_runs: FoldRuns) -> tup
     recipes, needs_pairs = schedule.recipes, schedule.holds_out_pairs
     usable, notes = folds.usable(recipes[0])
     pairs = folds.pairs(recipes[0], usable) if needs_pairs and len(recipes) > 1 else []
+    candidates = recipes if not folds.candidates else recipes[:1]
     if not usable or (needs_pairs and not pairs):
         recipes = recipes[:1]
     required, optional = recipes[: schedule.required], recipes[schedule.required :]
@@ -35,13 +38,15 @@ def cross_validate(folds: Folds, schedule: Schedule, fold_runs: FoldRuns) -> tup
     findings: dict[str, Any] = {
         "estimate": None,
         "recipes": [],
+        "stressed_recipes": [],
         "dropped": [],
         "notes": [*schedule.notes, *notes],
     }
     if not usable:
         scores = {name: own[frozenset()]["validation_accuracy"] for name, own in baselines.items()}
         scores = {name: score for name, score in scores.items() if score is not None}
-        return recipes[0], findings | {"recipe": recipes[0].style, "baselines": scores}
+        best, findings["stressed_recipes"] = choose_by_stress(candidates, fold_runs)
+        return best, findings | {"recipe": best.style, "baselines": scores}
 
     if default:
         optional, findings["dropped"] = _screen(optional, default, Scorer(folds, usable, default), fold_runs)
@@ -121,7 +126,7 @@ class Scorer:
         merits = [self.merits(own) for _, own in finished]
         best, results = finished[rule.choose(merits)]
         table = [
-            _row(recipe)
+            recipe.row
             | {
                 "accuracy": rule.mean(accuracy),
                 self._metric: rule.mean(merit),
@@ -148,6 +153,7 @@ class Scorer:
             "estimate": expected,
             "recipe": best.style,
             "recipes": table,
+            "review": joined_review(targets),
             "monitor_checks": [
                 target["monitor_check"]
                 for result in results.values()
@@ -169,7 +175,7 @@ def _screen(
             hopeful.append(recipe)
         elif recipe not in fold_runs.late:
             gain = rule.on(hardest, scorer.merits(own)) - rule.on(hardest, usual) if own else None
-            dropped.append(_row(recipe) | {"held_out": sorted(hardest), "gain": gain})
+            dropped.append(recipe.row | {"held_out": sorted(hardest), "gain": gain})
     in_full = [
         scorer.merits(own) for own in fold_runs.results([(each, rule.folds) for each in hopeful]) if own
     ]
@@ -183,10 +189,6 @@ def _evenness(result: Mapping[str, Any]) -> float:
         count for _, count in joined_tally([each["classes"] for each in result["targets"].values()]).values()
     ]
     return harmonic_mean(sizes) / fmean(sizes)
-
-
-def _row(recipe: Recipe) -> dict[str, Any]:
-    return {"recipe": recipe.style, "method": recipe.method, "nu": recipe.nu}
 
 
 def _scores(results: Results, metric: str) -> Scores:

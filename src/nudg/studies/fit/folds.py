@@ -35,11 +35,14 @@ class Folds:
         default, given = self.default, self.given
         if recipe.method in BASELINES:  # They have none of the method's own settings.
             given = {name: value for name, value in given.items() if name in RunSettings.fields()}
+        given = {**(default.for_folds if held_out else {}), **given, **recipe.settings}
+        if held_out and given.get("stress"):  # A held-out domain is the better test.
+            given["stress"] = 0
         plan = plan_run(
             default.data,
             default.outline,
             recipe.method,
-            {**(default.for_folds if held_out else {}), **given, **recipe.settings},
+            given,
             targets=sorted(held_out) or default.targets,
             sources=[name for name in default.sources if name not in held_out],
             trial=default.trial,
@@ -66,7 +69,7 @@ class Folds:
     def usable(self, recipe: Recipe) -> tuple[list[Fold], list[str]]:
         """The folds that can be held out, which are none or at least two; and what to tell of the others."""
         if not self.candidates:
-            return [], ["With one source domain, fit cannot estimate a new one's accuracy, nor choose."]
+            return [], ["With one source domain, fit cannot estimate a new one's accuracy."]
         obstacles = {fold: self.obstacle(recipe, fold) for fold in self.candidates}
         folds = [fold for fold, obstacle in obstacles.items() if not obstacle]
         notes = [f"{some_of(fold)} cannot be held out: {why}" for fold, why in obstacles.items() if why]

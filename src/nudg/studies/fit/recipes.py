@@ -27,6 +27,11 @@ class Recipe:
     def nu(self) -> float:
         return self.settings.get("nu", 0.0)
 
+    @property
+    def row(self) -> dict[str, Any]:
+        """What names it in a table of a fit's result."""
+        return {"recipe": self.style, "method": self.method, "nu": self.nu}
+
     def under(self, shared: Mapping[str, Any]) -> "Recipe":
         return dataclasses.replace(self, settings={**shared, **self.settings})
 

@@ -25,6 +25,7 @@ _SHARE_PLANNED = 0.8
 _FEWEST_IMAGES, _FEWEST_OF_A_CLASS = 500, 20
 # A schedule that cannot keep to the limit gives nothing up, unless that leaves no more than this share.
 _WORTH_A_LOSS = 0.7
+_STRESSED_IMAGES = 64
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,21 @@ class Scheduler:
     def __init__(self, folds: Folds, weights: Sequence[str], costs: Costs) -> None:
         self._folds, self._costs, self._default = folds, costs, folds.default
         self._required, self._optional = recipes_around(folds.default, weights)
+        is_open = folds.default.outline.form.is_images and "stress" not in folds.default.given
+        self._usual: dict[str, Any] = {"stress": _STRESSED_IMAGES} if is_open else {}
 
     def within(self, minutes: float, began: float) -> Schedule:
         """`began` is when the command did, by `time.monotonic`."""
-        least = self._least({})  # This may download the backbone, which uses up some of the time.
+        least = self._least(self._usual)  # This may download the backbone, which uses up some of the time.
         spent = time.monotonic() - began
         budget = _SHARE_PLANNED * 60 * minutes - spent if minutes else math.inf
-        shared, notes = self._what_all_share(budget, spent) if least > budget else ({}, [])
+        shared, notes = self._what_all_share(budget, spent) if least > budget else (self._usual, [])
         recipes, baselines = [each.under(shared) for each in self._required], self._baselines(shared)
         held_out, _ = self._folds.usable(recipes[0])
-        left_out = []
-        for recipe in (each.under(shared) for each in self._optional) if held_out else ():
+        optional, left_out = [each.under(shared) for each in self._optional], []
+        if not held_out:
+            recipes, optional = self._by_stress(recipes, optional), []
+        for recipe in optional:
             is_new = all(recipe.settings != other.settings for other in recipes)
             if is_new and not self._folds.obstacle(recipe, held_out[0]):
                 fits = has_room(self._folds.plan(recipe), len(self._split(shared).all_rows))
@@ -80,23 +85,42 @@ class Scheduler:
             notes.append(f"--time-limit, or the cache, left no room for: {'; '.join(map(str, left_out))}.")
         if obstacle := self._folds.obstacle(Recipe("linear", "linear", shared)):
             notes.append(f"There is no linear row. {obstacle}")
-        schedule = Schedule(
-            recipes if held_out else recipes[:1], len(self._required), baselines, minutes, notes
-        )
+        schedule = Schedule(recipes, len(self._required), baselines, minutes, notes)
         self._announce(schedule, spent)
         return schedule
 
+    def _by_stress(self, required: list[Recipe], optional: list[Recipe]) -> list[Recipe]:
+        """With one source, those that share the default's cached features, and so cost next to nothing.
+
+        A stress is no evidence that another backbone will do better on a real shift.
+        """
+        plan = self._folds.plan(required[0])
+        is_able = plan.tuning.is_light and plan.settings.stress and plan.settings.select_by == "accuracy"
+        if self._folds.candidates or not is_able:
+            return required[:1]
+        usable = [each for each in optional if not self._folds.obstacle(each)]
+        return required + [each for each in usable if self._folds.plan(each).inputs_key == plan.inputs_key]
+
     def _what_all_share(self, budget: float, spent: float) -> tuple[dict[str, Any], list[str]]:
-        """Fewer images, or failing that the small backbone, for the recipes that must run."""
-        default = self._default
+        """For the recipes that must run: fewer images, then no altered ones, then the small backbone."""
+        default, usual = self._default, self._usual
         if default.tuning.trains_backbone or not default.outline.form.is_images:
-            return {}, []
-        shared = self._thinned({}, budget)
-        if self._least(shared) > budget and may_change_backbone(default):
-            shared = min(shared, self._thinned({"backbone": DINOV2}, budget), key=self._least)
-        if self._least(shared) > max(budget, _WORTH_A_LOSS * (spent + self._least({})) - spent):
-            return {}, []
+            return usual, []
+        unaltered: dict[str, Any] = (
+            {"views": 0} if default.settings.views and "views" not in default.given else {}
+        )
+        savings = [unaltered, *([unaltered | {"backbone": DINOV2}] if may_change_backbone(default) else [])]
+        shared = self._thinned(usual, budget)
+        for saving in savings:
+            if self._least(shared) > budget:
+                shared = min(shared, self._thinned(saving, budget), key=self._least)
+        if self._least(shared) > max(budget, _WORTH_A_LOSS * (spent + self._least(usual)) - spent):
+            return usual, []
         notes = []
+        if "views" in shared:
+            notes.append("To keep to --time-limit, it sees no altered views, which help on a hard shift.")
+        if usual and "stress" not in shared:
+            notes.append("To keep to --time-limit, it makes no stress tests.")
         if "backbone" in shared:
             notes.append("To keep to --time-limit, it uses the small backbone, which reads no class names.")
         if "images_per_class" in shared:

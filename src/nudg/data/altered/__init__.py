@@ -1,0 +1,1 @@
+"""Altered views of an image, which stand for other cameras, lights, stains and lenses."""

@@ -1,0 +1,91 @@
+"""What altered views show of features: which directions are nuisance, and which alterations are not."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from scipy.special import ndtri
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from nudg.data.listing import Rows
+from nudg.data.pools import Mask
+
+# A direction is halved if the views vary along it so many times as much as along the mean direction.
+_HALVED_AT, _MOST_DIRECTIONS = 10, 256
+_FOLDS, _RIDGE, _FEWEST_OF_A_CLASS = 5, 0.3, 4
+# Of the way from an accuracy down to chance. A view is always somewhat harder, which is what it is for.
+_TOLERATED_SHARE, _TOLERATED_LOSS, _SIGNIFICANCE = 0.35, 0.1, 0.02
+
+
+def nuisance_directions(differences: Tensor) -> Tensor:
+    """The r×d matrix M for which x − MᵀMx shrinks each principal direction of these (view − image) rows.
+
+    One of variance v is multiplied by 1 / (1 + v / (10 · the mean variance)). That is the linear map nearest
+    to the identity, among those that leave the same squared distance between images and their views.
+    """
+    _, values, directions = torch.linalg.svd(differences.double(), full_matrices=False)
+    variances = values.square()
+    removed = variances / (variances + _HALVED_AT * variances.sum() / differences.shape[1] + 1e-12)
+    return (removed.sqrt()[:, None] * directions)[:_MOST_DIRECTIONS].float()
+
+
+def label_changing(features: Tensor, labels: Rows, subjects: Rows, made: Mapping[str, Mask]) -> list[str]:
+    """The alterations after which two classes can hardly be told apart, even by a head that trains on them.
+
+    The rows are images and their views, and `made` says which rows each alteration was made to. Since that
+    was drawn at random, the rows without it are its control. A view has several alterations, so the surest
+    culprit's rows are set aside before the others are judged.
+    """
+    is_kept, is_view, found = np.ones(len(labels), bool), np.any([*made.values()], 0), list[str]()
+    while left := [name for name in made if name not in found]:
+        own = pd.factorize(labels[is_kept])[0]
+        wins = _wins(features[torch.from_numpy(is_kept)], own, subjects[is_kept])
+        evidence = {
+            name: _evidence_of_harm(wins, own, made[name][is_kept], is_view[is_kept]) for name in left
+        }
+        if not evidence[worst := max(left, key=evidence.__getitem__)]:
+            break
+        found.append(worst)
+        is_kept &= ~made[worst]
+    return [name for name in made if name in found]
+
+
+def _wins(features: Tensor, labels: Rows, subjects: Rows) -> NDArray[np.float64]:
+    """For each row and class, whether its own class outscores that one, by a ridge regression without it."""
+    centred, targets = (features - features.mean(0)).double(), one_hot(torch.from_numpy(labels)).double()
+    targets = targets / targets.mean(0) - 1  # So that no class wins by its size.
+    gram, scores = centred @ centred.T, torch.zeros_like(targets)
+    ridge, folds = _RIDGE * gram.diagonal().mean() + 1e-9, pd.factorize(subjects)[0] % _FOLDS
+    for fold in np.unique(folds):
+        own = torch.from_numpy(folds == fold)
+        rest = gram[~own][:, ~own] + ridge * torch.eye(int((~own).sum()))
+        scores[own] = gram[own][:, ~own] @ torch.linalg.solve(rest, targets[~own])
+    return (scores[np.arange(len(labels)), labels, None] > scores).double().numpy()
+
+
+def _evidence_of_harm(wins: NDArray[np.float64], labels: Rows, is_altered: Mask, is_view: Mask) -> float:
+    """The largest z-score of a loss between two classes, of those that are large and sure. Or else 0."""
+    members, pairs = np.eye(wins.shape[1])[labels], np.triu_indices(wins.shape[1], 1)
+
+    def by_pair(rows: Mask) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The accuracy between each two classes, and their number of rows, or 0 if either has too few."""
+        right, counts = members[rows].T @ wins[rows], members[rows].sum(0)
+        totals = np.add.outer(counts, counts)[pairs]
+        is_shown = np.minimum.outer(counts, counts)[pairs] >= _FEWEST_OF_A_CLASS
+        return (right + right.T)[pairs] / np.maximum(totals, 1), totals * is_shown
+
+    (altered, count), (control, others) = by_pair(is_altered), by_pair(~is_altered)
+    pooled = (altered * count + control * others + 1) / (count + others + 2)
+    scores = (control - altered) * np.sqrt(
+        count * others / np.maximum(count + others, 1) / (pooled * (1 - pooled))
+    )
+    # Unaltered images help to make a loss sure, but would lay the other alterations' cost at this one's door.
+    fair, _ = by_pair(is_view & ~is_altered)
+    is_large = (control >= 0.7) & (
+        fair - altered > np.maximum(_TOLERATED_LOSS, _TOLERATED_SHARE * (fair - 0.5))
+    )
+    is_sure = scores > -ndtri(_SIGNIFICANCE / max(1, len(scores)))
+    return float(scores[is_large & is_sure].max(initial=0))
