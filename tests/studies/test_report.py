@@ -124,4 +124,4 @@ def test_mistakes(tmp_path):
     assert "no runs" in refusal("report", tmp_path)
     write_run("a", [0], flat(1))
     assert "Did you mean 'oracle'" in refusal("report", "sweep", "--selection", "orakle")
-    assert "Did you mean 'latex'" in refusal("report", "sweep", "--format", "latx")
+    assert "'latex'" in cli("report", "sweep", "--format", "latx", status=2).stderr

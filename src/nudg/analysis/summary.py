@@ -142,9 +142,8 @@ def summarise(root: Path, selection: str = "source", baseline: str | None = None
         weights, rows = Counter(method for method, _ in grouped), []
         for method, nu in sorted(grouped, key=lambda key: ([*order, key[0]].index(key[0]), key)):
             if tried := _tried(grouped[method, nu], selection, left_out):
-                rows.append(
-                    Row(f"{method} (nu {nu:g})" if weights[method] > 1 else method, method, nu, tried)
-                )
+                label = f"{method} (nu {nu:g})" if weights[method] > 1 else method
+                rows.append(Row(label, method, nu, tried))
         if rows:
             targets = [each for each in rows[0].runs[0].domains if any(row.picks_for(each) for row in rows)]
             datasets.append(DatasetResults(name, targets, rows))

@@ -34,12 +34,8 @@ class Comparison:
     def __init__(self, summary: Summary, failed: list[str], report: Path) -> None:
         records = as_json(summary)
         self.rows, self.differences = records["rows"], records["differences"]
-        self.unfinished, self.failed, self.report, self._summary = (
-            records["unfinished"],
-            failed,
-            report,
-            summary,
-        )
+        self.unfinished, self.failed = records["unfinished"], failed
+        self.report, self._summary = report, summary
 
     def to_pandas(self, table: str = "rows") -> pd.DataFrame:
         """One of the comparison's tables. Accuracies are fractions.

@@ -141,18 +141,15 @@ class SWAD:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        buffers = list(self._model.buffers())
+        live: dict[str, Any] = {"parameters": self._parameters, "buffers": list(self._model.buffers())}
         self._losses = list(state["losses"])
         self._valley = find_valley(self._losses, *self._rule)
         self._open, self._settled = (
             RunningMean(moved(each["mean"], self._parameters), each["count"])
             for each in (state["open"], state["settled"])
         )
-        self._open_buffers = moved(state["open"]["buffers"], buffers)
+        self._open_buffers = moved(state["open"]["buffers"], live["buffers"])
         self._recent = {
-            index: {
-                "parameters": moved(segment["parameters"], self._parameters),
-                "buffers": moved(segment["buffers"], buffers),
-            }
+            index: {kind: moved(segment[kind], like) for kind, like in live.items()}
             for index, segment in state["segments"].items()
         }

@@ -55,11 +55,8 @@ class RunningMean:
 def batch_norms(model: nn.Module) -> list[Any]:
     """They have no public base class. Only they and instance norms can track statistics."""
     kinds = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
-    return [
-        each
-        for each in model.modules()
-        if hasattr(each, "track_running_stats") and not isinstance(each, kinds)
-    ]
+    tracking = (each for each in model.modules() if hasattr(each, "track_running_stats"))
+    return [each for each in tracking if not isinstance(each, kinds)]
 
 
 @contextmanager

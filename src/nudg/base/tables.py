@@ -1,7 +1,9 @@
 """A table of plain text cells, and the plain formats that it can be written in."""
 
+import csv
+import io
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nudg.base import escaping
@@ -61,6 +63,14 @@ def as_markdown(table: Table) -> str:
     body = "\n".join([line(table.header), rule, *map(line, table.rows)])
     title = [f"**{escaping.markdown(table.title)}**"] if table.title else []
     return "\n\n".join([*title, body, *map(escaping.markdown, table.notes)])
+
+
+def csv_text(rows: Iterable[Iterable[object]], line_end: str = "\n") -> str:
+    """No cell of it is a formula to a spreadsheet."""
+    text = io.StringIO()
+    cells = ([escaping.spreadsheet(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator=line_end).writerows(cells)
+    return text.getvalue()
 
 
 def _width(text: str) -> int:

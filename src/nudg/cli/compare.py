@@ -6,8 +6,8 @@ from typer import Argument, Option
 
 from nudg.base.errors import RunError
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import DataFlags, Json, TrainingFlags, Workers, call_arguments, pairs
-from nudg.cli.report import SELECTION_HELP, Format, check_format, say_summary
+from nudg.cli.options import DataFlags, TrainingFlags, Workers, call_arguments, pairs
+from nudg.cli.report import SELECTION_HELP, Format, say_summary
 
 if TYPE_CHECKING:
     from nudg.launch.jobs import Job
@@ -35,12 +35,10 @@ def compare(
     keep_models: Annotated[bool, Option("--keep-models", help="Save each run's model too.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the jobs, and write nothing.")] = False,
     kind: Format = "text",
-    json: Json = False,
 ) -> None:
     """Hold out each domain in turn, for several methods and trials, and say which differences are real."""
     from nudg.api.comparing import Request
 
-    check_format(kind)
     what = {"data": data or None, "methods": methods, "trials": trials, "search": search}
     where = {"launcher": launcher, "workers": workers, "slurm": pairs("--slurm", slurm) or None}
     arguments = call_arguments(
@@ -48,15 +46,17 @@ def compare(
     )
     request = Request(arguments.pop("config", None), arguments)
     if dry_run:
-        _say_jobs(request.jobs(), json)
+        _say_jobs(request.jobs())
         return
     comparison = request.run()
-    say_summary(comparison._summary, comparison.report, kind, json, failed=comparison.failed)
+    say_summary(comparison._summary, comparison.report, kind, failed=comparison.failed)
     if comparison.failed:
         raise RunError(f"{len(comparison.failed)} of the jobs failed. Repeat the command to try them again.")
 
 
-def _say_jobs(jobs: "list[Job]", json: bool) -> None:
+def _say_jobs(jobs: "list[Job]") -> None:
+    from nudg.report.comparison.wording import value_text
+
     records = [
         {
             "dataset": job.plan.outline.name,
@@ -66,14 +66,10 @@ def _say_jobs(jobs: "list[Job]", json: bool) -> None:
         }
         for job in jobs
     ]
-    if json:
-        say_json({"jobs": records})
-        return
+    say_json({"jobs": records})
 
     def text(value: object) -> str:
-        if isinstance(value, list):
-            return ", ".join(value)
-        return f"{value:.3g}" if isinstance(value, float) else str(value)
+        return ", ".join(value) if isinstance(value, list) else value_text(value)
 
     names = ["dataset", "methods", "targets", "protocol", "trial", "draw"]
     names += ["steps", "batch_size", "lr", "nu", "finished"]

@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
@@ -48,6 +48,8 @@ def complain(message: str, label: str = "", style: str = "") -> None:
 
 
 _errors = Console(stderr=True, highlight=False)
+_columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left"
+_bars = Progress(*_columns, console=_errors, transient=True, redirect_stdout=False, speed_estimate_period=600)
 
 
 class _Notes(logging.Handler):
@@ -66,38 +68,21 @@ class _Notes(logging.Handler):
             complain(message, "Warning: ", "yellow")
 
 
+def showing_progress() -> AbstractContextManager[None]:
+    return progress.announcing(_Notes(), _bar if _errors.is_terminal else _lines, propagate=True)
+
+
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    handler, level = _Notes(), progress.log.level
-    progress.log.addHandler(handler)
-    progress.log.setLevel(logging.INFO)
-    token = progress.display.set(_Bars() if _errors.is_terminal else _lines)
+def _bar(description: str, total: int, done: int) -> Iterator[progress.Advance]:
+    """One for each open task, on a terminal."""
+    bar = _bars.add_task(description, total=total, completed=done)
+    _bars.start()
     try:
-        yield
+        yield lambda count: _bars.advance(bar, count)
     finally:
-        progress.display.reset(token)
-        progress.log.setLevel(level)
-        progress.log.removeHandler(handler)
-
-
-class _Bars:
-    """A bar for each open task, on a terminal."""
-
-    def __init__(self) -> None:
-        columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "speed_estimate_period": 600}
-        self._bars = Progress(*columns, "left", console=_errors, **options)
-
-    @contextmanager
-    def __call__(self, description: str, total: int, done: int) -> Iterator[progress.Advance]:
-        bar = self._bars.add_task(description, total=total, completed=done)
-        self._bars.start()
-        try:
-            yield lambda count: self._bars.advance(bar, count)
-        finally:
-            self._bars.remove_task(bar)
-            if not self._bars.tasks:
-                self._bars.stop()
+        _bars.remove_task(bar)
+        if not _bars.tasks:
+            _bars.stop()
 
 
 @contextmanager

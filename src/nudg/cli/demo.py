@@ -1,16 +1,13 @@
 """`nudg demo`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from nudg.base.errors import RunError
 from nudg.cli.console import say, say_json
 from nudg.cli.options import Device
-
-if TYPE_CHECKING:
-    from nudg.analysis.statistics import Cell, Difference
 
 # In the twenty trials of docs/results/nu-against-l2-digits.csv this weight gains 3.4 points, with a
 # deviation of 1.2. Four trials detect such a gain about 19 times in 20, whatever their seeds.
@@ -51,17 +48,14 @@ def demo(
     (digits,) = comparison._summary.datasets
     plain, with_nu = (cell for row in digits.rows if (cell := digits.average(row)))
     ((_, gain),) = digits.differences()
-    say(_conclusion(plain, with_nu, gain))
-    say(f"\nReport: {comparison.report}")
-    say("Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER")
-
-
-def _conclusion(plain: "Cell", with_nu: "Cell", gain: "Difference") -> str:
     wins = sum(ours > theirs for ours, theirs in zip(with_nu.values, plain.values, strict=True))
-    return f"""
+    say(f"""
 On the unseen domain, the models got {plain.mean:.1%} right without NU and {with_nu.mean:.1%} with it.
 NU won {wins} of {gain.trials} trials. It gained {100 * gain.mean:.1f} points (95% interval {gain.interval}).
 {_VERDICTS[gain.verdict]}
 
 A weak shortcut like this one is where NU helps most, and a plain L2 penalty on the features does as well.
-On photos, nudg's default gets its accuracy from a pretrained network, and NU adds next to nothing."""
+On photos, nudg's default gets its accuracy from a pretrained network, and NU adds next to nothing.
+
+Report: {comparison.report}
+Next, on your own images: nudg inspect FOLDER, then nudg fit FOLDER""")

@@ -43,6 +43,7 @@ def inspect(
     from nudg.data.catalog import build_catalog
     from nudg.data.checks.problems import raise_errors
     from nudg.data.loading import DataSpec, list_data, refuse_output_inside
+    from nudg.report.sheet import write_contact_sheet
 
     spec = DataSpec.of(data, **data_flags.arguments())
     if backbone and not labels:
@@ -57,7 +58,9 @@ def inspect(
         refuse_output_inside(spec, out, listing)
         require_replaceable(file)
     catalog = build_catalog(listing, benchmark)
-    sheet = _contact_sheet(catalog, image_size, file) if len(catalog) and catalog.form.is_images else None
+    write = partial(write_contact_sheet, catalog, image_size, augmented=file is not None)
+    has_images = len(catalog) and catalog.form.is_images
+    sheet = keep_page(file, f"sheets/{catalog.fingerprint}.png", write) if has_images else None
     say(catalog.listing.describe())
     _say_counts(catalog)
     _say_problems(catalog)
@@ -79,13 +82,6 @@ def inspect(
         }
     )
     raise_errors(catalog.problems)
-
-
-def _contact_sheet(catalog: "Catalog", image_size: int, out: Path | None) -> Path | None:
-    from nudg.report.sheet import write_contact_sheet
-
-    write = partial(write_contact_sheet, catalog, image_size, augmented=out is not None)
-    return keep_page(out, f"sheets/{catalog.fingerprint}.png", write)
 
 
 def _groups_by_split(catalog: "Catalog") -> Counts:

@@ -1,12 +1,12 @@
 """`nudg predict`."""
 
-import csv
 import sys
 from typing import Annotated
 
 from typer import Option
 
-from nudg.base.escaping import printable, spreadsheet
+from nudg.base.escaping import printable
+from nudg.base.tables import csv_text
 from nudg.cli.console import say_json
 from nudg.cli.options import Json, ModelAndInputs
 
@@ -52,14 +52,12 @@ def predict(
     if json:
         say_json({"predictions": [dict(zip(header, row, strict=True)) for row in rows]})
         return
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([_cell(value) for value in row] for row in rows)
+    sys.stdout.write(csv_text([header, *(map(_cell, row) for row in rows)]))
 
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6f}"
     # A file must get the true path. Only a terminal would obey the control characters in it.
-    text = spreadsheet("" if value is None else str(value))
+    text = "" if value is None else str(value)
     return printable(text) if sys.stdout.isatty() else text

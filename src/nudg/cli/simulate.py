@@ -8,7 +8,6 @@ from typer import Option
 from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json, say_table
-from nudg.cli.options import Json
 
 Out = Annotated[Path, Option(help="The folder for the pictures.")]
 Weight = Annotated[float | None, Option(help="Weight of the nuclear norm over the root of the sample size.")]
@@ -32,7 +31,6 @@ def plane(
     weight_decay: Decay = None,
     seeds: Annotated[int | None, Option(help="Independent training sets.")] = None,
     out: Out = Path("runs/simulate"),
-    json: Json = False,
 ) -> None:
     """One invariant and one spurious coordinate: where NU helps, and the budget at which it stops."""
     from nudg.report.evidence import plane_curves, plane_panels
@@ -44,11 +42,9 @@ def plane(
     study = simulate_plane(settings)
     gain, stop = study.gain, study.stops_helping_at
     pictures = [plane_panels(study, panels), plane_curves(study, curves)]
-    if json:
-        cut = {"mean": gain.mean, "low": gain.low, "high": gain.high}
-        findings = {"rows": study.rows, "ood_gain": cut, "stops_helping_at": stop}
-        say_json({**findings, "settings": settings.as_dict(), "pictures": pictures})
-        return
+    cut = {"mean": gain.mean, "low": gain.low, "high": gain.high}
+    findings = {"rows": study.rows, "ood_gain": cut, "stops_helping_at": stop}
+    say_json({**findings, "settings": settings.as_dict(), "pictures": pictures})
     say(f"The {model} model, as a mean over {settings.seeds} seeds: {_described(settings.as_dict())}.\n")
     keys = ("id_accuracy", "ood_accuracy", "id_closed_form", "ood_closed_form")
     rows = [[row["method"], *(f"{row[key]:.1%}" for key in keys)] for row in study.rows]
@@ -73,7 +69,6 @@ def theorem(
     steps: Annotated[int | None, Option(help="Updates.")] = None,
     seed: Annotated[int | None, Option(help="Seeds the points.")] = None,
     out: Out = Path("runs/simulate"),
-    json: Json = False,
 ) -> None:
     """Many weak spurious coordinates: ERM, weight decay, a rank limit and NU, beside the paper's bound."""
     from nudg.report.evidence import theorem_weights
@@ -86,10 +81,8 @@ def theorem(
     for condition in unmet:
         log.warning("Outside the proposition's conditions, so no bound applies: it needs %s.", condition)
     theorem_weights(study, picture)
-    if json:
-        findings = {"rows": study.rows, "unmet_conditions": unmet}
-        say_json({**findings, "settings": settings.as_dict(), "pictures": [picture]})
-        return
+    findings = {"rows": study.rows, "unmet_conditions": unmet}
+    say_json({**findings, "settings": settings.as_dict(), "pictures": [picture]})
 
     def line(row: dict[str, Any]) -> list[str]:
         bound = row["ood_bound"]

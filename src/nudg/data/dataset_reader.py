@@ -14,13 +14,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from nudg.base.machine import core_count
 from nudg.data.listing import Rows
 
 # The places of some items, and the seed to read them with.
 Order = tuple[Rows, int]
-
-_MOST_WORKERS = 8
 
 
 def seed_globals(seed: int) -> None:
@@ -50,12 +47,6 @@ def as_tensor(value: Any) -> Tensor:
 
 def stacked_inputs(dataset: Any, places: Rows) -> Tensor:
     return torch.stack([as_tensor(dataset[place][0]) for place in places.tolist()])
-
-
-def usual_workers() -> int:
-    """Workers that are not forked run the user's script again, and cannot find a notebook's classes."""
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    return min(_MOST_WORKERS, core_count()) if method == "fork" else 0
 
 
 class DatasetReader:

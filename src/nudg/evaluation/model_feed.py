@@ -39,15 +39,8 @@ def model_outputs(model: Classifier, catalog: Catalog, rows: Rows, labels: Rows,
                 yield model.network_inputs(features.to(model.device, model.example(0).dtype))
             advance(len(batch))
 
-    groups, batch = catalog.numbered("group", catalog.groups), model.batch_size
+    network, batch, groups = model.network, model.batch_size, catalog.numbered("group", catalog.groups)
     with task("Running the model", len(rows)) as advance:
         return compute_outputs(
-            model.network,
-            feed,
-            rows,
-            labels,
-            groups,
-            batch=batch,
-            sample=sample,
-            temperature=model.temperature,
+            network, feed, rows, labels, groups, batch=batch, sample=sample, temperature=model.temperature
         )

@@ -28,10 +28,9 @@ class Sampler:
         self.domains, self._settings = domains, settings
         self._shuffled = lru_cache(2 * len(domains))(self._shuffle)
         self._cumulative = []
-        if settings.class_balanced:
-            self._cumulative = [np.cumsum(1 / np.bincount(labels[rows])[labels[rows]]) for rows in domains]
-        elif class_weights is not None:
-            self._cumulative = [np.cumsum(class_weights[labels[rows]]) for rows in domains]
+        for own in (labels[rows] for rows in domains):
+            weights = np.ones(len(own)) if class_weights is None else class_weights[own]
+            self._cumulative += [np.cumsum(1 / np.bincount(own)[own] if settings.class_balanced else weights)]
 
     def __call__(self, step: int) -> Rows:
         size = self._settings.batch_size
@@ -39,16 +38,8 @@ class Sampler:
             places = np.arange(step * size, (step + 1) * size)
             return np.concatenate([self._in_passes(domain, places) for domain in range(len(self.domains))])
         uniform = stream(self._settings.seed, step, "batches").random((len(self.domains), size))
-        if self._cumulative:
-            picks = [
-                np.searchsorted(own, draws * own[-1])
-                for own, draws in zip(self._cumulative, uniform, strict=True)
-            ]
-        else:
-            picks = [
-                (draws * len(rows)).astype(np.intp) for rows, draws in zip(self.domains, uniform, strict=True)
-            ]
-        return np.concatenate([rows[chosen] for rows, chosen in zip(self.domains, picks, strict=True)])
+        by_domain = zip(self.domains, self._cumulative, uniform, strict=True)
+        return np.concatenate([rows[np.searchsorted(own, draws * own[-1])] for rows, own, draws in by_domain])
 
     def _in_passes(self, domain: int, places: Rows) -> Rows:
         passes, offsets = np.divmod(places, len(self.domains[domain]))

@@ -3,13 +3,12 @@
 import logging
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nudg.base import progress
 from nudg.base.errors import RunError, UsageError, first_line
+from nudg.base.progress import announcing, silent
 from nudg.data.catalog import Catalog
 from nudg.data.loading import inspect_data
 from nudg.data.spelling import some_of
@@ -57,7 +56,10 @@ class Job:
             (folder / FAILURE).unlink(missing_ok=True)
             (folder / DIVERGED).unlink(missing_ok=True)
         try:
-            with _logging_to(next(iter(self.runs)) / "log.txt"):
+            # Many jobs share one terminal, so each keeps its notes in a file.
+            file = next(iter(self.runs)) / "log.txt"
+            notes = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+            with announcing(notes, silent, propagate=False):
                 run_training(self.runs, self._catalog(), keep_model=self.keep_models)
         except (UsageError, RunError) as error:
             self.record_failure(str(error), has_diverged=isinstance(error, DivergedError))
@@ -100,21 +102,3 @@ def shared_trainings(
     for folder, plan in runs.items():
         trainings[plan.training_key][folder] = plan
     return [Job(each, keep_models, fingerprint) for each in trainings.values()]
-
-
-@contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    """Many jobs share one terminal, so each keeps its notes in a file."""
-    log = progress.log
-    earlier = log.handlers, log.level, log.propagate
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
-    token = progress.display.set(progress.silent)
-    try:
-        yield
-    finally:
-        progress.display.reset(token)
-        handler.close()
-        log.handlers, level, log.propagate = earlier
-        log.setLevel(level)

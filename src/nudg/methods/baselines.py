@@ -16,11 +16,7 @@ class Linear(ERM):
 
     name = "linear"
     paper = "Radford et al., ICML 2021"
-    fixed_settings: ClassVar = _NO_TRAINING | {
-        "head_start": "fitted",
-        "head_l2": 1.0,
-        "prior": 0.0,
-    }
+    fixed_settings: ClassVar = _NO_TRAINING | {"head_start": "fitted", "head_l2": 1.0, "prior": 0.0}
 
     @torch.no_grad()
     def step(self, batch: Batch) -> Tensor:

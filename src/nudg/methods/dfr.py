@@ -85,6 +85,4 @@ class DFR(ERM):
             [sparse_head(features[rows], validation.labels[rows], classes, strength) for rows in samples], 0
         )
         weight = head[:, :-1] / spread
-        with torch.no_grad():
-            network.head.weight.copy_(torch.from_numpy(weight).float())
-            network.head.bias.copy_(torch.from_numpy(head[:, -1] - weight @ mean).float())
+        network.set_head(torch.from_numpy(weight), torch.from_numpy(head[:, -1] - weight @ mean))

@@ -47,8 +47,6 @@ class Mixup(Method):
 
         features = self.network.features(blend(batch.inputs, batch.inputs[partners], shares))
         logits = self.network.classify(features)
-        own, other = (
-            cross_entropy(logits, labels, reduction="none")
-            for labels in (batch.labels, batch.labels[partners])
-        )
+        own = cross_entropy(logits, batch.labels, reduction="none")
+        other = cross_entropy(logits, batch.labels[partners], reduction="none")
         return blend(own, other, shares).mean() + self.penalty(features, batch)

@@ -1,7 +1,7 @@
 """MTL, marginal transfer learning: the head is told what its domain looks like."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nudg.base.schema import Choice, setting
 from nudg.methods.erm import domain_losses
@@ -26,9 +26,7 @@ class MTL(Method):
         )
 
     def setup(self) -> None:
-        self.register_buffer(
-            "embeddings", torch.zeros(self.context.facts.domains, self.network.featurizer.width)
-        )
+        self.embeddings = nn.Buffer(torch.zeros(self.context.facts.domains, self.network.featurizer.width))
 
     def objective(self, batch: Batch) -> Tensor:
         features = self.network.features(batch.inputs)
@@ -37,6 +35,5 @@ class MTL(Method):
         self.embeddings = embeddings.detach()
         logits = self.network.head(torch.cat([by_domain, embeddings[:, None].expand_as(by_domain)], 2))
         # The loss is a sum over domains, so the penalty is scaled to match.
-        return domain_losses(logits.flatten(0, 1), batch).sum() + batch.domains * self.penalty(
-            features, batch
-        )
+        penalty = batch.domains * self.penalty(features, batch)
+        return domain_losses(logits.flatten(0, 1), batch).sum() + penalty

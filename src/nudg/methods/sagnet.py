@@ -45,11 +45,8 @@ class SagNet(Method):
         self.style_head = nn.Linear(self.network.head.in_features, self.network.head.out_features)
 
     def make_optimizers(self) -> dict[str, Optimizer]:
-        parts = {
-            "featurizer": self.network.featurizer,
-            "content": self.network.head,
-            "style": self.style_head,
-        }
+        network = self.network
+        parts = {"featurizer": network.featurizer, "content": network.head, "style": self.style_head}
         return {name: self.context.make_optimizer(part.parameters()) for name, part in parts.items()}
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:

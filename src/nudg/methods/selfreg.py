@@ -36,16 +36,10 @@ class SelfReg(Method):
         width = self.network.featurizer.width
         hidden = width if width == 2048 else 2 * width
         # A bias before BatchNorm would be subtracted again.
-        self.projector = nn.Sequential(
-            nn.Linear(width, hidden, bias=False),
-            nn.BatchNorm1d(hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, hidden, bias=False),
-            nn.BatchNorm1d(hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, width, bias=False),
-            nn.BatchNorm1d(width),
-        )
+        layers: list[nn.Module] = []
+        for before, after in ((width, hidden), (hidden, hidden), (hidden, width)):
+            layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU()]
+        self.projector = nn.Sequential(*layers[:-1])
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
         logits = self.network.classify(features)

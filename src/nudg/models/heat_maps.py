@@ -102,9 +102,8 @@ def _tapped_pass(model: Classifier, images: Tensor) -> tuple[dict[str, Tensor], 
         outputs = model.outputs(images)
     read = []
     for backbone, found in by_backbone.items():
-        fine = [each for each in found.values() if _as_maps(each).shape[2] >= _FEWEST_CELLS] or [
-            *found.values()
-        ]
+        spatial = [*found.values()]
+        fine = [each for each in spatial if _as_maps(each).shape[2] >= _FEWEST_CELLS] or spatial
         if fine and any(blocks_of(backbone)):
             one_third, two_thirds = (thirds * (len(fine) - 1) // 3 for thirds in (1, 2))
             fine = fine[one_third : two_thirds + 1] if fine[-1].ndim == 3 else fine[two_thirds:]
@@ -123,12 +122,8 @@ def _with_fixed_divisor(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) 
     elif isinstance(layer, nn.GroupNorm):
         variances = given.unflatten(1, (layer.num_groups, -1)).flatten(2).var(2, correction=0)
         shape = -1, *[1] * (given.ndim - 2)
-        divisor = (
-            (variances + layer.eps)
-            .sqrt()
-            .repeat_interleave(given.shape[1] // layer.num_groups, 1)
-            .unflatten(1, shape)
-        )
+        by_channel = variances.repeat_interleave(given.shape[1] // layer.num_groups, 1)
+        divisor = (by_channel + layer.eps).sqrt().unflatten(1, shape)
         bias = bias if bias is None else bias.view(shape)
     elif type(layer).forward is nn.LayerNorm.forward or given.ndim == 3:
         axes = [*range(-len(layer.normalized_shape), 0)]

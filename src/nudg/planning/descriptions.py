@@ -24,9 +24,7 @@ def read_descriptions(given: Any) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name, words in given.items() if isinstance(given, Mapping) else _pairs(Path(str(given)).expanduser()):
         texts = words if isinstance(words, list | tuple) else [words]
-        if not (
-            str(name).strip() and texts and all(isinstance(text, str) and text.strip() for text in texts)
-        ):
+        if not texts or not all(isinstance(text, str) and text.strip() for text in (str(name), *texts)):
             raise UsageError(f"{where} has no words for the class '{name}'. {_HOW}")
         found.setdefault(str(name).strip(), []).extend(" ".join(text.split()) for text in texts)
     if not found:

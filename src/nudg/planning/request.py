@@ -66,10 +66,8 @@ def read_config(config: StrPath) -> dict[str, Any]:
         values["data"] = [
             beside(data) if Path(beside(data)).exists() else data for data in as_names(values["data"])
         ]
-    if "backbone" in values and (
-        Path(beside(values["backbone"])).is_dir() or ".py:" in str(values["backbone"])
-    ):
-        values["backbone"] = beside(values["backbone"])
+    if (own := values.get("backbone", "")) and (Path(beside(own)).is_dir() or ".py:" in str(own)):
+        values["backbone"] = beside(own)
     return values
 
 

@@ -1,7 +1,5 @@
 """Doubtful labels: a page that shows them, and a table of the whole data in which to correct them."""
 
-import csv
-import io
 import itertools
 import os
 from pathlib import Path
@@ -10,9 +8,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from nudg.base.escaping import spreadsheet
 from nudg.base.files import cache_folder, write_text
 from nudg.base.ownership import is_replaceable
+from nudg.base.tables import csv_text
 from nudg.data.catalog import Catalog
 from nudg.data.images.views import PlainView
 from nudg.data.listing import SOLE_DOMAIN
@@ -59,13 +57,9 @@ def write_label_table(catalog: Catalog, suspects: pd.DataFrame, folder: Path) ->
     paths = _paths(catalog)
     notes = {each.Index: (each.suggested, f"{each.confidence:.3f}") for each in suspects.itertuples()}
     cells = table[["label", *roles]].to_numpy()
-    content = io.StringIO()
-    writer = csv.writer(content)
-    writer.writerow(["path", "label", *SUGGESTION_COLUMNS, *roles])
-    for row in dict.fromkeys([*notes, *range(len(table))]):
-        label, *others = cells[row]
-        writer.writerow(map(spreadsheet, [paths[row], label, *notes.get(row, ("", "")), *others]))
-    text = content.getvalue()
+    order = dict.fromkeys([*notes, *range(len(table))])
+    rows = ([paths[row], cells[row, 0], *notes.get(row, ("", "")), *cells[row, 1:]] for row in order)
+    text = csv_text([["path", "label", *SUGGESTION_COLUMNS, *roles], *rows], "\r\n")
     text = text if text.isascii() else f"\N{BYTE ORDER MARK}{text}"  # Without it, Excel garbles accents.
     files = (
         folder / (f"labels-{number}.csv" if number > 1 else "labels.csv") for number in itertools.count(1)

@@ -47,12 +47,8 @@ def class_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
 
 def joined_tally(tallies: Sequence[Tally]) -> Tally:
     """One in which each example weighs the same."""
-    joined: dict[str, list[int]] = defaultdict(lambda: [0, 0])
-    for tally in tallies:
-        for name, (hits, count) in tally.items():
-            joined[name][0] += hits
-            joined[name][1] += count
-    return joined
+    names = dict.fromkeys(name for tally in tallies for name in tally)
+    return {name: [sum(tally.get(name, (0, 0))[at] for tally in tallies) for at in (0, 1)] for name in names}
 
 
 def class_facts(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

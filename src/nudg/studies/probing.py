@@ -107,11 +107,8 @@ def probe(
     network = load(run, device, backbone=backbone).network
     plan, catalog = _reopen(find_model(run).parent, data, device, backbone)
     if target is None and len(plan.targets) != 1:
-        fix = (
-            f"Choose one with --target: {', '.join(plan.targets)}"
-            if plan.targets
-            else "Train one with --target"
-        )
+        names = ", ".join(plan.targets)
+        fix = f"Choose one with --target: {names}" if names else "Train one with --target"
         raise UsageError(f"A probe needs one held-out domain, and this run has {len(plan.targets)}. {fix}.")
     target = target or plan.targets[0]
     if target not in plan.targets:

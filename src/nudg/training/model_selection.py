@@ -135,10 +135,8 @@ class ValleyAverage(Selector):
 
     def __init__(self, network: Network, settings: RunSettings, batches: Batches) -> None:
         super().__init__(network, settings)
-        self._batches, self._first_step = (
-            batches,
-            max(settings.warm_start_steps, settings.first_selectable_step),
-        )
+        self._batches = batches
+        self._first_step = max(settings.warm_start_steps, settings.first_selectable_step)
         self.swad = SWAD(
             network, settings.swad_n_converge, settings.swad_n_tolerance, settings.swad_tolerance_ratio
         )

@@ -66,11 +66,8 @@ def raise_scarce_classes(setup: Setup, method: Method, network: Network) -> bool
     evaluator, rows = setup.evaluator.for_final_models(), union(setup.splits.validation)
     is_scarce = are_scarce(evaluator.counts)
     rows = rows[~np.isin(evaluator.labels[rows], np.flatnonzero(is_scarce))]
-    if (
-        setup.settings.head_start != "fitted"
-        or setup.plan.method.is_baseline
-        or not (is_scarce.any() and len(rows))
-    ):
+    applies = setup.settings.head_start == "fitted" and not setup.plan.method.is_baseline
+    if not (applies and is_scarce.any() and len(rows)):
         return False
     outputs = evaluator.outputs(network, rows, FINAL_SAMPLE)
     head = network.head.weight.cpu(), network.head.bias.cpu()

@@ -9,7 +9,6 @@ from pathlib import Path
 from PIL import Image
 
 from nudg.base.errors import UsageError
-from nudg.base.files import read_user_text
 from nudg.base.progress import task
 from nudg.data.benchmarks.known import Benchmark
 from nudg.data.listing import Listing
@@ -40,12 +39,6 @@ def arrange(benchmark: Benchmark, unpacked: Path, folder: Path) -> None:
         _sort_camera_traps(benchmark, unpacked, folder)
     else:
         _move_domains(benchmark, unpacked, folder)
-
-
-def delete_listed(folder: Path, listing: Path) -> None:
-    """DomainBed drops the files in its `domain_net_duplicates.txt` before splitting DomainNet."""
-    for name in filter(None, map(str.strip, read_user_text(listing).splitlines())):
-        place_inside(folder, name).unlink(missing_ok=True)
 
 
 def write_hub_copy(benchmark: Benchmark, listing: Listing, folder: Path) -> None:

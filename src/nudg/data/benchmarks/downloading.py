@@ -1,5 +1,6 @@
 """Fetch a benchmark into the data folder. It appears there only once it is whole."""
 
+import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,14 +8,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nudg.base.errors import RunError, UsageError
-from nudg.base.files import sole_writer
+from nudg.base.files import read_user_text, sole_writer
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
-from nudg.data.benchmarks.arranging import arrange, delete_listed, write_hub_copy
+from nudg.data.benchmarks.arranging import arrange, write_hub_copy
 from nudg.data.benchmarks.known import Benchmark
-from nudg.data.benchmarks.transfer import fetch, md5
+from nudg.data.benchmarks.transfer import fetch
 from nudg.data.loading import HUB_COPY_MARK
-from nudg.data.sources.archives import refuse_web_page, unpack
+from nudg.data.sources.archives import place_inside, refuse_web_page, unpack
 from nudg.data.sources.hub import read_hub
 
 # By file name. These are the MD5 sums that torchvision publishes; no other file has one that we know of.
@@ -41,11 +42,7 @@ def _drive(identifier: str) -> list[str]:
 _VISDA = "https://csr.bu.edu/ftp/visda/2019/multi-source"
 _MNIST = Origin(
     "MNIST is by LeCun, Cortes and Burges. Credit them when you use it.",
-    [
-        f"https://ossci-datasets.s3.amazonaws.com/mnist/{part}-{kind}-ubyte.gz"
-        for part in ("train", "t10k")
-        for kind in ("images-idx3", "labels-idx1")
-    ],
+    [f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}" for name in CHECKSUMS],
 )
 ORIGINS = {
     "pacs": Origin(
@@ -130,23 +127,23 @@ def _from_archives(benchmark: Benchmark, sources: Sequence[str], work: Path, fol
         arrange(benchmark, unpacked, folder)
     finally:
         shutil.rmtree(unpacked, ignore_errors=True)
-    for file in files:
-        if file.suffix == ".txt":
-            delete_listed(folder, file)
+    # DomainBed drops the files in its `domain_net_duplicates.txt` before splitting DomainNet.
+    lines = (line for file in files if file.suffix == ".txt" for line in read_user_text(file).splitlines())
+    for name in filter(None, map(str.strip, lines)):
+        place_inside(folder, name).unlink(missing_ok=True)
 
 
 def _take_in(source: str, work: Path, unpacked: Path) -> Path:
     """Check and unpack the file at this path or address. A download that will not do is not kept."""
     file, is_download = Path(source), source.startswith(("http://", "https://"))
     if is_download:
-        fetch(
-            source, file := work / f"{seed_hash(source):08x}" / (Path(urlsplit(source).path).name or "data")
-        )
+        file = work / f"{seed_hash(source):08x}" / (Path(urlsplit(source).path).name or "data")
+        fetch(source, file)
     elif not file.is_file():
         raise UsageError(f"There is no file {file}.")
     try:
         refuse_web_page(file, source)
-        if file.name in CHECKSUMS and md5(file) != CHECKSUMS[file.name]:
+        if file.name in CHECKSUMS and hashlib.md5(file.read_bytes()).hexdigest() != CHECKSUMS[file.name]:
             fault = f"{source} does not have the published checksum, so it is damaged or was packed again."
             if is_download:
                 raise UsageError(fault)

@@ -1,6 +1,5 @@
 """Fetch one file over HTTP, going on from where an earlier try stopped."""
 
-import hashlib
 import time
 from pathlib import Path
 
@@ -33,11 +32,6 @@ def fetch(url: str, file: Path) -> None:
                     cause = cause.__context__
                 raise RunError(f"Cannot fetch {url} after {_TRIES} tries: {first_line(cause)}.") from error
             time.sleep(failures)
-
-
-def md5(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "md5").hexdigest()
 
 
 def _complete(url: str, partial: Path, version: Path) -> None:

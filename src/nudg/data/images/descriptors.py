@@ -30,10 +30,8 @@ def describe(images: Tensor) -> NDArray[np.float32]:
 def _edges(colours: Tensor) -> list[Tensor]:
     """How much edge runs in each direction, and where."""
     padded = pad(colours, (1, 1, 1, 1), mode="replicate")
-    across, down = (
-        padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
-        padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
-    )
+    across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
+    down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
     strongest = (across**2 + down**2).max(1, keepdim=True)
     across, down = across.gather(1, strongest.indices), down.gather(1, strongest.indices)
     angles = torch.arange(_DIRECTIONS)[:, None, None] * (2 * torch.pi / _DIRECTIONS)

@@ -1,6 +1,7 @@
 """A torch Dataset of (input, label) for each domain."""
 
 import itertools
+import multiprocessing
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -17,12 +18,13 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, TensorDataset
 
 from nudg.base.errors import UsageError
+from nudg.base.machine import core_count
 from nudg.base.progress import task
 from nudg.base.seeds import digest
 from nudg.data.checks.facts import identify
 from nudg.data.checks.problems import Problem
 from nudg.data.checks.renumbering import Domain, renumbering, sketches
-from nudg.data.dataset_reader import DatasetReader, Order, as_tensor, seed_globals, seeded, usual_workers
+from nudg.data.dataset_reader import DatasetReader, Order, as_tensor, seed_globals, seeded
 from nudg.data.form import IMAGES, Form
 from nudg.data.listing import SOLE_DOMAIN, Listing, Rows, refuse_too_many
 from nudg.data.sources.dataset_copies import without_augmentation, without_transforms
@@ -35,7 +37,7 @@ from nudg.data.sources.dataset_labels import (
 )
 
 NAME = "datasets"
-_CHUNK, _PROBED = 256, 16
+_CHUNK, _PROBED, _MOST_WORKERS = 256, 16, 8
 _SKETCHED, _SKETCHED_CLASSES = 2000, 100
 _UNSEEDED = (
     "this Dataset has a random generator of its own, so runs cannot repeat and trials are not paired. "
@@ -133,10 +135,12 @@ class Datasets:
 
 
 def workers_for(joined: ConcatDataset[Any], asked: int | None) -> int:
+    """Workers that are not forked run the user's script again, and cannot find a notebook's classes."""
     if asked is not None:
         return asked
     is_in_memory = all(isinstance(holder(each, 0), TensorDataset | list | tuple) for each in joined.datasets)
-    return 0 if is_in_memory else usual_workers()
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return min(_MOST_WORKERS, core_count()) if method == "fork" and not is_in_memory else 0
 
 
 def scan(given: Any, workers: int | None = None) -> Datasets:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -70,13 +69,9 @@ class Backbone(nn.Module):
     @contextmanager
     def tapped(self, tap: Callable[[int, Tensor], Tensor | None]) -> Iterator[None]:
         """Show `tap` the feature maps of each stage, from 0 for the stem. It may return others."""
-
-        def hook(stage: int, module: nn.Module, inputs: Any, maps: Tensor) -> Tensor | None:
-            return tap(stage, maps)
-
         with ExitStack() as hooks:
-            for stage, name in enumerate(self.stages):
-                hooks.enter_context(self.body.get_submodule(name).register_forward_hook(partial(hook, stage)))
+            for stage, layer in enumerate(map(self.body.get_submodule, self.stages)):
+                hooks.enter_context(layer.register_forward_hook(lambda _, __, maps, at=stage: tap(at, maps)))
             yield
 
 

@@ -118,17 +118,15 @@ def rebuild(backbone_config: BackboneConfig) -> Backbone:
     return TransformersBackbone(backbone_config, weight_names.build(config))
 
 
+def load_pretrained(folder: Path, **options: Any) -> Any:
+    """The model, and the library's report on its weights. Neither pickle nor the repository's code is run."""
+    options |= {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
+    return transformers.AutoModel.from_pretrained(folder, output_loading_info=True, **options)
+
+
 def _load(name: str, folder: Path, config: Any) -> tuple[Any, list[str]]:
     """The model, and the vision tower's tensors that the checkpoint lacks, which the library made up."""
-    model, report = transformers.AutoModel.from_pretrained(
-        folder,
-        config=config,
-        use_safetensors=True,
-        trust_remote_code=False,
-        dtype=torch.float32,
-        ignore_mismatched_sizes=True,  # They are refused below, by name.
-        output_loading_info=True,
-    )
+    model, report = load_pretrained(folder, config=config, ignore_mismatched_sizes=True)  # Refused below.
     tower = _vision_tower(name, model)
     prefix = "" if tower is model else weight_names.TOWER
 

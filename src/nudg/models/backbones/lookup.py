@@ -7,7 +7,6 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from nudg.base.errors import UsageError, first_line
@@ -82,8 +81,7 @@ def fetch_backbone(
 
     With `is_naive`, it has the normalisation and the features of a run with `naive_preprocessing`.
     """
-    with _explained(name), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
+    with _explained(name), seeded(seed):
         folder = repository.local_folder(name, pretrained) if repository.is_repository(name) else None
         if name in small.NAMES:
             backbone = small.build(name)

@@ -59,7 +59,8 @@ class OwnNetwork:
         name = _IN_MEMORY + getattr(maker, "__name__", type(maker).__name__).strip("<>")
         # A lambda's source is the whole line that it is on, which may hold other arguments.
         makers = [] if is_module or name.endswith(":lambda") else [maker]
-        return cls(name, source, code_digest(*makers, *_own_classes(cls(name, source).make(0))))
+        kinds = dict.fromkeys(map(type, cls(name, source).make(0).modules()))
+        return cls(name, source, code_digest(*makers, *filter(_is_own, kinds)))
 
     def make(self, seed: int) -> nn.Module:
         """Always a copy, since a function may return the same module each time."""
@@ -162,10 +163,6 @@ def find_own(name: str, given: OwnNetwork | None = None) -> OwnNetwork | None:
 
 # So that each is examined once.
 _from_file = cache(OwnNetwork)
-
-
-def _own_classes(module: nn.Module) -> list[type]:
-    return [*filter(_is_own, dict.fromkeys(type(each) for each in module.modules()))]
 
 
 def _is_own(kind: type) -> bool:

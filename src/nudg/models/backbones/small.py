@@ -19,9 +19,8 @@ def build(name: str) -> Backbone:
         return Backbone(BackboneConfig(name, "nudg"), nn.Identity(), [])
     blocks, channels = [], 3
     for width, stride in SMALL_NETWORKS[name]:
-        blocks.append(
-            nn.Sequential(nn.Conv2d(channels, width, 3, stride, 1), nn.ReLU(), nn.GroupNorm(8, width))
-        )
+        convolution = nn.Conv2d(channels, width, 3, stride, 1)
+        blocks.append(nn.Sequential(convolution, nn.ReLU(), nn.GroupNorm(8, width)))
         channels = width
     body = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     backbone_config = BackboneConfig(name, "nudg", mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0), licence="MIT")

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from nudg.base.errors import UsageError
 from nudg.models.backbones.backbone import mismatched_weights
+from nudg.models.backbones.from_transformers import load_pretrained
 
 
 def text_vectors(name: str, folder: Path, texts: Sequence[Sequence[str]]) -> Iterator[NDArray[np.float32]]:
@@ -22,13 +23,7 @@ def text_vectors(name: str, folder: Path, texts: Sequence[Sequence[str]]) -> Ite
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     with torch.random.fork_rng([]):
-        model, report = transformers.AutoModel.from_pretrained(
-            folder,
-            use_safetensors=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            output_loading_info=True,
-        )
+        model, report = load_pretrained(folder)
     if lacking := [key for key in report["missing_keys"] if key.startswith(("text_", "visual_"))]:
         raise UsageError(
             f"{mismatched_weights(name, 'lack', lacking)} Or leave the names out: --set prior=0."

@@ -58,9 +58,8 @@ def to_installed(
     places |= {plain_name(name): parts for name, parts in _layout(json.dumps(config)).items()}
     state: dict[str, Tensor] = {}
     for name, tensor in stored.items():
-        if (
-            ".gate_proj." in name and plain_name(name) not in places
-        ):  # The two halves of SwiGLU were one layer.
+        # The two halves of SwiGLU were one layer.
+        if ".gate_proj." in name and plain_name(name) not in places:
             tensor = torch.cat([tensor, stored[name.replace("gate_proj", "up_proj")]])
             name = name.replace("gate_proj", "weights_in")
         elif ".up_proj." in name and plain_name(name) not in places:

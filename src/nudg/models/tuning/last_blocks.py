@@ -30,11 +30,9 @@ class Back(Featurizer):
         self.autocasts = settings.precision == "bfloat16"
         self._front = lambda: front  # In a function, so that copies share it and it is no submodule.
 
-    def by_name(self) -> dict[str, Tensor]:
-        return dict(zip(self.names, self.weights, strict=True))
-
     def forward(self, activations: Tensor) -> Tensor:
-        features = encode(lambda rows: self._front().back(rows, self.by_name()), activations, self.autocasts)
+        weights = dict(zip(self.names, self.weights, strict=True))
+        features = encode(lambda rows: self._front().back(rows, weights), activations, self.autocasts)
         return self.dropout(l2_normalise(features))
 
 

@@ -1,14 +1,12 @@
 """A summary as the plain records behind `--json`, CSV and pandas."""
 
-import csv
 import dataclasses
-import io
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from nudg.analysis.summary import DatasetResults, Summary
-from nudg.base import escaping
+from nudg.base.tables import csv_text
 
 _CSV_HEADER = (
     "dataset method nu target mean stderr trials metric selection baseline difference low high verdict "
@@ -29,9 +27,7 @@ def as_json(summary: Summary) -> dict[str, Any]:
 
 def as_csv(summary: Summary) -> str:
     """One long table of fractions. A row's difference from the baseline stands beside its average."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header := _CSV_HEADER.split())
+    rows: list[list[Any]] = [header := _CSV_HEADER.split()]
     for dataset in summary.datasets:
         for metric in dataset.metrics:
             leads = {
@@ -41,11 +37,8 @@ def as_csv(summary: Summary) -> str:
                 lead = leads.get((record["method"], record["nu"], record["target"]), {})
                 record |= {"difference": lead.get("mean"), "metric": metric, "selection": summary.selection}
                 record |= {"trials": len(record["values"]), "values": " ".join(map(str, record["values"]))}
-                cells = map((lead | record).get, header)
-                writer.writerow(
-                    escaping.spreadsheet(cell) if isinstance(cell, str) else cell for cell in cells
-                )
-    return text.getvalue().rstrip("\n")
+                rows.append([*map((lead | record).get, header)])
+    return csv_text(rows).rstrip("\n")
 
 
 def draw_records(summary: Summary) -> Iterator[dict[str, Any]]:

@@ -18,7 +18,6 @@ from nudg.report.comparison.records import as_csv
 from nudg.report.comparison.search import describe_search, winners_table
 from nudg.report.comparison.wording import METRICS, counted, describe_setting, listed
 
-FORMATS = ("text", "markdown", "latex", "csv")
 _BOLD_MEANS = "Bold marks the highest mean of a column, which alone does not show that a method is better."
 _SPLIT_CAUTIONS = {
     "leaks": "The splits leak. In one run, up to so many examples have a copy or a subject that trained",
@@ -79,9 +78,8 @@ def all_tables(summary: Summary) -> list[tuple[str, Table]]:
 
 def left_out_table(summary: Summary, most: int = _LISTED) -> Table | None:
     rows = [[str(path), reason] for path, reason in summary.left_out.items()]
-    more = [f"...and {len(rows) - most:,} more; --json lists them all."] if len(rows) > most else []
-    table = Table("Runs that are in no table", ["Run", "Why"], rows[:most], more, text_columns=2)
-    return table if rows else None
+    table = Table("Runs that are in no table", ["Run", "Why"], rows, text_columns=2)
+    return table.first(most) if rows else None
 
 
 def formatted(summary: Summary, kind: str) -> str:

@@ -64,10 +64,8 @@ class Design:
         variants = [
             (str(method), *each) for method in self.methods for each in self._variants(method, outline)
         ]
-        count = (
-            self.trials * sum(1 + len(turns) for *_, turns in holdouts) * sum(each[2] for each in variants)
-        )
-        if count > _MOST_RUNS:
+        per_draw = self.trials * sum(1 + len(turns) for *_, turns in holdouts)
+        if (count := per_draw * sum(draws for *_, draws in variants)) > _MOST_RUNS:
             raise UsageError(
                 f"That is {count:,} runs, and the limit is {_MOST_RUNS:,}. Lower --trials or --search."
             )
@@ -99,11 +97,8 @@ class Design:
     def _default_targets(self, outline: Outline) -> Sequence[str]:
         """Each domain or fold that is not named as a source, or the test split if they cannot take turns."""
         others = [name for name in outline.domains if name not in self.sources]
-        if (
-            outline.folds
-            and not self.sources
-            and self.reference(DataSpec(outline.name), outline).settings.pools
-        ):
+        may_fold = outline.folds and not self.sources
+        if may_fold and self.reference(DataSpec(outline.name), outline).settings.pools:
             others = list(outline.folds)
         can_take_turns = len(outline.domains) > 1 and outline.trainable == outline.domains
         if outline.has_test_split and not (others and can_take_turns):

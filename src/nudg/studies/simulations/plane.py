@@ -81,20 +81,13 @@ def simulate_plane(settings: PlaneSettings) -> Plane:
         name: _descend(torch.stack(sets), weight, settings)
         for name, weight in zip(METHODS, (0.0, settings.nu), strict=True)
     }
-    gammas = {"id": settings.gamma, "ood": -settings.gamma}
-    fresh = {
-        name: draw_signals(_TEST_POINTS, 1, 2, gamma, np.random.default_rng([1, 0]))
-        for name, gamma in gammas.items()
-    }
-    rows = []
-    for method, path in paths.items():
-        normals = path[:, settings.steps]
-        measured = {f"{name}_accuracy": accuracy(points, normals) for name, points in fresh.items()}
-        exact = {
-            f"{name}_closed_form": 1 - population_error(normals.numpy(), gamma).mean()
-            for name, gamma in gammas.items()
-        }
-        rows.append({"method": method, **measured, **exact})
+    rows: list[dict[str, Any]] = [{"method": method} for method in METHODS]
+    for name, gamma in (("id", settings.gamma), ("ood", -settings.gamma)):
+        fresh = draw_signals(_TEST_POINTS, 1, 2, gamma, np.random.default_rng([1, 0]))
+        for row in rows:
+            normals = paths[row["method"]][:, settings.steps]
+            row[f"{name}_accuracy"] = accuracy(fresh, normals)
+            row[f"{name}_closed_form"] = 1 - population_error(normals.numpy(), gamma).mean()
     return Plane(settings, {method: path.numpy() for method, path in paths.items()}, rows)
 
 
