@@ -109,6 +109,18 @@ def test_labels_decide_the_gate(run):
     assert "Every label is 'good'" in refusal("adapt", *gate[1:5])
 
 
+def test_rows_go_by_any_names_that_their_file_gives_them(run):
+    features, labels = draw(1)
+    names = [f"-id {row}" if row % 2 else str(row) for row in range(300)]
+    np.savez("site.npz", features=features, paths=names)
+    given = table(dict(zip(names, labels, strict=True)) | {"absent": "good"}, [*names[:30], "absent"])
+    found = cli_json("monitor", run, "site.npz", "--labels", given)
+    assert (found["labelled"], found["measured"]["mean"]) == (
+        30,
+        np.mean(answers(run, features[:30]) == labels[:30]),
+    )
+
+
 def test_a_model_is_never_scored_on_labels_that_it_learnt_from(run):
     truth = site()
     first = cli_json("monitor", run, "site.npz")["to_label"]

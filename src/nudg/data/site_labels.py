@@ -130,7 +130,7 @@ class _Index(ImageIndex):
 
     def __init__(self, folder: Path, sources: Mapping[str, Any]) -> None:
         images: Files = defaultdict(list)
-        for name in sources:
+        for name in (name for name, source in sources.items() if isinstance(source, Path)):
             *folders, last = name.split("/")
             images[tuple(folders)].append(last)
         super().__init__(folder, images)
@@ -143,13 +143,11 @@ class _Index(ImageIndex):
     def locate(
         self, cells: Sequence[str], rows: Iterable[Sequence[str]], home: Parts = (), split: str | None = None
     ) -> list[str | None]:
-        exact = [*map(self._exact, cells)]
-        others = ["" if name else cell for name, cell in zip(exact, cells, strict=True)]
-        guesses = super().locate(others, rows, home, split)
-        return [
-            name or (guess if guess and not self._is_another(cell, guess) else None)
-            for cell, name, guess in zip(cells, exact, guesses, strict=True)
-        ]
+        """Where some paths are right as they stand, the others are not searched for."""
+        if any(exact := [*map(self._exact, cells)]):
+            return exact
+        guesses = zip(cells, super().locate(cells, rows, home, split), strict=True)
+        return [guess if guess and not self._is_another(cell, guess) else None for cell, guess in guesses]
 
     def _readings(self, cell: str) -> list[str]:
         """From the table's folder, and from the working one, as the commands print paths."""
@@ -160,5 +158,5 @@ class _Index(ImageIndex):
 
     def _is_another(self, cell: str, name: str) -> bool:
         """Last week's 001.png is not this week's."""
-        files, source = [*filter(os.path.isfile, self._readings(cell))], self._sources[name]
-        return bool(files) and isinstance(source, Path) and not filecmp.cmp(files[0], source, shallow=False)
+        files = [*filter(os.path.isfile, self._readings(cell))]
+        return bool(files) and not filecmp.cmp(files[0], self._sources[name], shallow=False)
