@@ -154,7 +154,8 @@ class _Index(ImageIndex):
         return [os.path.abspath(start / from_spreadsheet(cell)) for start in (self.root, Path())]  # noqa: PTH100
 
     def _exact(self, cell: str) -> str | None:
-        return next(filter(None, map(self._names.get, self._readings(cell))), None)
+        meant = (path for path in self._readings(cell) if path in self._names or os.path.isfile(path))  # noqa: PTH113
+        return self._names.get(next(meant, ""))
 
     def _is_another(self, cell: str, name: str) -> bool:
         """Last week's 001.png is not this week's."""
