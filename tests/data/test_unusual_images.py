@@ -13,6 +13,7 @@ from samples import CLASSES, P3_RED, SRGB, catalog_of, cli_json, display_p3, fla
 
 from nudg.data.images.decoding import UnreadableImageError, decode
 from nudg.data.images.views import PlainView, cached_pixels, row_keys
+from nudg.data.sources.unlabelled import find_images
 
 TODAYS, A_RELEASES = {"peak": [0.25, 1]}, {}
 SCENE = np.asarray(picture(0, size=(30, 20)))
@@ -153,3 +154,22 @@ def test_a_run_says_when_shrinking_may_have_erased_the_evidence(is_tinted):
         save(image, Path("data", CLASSES[label], f"{number}.png"))
     warnings = cli_json("train", "data", *flags())["warnings"]
     assert any("96 px were shrunk to 16" in each for each in warnings) != is_tinted
+
+
+def test_pictures_that_nudg_does_not_read_get_a_warning_unless_they_have_a_twin():
+    lost = {"a_jxl": imagecodecs.jpegxl_encode(SCENE), "b_NEF": tiff(SCENE)}
+    assert "JPEG XL" in refusal("inspect", write(**lost))
+    write(c_png=saved(picture(1)), d_png=saved(picture(2)), c_mov=b"a live photo")
+    assert warnings_of(catalog_of("data")) == {("jpeg-xl", "cup/a.jxl"), ("camera-raw", "mug/b.NEF")}
+
+
+def test_an_image_without_a_suffix_is_told_by_its_content():
+    kinds = {"IMG0001": "JPEG", "1_2_840_7": "PNG", "c": "TIFF", "d": "WEBP", "e": "BMP", "f": "GIF"}
+    images = {name: saved(picture(seed), kinds[name]) for seed, name in enumerate(kinds)}
+    write(**images, README=b"BMW parts", g_bak=saved(picture(9)))
+    assert sorted(Path(path).name for path in catalog_of("data").table["path"]) == sorted(
+        name.replace("_", ".") for name in kinds
+    )
+    assert len(find_images("data")) == len(kinds)
+    Path("list.csv").write_text("id,label\nIMG0001,x\n1.2.840.7,y\nc,x\nd,y\n")
+    assert catalog_of("list.csv").counts("domain", "label") == {"all": {"x": 2, "y": 2}}

@@ -11,7 +11,6 @@ from pathlib import Path
 from nudg.base.errors import UsageError
 from nudg.data.benchmarks.known import recognise
 from nudg.data.checks.problems import Problem
-from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES
 from nudg.data.listing import NONE, Listing, file_listing
 from nudg.data.sources.archives import ARCHIVE_SUFFIXES
 from nudg.data.sources.folders.candidates import Layout
@@ -162,8 +161,8 @@ def _with_splits(listing: Listing, tables: Tables) -> Listing:
 
 
 def _why_no_images(root: Path, files: Files) -> str:
-    if dicom := paths_of(with_suffix(files, DICOM_SUFFIXES)):
-        return f"{root} holds DICOM files, such as {dicom[0]}. {DICOM_ADVICE}"
+    if unread := [str(problem) for problem in skipped(files, {}) if problem.severity == "warning"]:
+        return "\n".join([f"{root} holds no images that nudg reads.", *unread])
     if archives := paths_of(with_suffix(files, ARCHIVE_SUFFIXES)):
         return f"{root} holds no images, but {some_of(archives)}. Unpack, or give one as the data."
     return (

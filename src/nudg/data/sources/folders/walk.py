@@ -1,13 +1,14 @@
 """Every file under a folder, and which of them are images."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from nudg.data.checks.problems import Problem
-from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES, IMAGE_SUFFIXES
+from nudg.data.images.decoding import DICOM_ADVICE, DICOM_SUFFIXES, IMAGE_SUFFIXES, begins_like_an_image
 from nudg.data.listing import refuse_too_many
 
 Parts = tuple[str, ...]
@@ -15,6 +16,21 @@ Parts = tuple[str, ...]
 Files = dict[Parts, list[str]]
 
 _CLUTTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
+_SUFFIX = re.compile(r"\.[a-z]\w*~?$", re.IGNORECASE)
+# Pictures that nudg does not read.
+_UNREAD = {
+    "DICOM": DICOM_SUFFIXES,
+    "JPEG XL": (".jxl",),
+    "camera raw": (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".raw"),
+    "medical image": (".nii", ".nii.gz", ".nrrd", ".mha"),
+    "microscopy": (".czi", ".nd2", ".lif", ".svs", ".ndpi"),
+    "graphics": (".exr", ".hdr", ".psd", ".svg", ".eps", ".jxr", ".qoi", ".dds", ".pcx"),
+    "video": (".mp4", ".mov", ".avi", ".mkv", ".webm"),
+}
+
+
+class _BareImage(str):
+    """The name of a file that has no suffix, and is an image by its first bytes."""
 
 
 def walk(root: Path) -> tuple[Files, list[Problem]]:
@@ -35,9 +51,18 @@ def walk(root: Path) -> tuple[Files, list[Problem]]:
             subfolders.clear()
         else:
             subfolders.sort()
-            files[parts] = sorted(names)
-            refuse_too_many(images := images + sum(name.lower().endswith(IMAGE_SUFFIXES) for name in names))
+            files[parts] = [_told_by_content(name, folder, parts) for name in sorted(names)]
+            refuse_too_many(images := images + sum(map(_is_image, files[parts])))
     return files, problems
+
+
+def _told_by_content(name: str, folder: str, parts: Parts) -> str:
+    is_bare = not _SUFFIX.search(name) and not any(map(is_hidden, (*parts, name)))
+    return _BareImage(name) if is_bare and begins_like_an_image(Path(folder, name)) else name
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES) or isinstance(name, _BareImage)
 
 
 def is_hidden(name: str) -> bool:
@@ -45,17 +70,21 @@ def is_hidden(name: str) -> bool:
 
 
 def with_suffix(files: Files, suffixes: tuple[str, ...]) -> Files:
-    """Those of some kinds that are not hidden, in the folders that have any."""
+    return _those(files, lambda name: name.lower().endswith(suffixes))
+
+
+def images_in(files: Files) -> Files:
+    return _those(files, _is_image)
+
+
+def _those(files: Files, is_wanted: Callable[[str], bool]) -> Files:
+    """Those that are not hidden, in the folders that have any."""
     return {
         parts: found
         for parts, names in files.items()
         if not any(map(is_hidden, parts))
-        and (found := [name for name in names if name[0] != "." and name.lower().endswith(suffixes)])
+        and (found := [name for name in names if name[0] != "." and is_wanted(name)])
     }
-
-
-def images_in(files: Files) -> Files:
-    return with_suffix(files, IMAGE_SUFFIXES)
 
 
 def paths_of(files: Files) -> list[str]:
@@ -77,7 +106,7 @@ def shared_folder(folders: Iterable[Sequence[str]]) -> Parts:
 
 
 def stem(name: str) -> str:
-    return name.rpartition(".")[0]
+    return name if isinstance(name, _BareImage) else name.rpartition(".")[0] or name
 
 
 def skipped(files: Files, images: Files, reported: Collection[str] = ()) -> Iterator[Problem]:
@@ -90,16 +119,20 @@ def skipped(files: Files, images: Files, reported: Collection[str] = ()) -> Iter
             found["empty folder"].append("/".join(parts))
         if len(names) == len(images.get(parts, ())):
             continue
+        stems = set(map(stem, images.get(parts, ())))
         for name in names:
             path = "/".join((*parts, name))
             if in_hidden or is_hidden(name):
                 found["hidden file"].append(path)
-            elif not name.lower().endswith(IMAGE_SUFFIXES) and path not in reported:
-                is_dicom = name.lower().endswith(DICOM_SUFFIXES)
-                found["DICOM file" if is_dicom else "non-image file"].append(path)
+            elif not _is_image(name) and path not in reported:
+                kind = next((kind for kind in _UNREAD if name.lower().endswith(_UNREAD[kind])), None)
+                # A raw file beside its JPEG is no loss.
+                found[kind if kind and stem(name) not in stems else "non-image file"].append(path)
     for what, paths in found.items():
-        message = f"skipped this {what}" + (f" and {len(paths) - 1} more." if len(paths) > 1 else ".")
-        if what == "DICOM file":
-            yield Problem("dicom", paths[0], f"{message} {DICOM_ADVICE}")
+        more = f" and {len(paths) - 1} more." if len(paths) > 1 else "."
+        if what in _UNREAD:
+            advice = DICOM_ADVICE if what == "DICOM" else "nudg does not read those. Convert them to PNG."
+            message = f"skipped this {what} file{more} {advice}"
+            yield Problem(what.lower().replace(" ", "-"), paths[0], message)
         else:
-            yield Problem("skipped", paths[0], message, "note")
+            yield Problem("skipped", paths[0], f"skipped this {what}{more}", "note")
