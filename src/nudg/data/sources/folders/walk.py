@@ -52,7 +52,7 @@ def walk(root: Path) -> tuple[Files, list[Problem]]:
         else:
             subfolders.sort()
             files[parts] = [_told_by_content(name, folder, parts) for name in sorted(names)]
-            refuse_too_many(images := images + sum(map(_is_image, files[parts])))
+            refuse_too_many(images := images + sum(map(is_image, files[parts])))
     return files, problems
 
 
@@ -61,7 +61,7 @@ def _told_by_content(name: str, folder: str, parts: Parts) -> str:
     return _BareImage(name) if is_bare and begins_like_an_image(Path(folder, name)) else name
 
 
-def _is_image(name: str) -> bool:
+def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) or isinstance(name, _BareImage)
 
 
@@ -74,7 +74,7 @@ def with_suffix(files: Files, suffixes: tuple[str, ...]) -> Files:
 
 
 def images_in(files: Files) -> Files:
-    return _those(files, _is_image)
+    return _those(files, is_image)
 
 
 def _those(files: Files, is_wanted: Callable[[str], bool]) -> Files:
@@ -124,7 +124,7 @@ def skipped(files: Files, images: Files, reported: Collection[str] = ()) -> Iter
             path = "/".join((*parts, name))
             if in_hidden or is_hidden(name):
                 found["hidden file"].append(path)
-            elif not _is_image(name) and path not in reported:
+            elif not is_image(name) and path not in reported:
                 kind = next((kind for kind in _UNREAD if name.lower().endswith(_UNREAD[kind])), None)
                 # A raw file beside its JPEG is no loss.
                 found[kind if kind and stem(name) not in stems else "non-image file"].append(path)

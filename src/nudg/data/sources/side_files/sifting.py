@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from nudg.data.images.decoding import IMAGE_SUFFIXES
-from nudg.data.sources.folders.walk import Files, Parts, stem, with_suffix
+from nudg.data.sources.folders.walk import Files, Parts, is_image, stem, with_suffix
 from nudg.data.sources.tables.documents import DOCUMENTS
 from nudg.data.sources.tables.formats import TABLE_SUFFIXES
 from nudg.data.sources.tables.locating import ImageIndex
@@ -72,7 +73,7 @@ def _by_folder_and_suffix(files: Files) -> Iterator[tuple[str, list[Parts]]]:
     known = {*READ_SUFFIXES, *_OPAQUE}
     for folder, names in with_suffix(files, ("",)).items():
         kinds: dict[str, list[Parts]] = {}
-        for name in names:
+        for name in filterfalse(is_image, names):
             if (suffix := name[name.rfind(".") :].lower() if "." in name else "") in known:
                 kinds.setdefault(suffix, []).append((*folder, name))
         yield from kinds.items()
