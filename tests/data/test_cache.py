@@ -36,7 +36,7 @@ def opened():
 
 
 # Where training crops its 60 images, the model's reference needs their plain views as well.
-@pytest.mark.parametrize(("tune", "second_views"), [("all", 60), ("adapter", 0)])
+@pytest.mark.parametrize(("tune", "second_views"), [("all", 60), ("adapter", 2 * 60)])
 def test_a_second_start_decodes_nothing(photos, opened, tune, second_views):
     nudg.train(photos, target="yard", out="first", **TINY | {"tune": tune})
     assert opened.call_count == 2 * 108 + second_views  # Once to check each, and once into the cache.

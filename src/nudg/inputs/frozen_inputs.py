@@ -52,8 +52,8 @@ class FrozenInputs(FeatureInputs):
             if harmful := label_changing(features, labels, catalog.table["cluster"].to_numpy()[both], flags):
                 order = order[~np.any([flags[name] for name in harmful], 0)[order]]
                 self.notes = (
-                    f"The altered views left out what seems to change the labels: {', '.join(harmful)}"
-                    ". The model may not withstand such changes. --set augment=full makes every alteration.",
+                    f"The altered views left out what seems to change the labels: {', '.join(harmful)}. "
+                    "The model may not withstand such changes. --set augment=full makes every alteration.",
                 )
         if len(order):
             self._owners = owners[order]
