@@ -9,9 +9,13 @@ import numpy as np
 import pytest
 import yaml
 from layouts import expand, rows, write
+from samples import cli, cli_json
+from samples import flags as tiny
 
 from nudg.base.errors import UsageError
 from nudg.data.loading import DataSpec, checked_listing
+from nudg.data.sources.tables.documents import read_tree
+from nudg.data.sources.tables.locating import ImageIndex
 
 # Two shoots, whose folders would pass for classes.
 SHOOTS = ["morning/x{1..6}.jpg", "evening/x{7..12}.jpg"]
@@ -209,6 +213,33 @@ def test_a_manifest_is_read_with_the_files_beside_it(name, file):
 
 
 @pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("disease", lambda it: [it]),
+        ("bowl,kettle,spoon", lambda it: [int(it == name) for name in THINGS]),
+        ("rater_1,rater_2", lambda it: [it, it]),
+    ],
+)
+def test_a_manifest_with_labels_takes_no_other_files(header, cells):
+    own = table(f"image_id,{header}", lambda _, x, it: (x, *cells(it)))
+    answers = table("image_id,label", lambda _, x, it: (x, other(it)))
+    data = write(*SHOOTS, {"train.csv": own, "output.csv": answers})
+    assert column_of(listing_of(data / "train.csv")) == TRUTH
+
+
+def test_yaml_aliases_are_read_unless_they_multiply():
+    levels = ["a0: &a0 [x, x]", *(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(16))]
+    data = write(*SHOOTS, {"few.yaml": lines(levels[:2]), "labels.yaml": lines(levels)})
+    assert read_tree(data / "few.yaml")["a1"] == [["x", "x"]] * 2
+    assert "YAML aliases" in question(data)
+
+
+def test_every_stem_of_many_images_can_be_looked_up():
+    index = ImageIndex(Path(), {(str(n),): [f"X{n}.jpg"] for n in range(0, 100_000, 2)})
+    assert [n for n in range(100_000) if index.has_stem(f"x{n}")] == [*range(0, 100_000, 2)]
+
+
+@pytest.mark.parametrize(
     "files",
     [
         {"labels.csv": NUMBERED["train.csv"]},
@@ -336,6 +367,18 @@ HARMLESS = {
     },
     "patients": {"a.csv": in_classes("file,patient,sex", lambda n: [n // 2, "fm"[n % 2]])},
     "thumbnails": {"bowl/Thumbs.db": "\0".join(f"{x}.jpg" for x in TRUTH), "LICENSE": "MIT"},
+    "predictions": {
+        "out.csv": in_classes("filename,predicted,confidence", lambda n: [THINGS[n % 2], n % 2]),
+        "ours.csv": in_classes("path,label,confidence,error", lambda n: [THINGS[n % 2], 0.5, ""]),
+    }
+    | as_json(
+        "ours.json",
+        {
+            "predictions": [
+                {"path": x, "label": other(it), "confidence": 1, "error": None} for x, it in TRUTH.items()
+            ]
+        },
+    ),
     "a-list-of-all": {"train.txt": lines(TRUTH)},
 }
 
@@ -388,6 +431,14 @@ SPLITS = {
     "lists-with-numbers": {
         f"{name}_list.txt": lines(f"{TRUTH[x]}/{x}.jpg {THINGS.index(TRUTH[x])}" for x in part)
         for name, part in (("train", TRAIN), ("test", TEST))
+    },
+    "named-for-the-data": {"kitchen_train.txt": lines(TRAIN), "kitchen_test.txt": lines(TEST)},
+    "a-selection-beside-them": {"test.txt": lines(TEST), "test_hard.txt": lines(TEST[:2])},
+    "among-a-list-for-each-class": {"Main/train.txt": lines(TRAIN), "Main/test.txt": lines(TEST)}
+    | {
+        f"Main/{name}_{split}.txt": lines(f"{x} {(-1) ** at}" for at, x in enumerate(part))
+        for name in ["person", "train", *"abcdefghijklmno"]
+        for split, part in (("train", TRAIN), ("test", TEST))
     },
     "one-document": as_json("splits.json", {"train": TRAIN, "test": TEST}),
     "a-column": {"a.csv": in_classes("file,mode", lambda n: ["TEST" if n > 9 else "TRAIN"])},
@@ -452,12 +503,14 @@ def test_a_train_among_one_hot_columns_is_a_class():
             "test2.txt",
         ),
         ({"train.txt": lines(TRAIN)}, "9 of the 12"),
+        ({"val_misclassified.txt": lines(TEST)}, "val_misclassified.txt"),
+        ({"train_hard.txt": lines(TRAIN[:3]), "test_hard.txt": lines(TEST)}, "_hard.txt"),
         ({"train_list.mat": "M", "test_list.mat": "M"}, "test_list.mat"),
         ({"splits.json": '{"train": [900, 901], "test": [902]}'}, "splits.json"),
         ({"a.csv": in_classes("file,is_valid", lambda n: [n > 1])}, "is_valid"),
         ({"a.csv": in_classes("file,partition", lambda n: [n % 3])}, "the split '"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_may_be_a_split_is_never_passed_over(files, named):
     message = question(data := write(*CLASSES, files))
@@ -483,9 +536,9 @@ def labels_read(cells, *flags):
     [
         ("0 1 0.0 1.00 2.0 1E+00", "0 1 2"),
         ("1.1 1.10 007 7", "007 1.1 1.10 7"),
-        ("0 1 nan NA None -", "0 1"),
+        ("0 1 NA None - ?", "0 1"),
         ("0 1 inf １", "0 1"),
-        ("cat dog NaN #N/A null ?", "cat dog"),
+        ("cat dog NaN #N/A null", "cat dog"),
         ("EU NA SA", "EU NA SA"),
         ("Na Ca None dent", "Ca Na None dent"),
         ("+ -", "+ -"),
@@ -496,9 +549,18 @@ def test_a_cell_means_what_its_writer_meant(cells, classes):
     assert labels_read(cells) == classes
 
 
-@pytest.mark.parametrize(("cells", "marker"), [("NA cat dog", "NA"), ("-1 0 1 2", "-1")])
+@pytest.mark.parametrize(
+    ("cells", "marker"),
+    [
+        ("NA cat dog", "NA"),
+        ("-1 0 1 2", "-1"),
+        ("? a b", "?"),
+        ("- a b", "-"),
+        ("undefined up x", "undefined"),
+    ],
+)
 def test_a_marker_that_may_be_a_class_is_a_question(cells, marker):
-    with pytest.raises(UsageError, match=f"--exclude-label={marker}"):
+    with pytest.raises(UsageError, match=re.escape(f"--exclude-label={shlex.quote(marker)}")):
         labels_read(cells)
     assert labels_read(cells, f"--exclude-label={marker}") == cells.removeprefix(f"{marker} ")
     assert labels_read(cells, "--label-column label") == cells
@@ -510,3 +572,15 @@ def test_a_file_of_features_has_the_same_cells_and_asks_about_a_split():
     found = listing_of("x.npz", "--split-column is_test").table
     assert found[["label", "split"]].to_numpy().tolist() == [["0", "train"], ["1", "test"], ["1", "train"]]
     assert not listing_of("x.npz", "--split-column none").table["split"].any()
+
+
+def test_a_model_of_numbered_classes_is_scored_after_a_list_names_them():
+    old, new = (write(f"{{0,1}}/{name}{{1..8}}.png", root=name) for name in ("old", "new"))
+    cli("train", old, "--method", "erm", *tiny(steps=2), "--out", "numbers")
+    before = cli_json("evaluate", "numbers", new)
+    for data in (old, new):
+        (data / "classes.txt").write_text("spoon\nbowl\n")
+    cli("train", old, "--method", "erm", *tiny(steps=2), "--out", "names")
+    assert cli_json("evaluate", "numbers", new)["classes"] == before["classes"]
+    both = cli_json("evaluate", "names", new, "--against", "numbers")
+    assert both["difference"]["mean"] == pytest.approx(both["accuracy"] - before["accuracy"])

@@ -56,6 +56,7 @@ class Listing:
             or the digest of each one's `original`, before it was augmented.
         version: Changes with the examples, if their digests need not.
         class_order: The order of the classes, if not that of the alphabet.
+        class_names: What a list such as `classes.txt` has made of each label that was a number.
         class_vectors: The features of the classes' names, if `nudg embed` had an image-text backbone.
         has_typed_labels: Whether they are the cells of a user's table, which may hold several classes each.
         spare_columns: The cells of those whose names suggest a role, for each row as it was read.
@@ -78,6 +79,7 @@ class Listing:
     examples: Any = None
     version: str = ""
     class_order: Sequence[str] = ()
+    class_names: dict[str, str] = field(default_factory=dict)
     class_vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     has_typed_labels: bool = False
     spare_columns: dict[str, list[str]] = field(default_factory=dict)

@@ -23,9 +23,17 @@ _MOST_CLASSES_IN_A_MATRIX = 1000
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
+def _classes(model: Classifier, catalog: Catalog) -> list[str]:
+    """As the data calls them. A model may know only the numbers of classes that a list has since named."""
+    if not set(map(spelling_key, model.classes)).isdisjoint(map(spelling_key, catalog.classes)):
+        return model.classes
+    names = {spelling_key(number): name for number, name in catalog.listing.class_names.items()}
+    return [names.get(spelling_key(name), name) for name in model.classes]
+
+
 def _labels(model: Classifier, catalog: Catalog) -> Rows:
     """Each row's place among the model's classes, under any spelling, or -1."""
-    known = {spelling_key(name): index for index, name in enumerate(model.classes)}
+    known = {spelling_key(name): index for index, name in enumerate(_classes(model, catalog))}
     places = np.array([known.get(spelling_key(name), -1) for name in catalog.classes])
     return places[catalog.numbered("label", catalog.classes)]
 
@@ -102,7 +110,8 @@ def _against(
         ("new", model, [known, *(_outputs(model, rows=rest).values() if len(rest) else ())]),
     ):
         outputs = Outputs.joined(parts)
-        table[column] = pd.Series(np.array(each.classes, object)[outputs.predictions], outputs.rows, object)
+        answers = np.array(_classes(each, catalog), object)[outputs.predictions]
+        table[column] = pd.Series(answers, outputs.rows, object)
     label, before, after = (table[column].map(spelling_key).to_numpy() for column in ("label", "old", "new"))
     gains = (after == label).astype(int) - (before == label)
     difference = difference_interval(gains, catalog.table["cluster"].to_numpy()[rows])

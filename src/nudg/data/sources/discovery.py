@@ -29,7 +29,7 @@ from nudg.data.sources.folders.walk import (
     with_suffix,
 )
 from nudg.data.sources.side_files.class_lists import with_class_names
-from nudg.data.sources.side_files.evidence import refuse_splits_in_names, refuse_unread_splits
+from nudg.data.sources.side_files.evidence import has_own_labels, refuse_splits_in_names, refuse_unread_splits
 from nudg.data.sources.side_files.in_folder import Tables
 from nudg.data.sources.side_files.joins import join
 from nudg.data.sources.side_files.sifting import READ_SUFFIXES, SideFiles, sift
@@ -104,11 +104,10 @@ def read_folder(
 
 
 def read_manifest(path: Path, columns: Mapping[str, str], image_root: Path | None = None) -> Listing:
-    """Tables beside it may add labels by an id, the classes' names, or the lists of a split."""
+    """Tables beside it may add the labels that it lacks, the classes' names, or the lists of a split."""
     located, folder = locate_near(path, columns, image_root), path.parent
     side = sift(folder, {(): neighbours_of(path)})
-    sheet = located.sheet
-    if not (sheet.usual_labels or has_role(sheet.header, "label", columns.get("label", "label"))):
+    if not has_own_labels(located, columns):
         for (name,) in side.tables:
             with suppress(UsageError, OSError):
                 located = join(located, read_sheet(folder / name, columns), columns) or located

@@ -42,6 +42,7 @@ _SETTINGS = {
 _LABELS = {"label", "imagelabel", "annotation", "anno", "ann", "truth", "groundtruth", "gt", "tag", "target"}
 _CLASSES = {"class", "classes", "label", "labelmap", "category", "name", "synset", "species", "classname"}
 _LISTS = {"list", "id", "idx", "index", "indice", "file", "name", "map", "mapping", "split", "fold", "to"}
+_LISTS |= {"filename", "path"}
 _VERSIONS = {"v", "final", "new", "all", "full", "copy", "clean", "export"}
 _GRADES = {"grade", "level", "severity", "stage", "rating", "type", "kind", "quality", "result", "status"}
 _ANNOTATORS = {"annotator", "rater", "labeler", "labeller", "worker", "grader", "reader", "reviewer", "user"}
@@ -57,6 +58,7 @@ _HARMLESS = {
     *("version", "checksum", "md", "sha", "hash", "log", "results", "error", "score", "config", "history"),
     *("note", "comment", "caption", "description", "title", "operator", "uploader", "exif", "balance"),
     *("embedding", "features", "cache", "origin", "devicetype", "favorited"),
+    *("pred", "predict", "predicted", "prediction", "confidence", "prob", "probability"),
 }
 # What cameras, programs and people put in the names of images, whatever their class.
 _IN_FILE_NAMES = {

@@ -60,7 +60,8 @@ def with_class_names(listing: Listing, root: Path, files: Iterable[Path]) -> tup
     named = {label: names[number] for label, number in counted.items()}
     labels = text_column([named.get(label, label) for label in listing.table["label"]])
     reading = f"{listing.reading}, with class names from {path.relative_to(root).as_posix()}"
-    return replace(listing, table=listing.table.assign(label=labels), reading=reading), [*fitting]
+    table = listing.table.assign(label=labels)
+    return replace(listing, table=table, reading=reading, class_names=named), [*fitting]
 
 
 def read_class_list(path: Path, lowest: int = 0, highest: int = 0) -> Names:

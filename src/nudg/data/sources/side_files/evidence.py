@@ -4,13 +4,15 @@ import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from nudg.base.errors import UsageError
 from nudg.data.checks.problems import question
 from nudg.data.listing import Listing
 from nudg.data.sources.folders.file_names import find_pattern, layout_flag
 from nudg.data.sources.folders.walk import Parts, stem
 from nudg.data.sources.side_files.class_lists import read_class_list
 from nudg.data.sources.side_files.sifting import count_images, start_of, title_of
-from nudg.data.sources.tables.columns import is_spare, names_labels, usual_key
+from nudg.data.sources.tables.columns import ROLES, has_role, is_spare, names_labels, usual_key
+from nudg.data.sources.tables.label_columns import NoLabelsError, find_labels
 from nudg.data.sources.tables.manifest import Located
 from nudg.data.sources.tables.split_columns import NO_SPLIT
 from nudg.data.sources.vocabulary import (
@@ -45,6 +47,26 @@ def rival_columns(located: Located, classes: Mapping[str, str]) -> dict[str, str
         elif names_labels(title) or _may_be_labels(title, values, len(cells), len(sheet.header)):
             rivals[f"--label-column {shlex.quote(title)}"] = f"classes {some_of(values, 3)}"
     return rivals
+
+
+def has_own_labels(located: Located, columns: Mapping[str, str]) -> bool:
+    """Whether any of its columns may be the labels, under whatever name."""
+    sheet = located.sheet
+    if sheet.usual_labels or "label" in columns:
+        return bool(sheet.usual_labels) or has_role(sheet.header, "label", columns["label"])
+    are_votes = sum(map(names_annotator, sheet.header)) > 1
+    others = {
+        at
+        for at, title in enumerate(sheet.header)
+        if (_tells_something_else(title) and not (are_votes and names_annotator(title)))
+        or (len(sheet.header) > 2 and usual_key(title) in _OF_A_PERSON)
+        or any(has_role([title], role, columns.get(role, role)) for role in ROLES[2:])
+    }
+    try:
+        find_labels(sheet, {located.path_column, *others})
+    except UsageError as error:
+        return not isinstance(error, NoLabelsError)
+    return True
 
 
 def _tells_something_else(title: str) -> bool:

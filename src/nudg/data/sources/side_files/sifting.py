@@ -1,6 +1,7 @@
 """Which files of a data folder are worth opening, and which say by their names that they must be."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import filterfalse
@@ -60,10 +61,10 @@ def sift(root: Path, files: Files, index: ImageIndex | None = None) -> SideFiles
                 side.sidecars.setdefault(suffix, []).extend(found if is_many else paired)
             else:
                 side.others.append(paired[0])
-            # Lists such as classes.txt may lie among them.
-            tried = [it for it in found if (_is_a_list(stem(it[-1])) if is_many else it not in paired)]
-            is_many = False
-        (tables if suffix in TABLE_SUFFIXES and not is_many else side.others).extend(tried)
+            tried = [] if is_many else [it for it in found if it not in paired]
+        lists = _lists_among(found) if is_many else tried
+        (tables if suffix in TABLE_SUFFIXES else side.others).extend(lists)
+        side.others += [it for it in tried if it not in lists]
     for parts in sorted(tables, key=lambda parts: (len(parts), parts))[:_MOST_TABLES]:
         (side.tables if _may_list_images(root.joinpath(*parts), index) else side.others).append(parts)
     return side
@@ -77,6 +78,15 @@ def _by_folder_and_suffix(files: Files) -> Iterator[tuple[str, list[Parts]]]:
             if (suffix := name[name.rfind(".") :].lower() if "." in name else "") in known:
                 kinds.setdefault(suffix, []).append((*folder, name))
         yield from kinds.items()
+
+
+def _lists_among(many: list[Parts]) -> list[Parts]:
+    """Such as `classes.txt` and `val.txt`, but not VOC's `person_val.txt`, of which each class has one."""
+    ends = [parts[-1].partition("_")[2] for parts in many]
+    counts = Counter(filter(None, ends))
+    return [
+        it for it, end in zip(many, ends, strict=True) if counts[end] <= _TRIED and _is_a_list(stem(it[-1]))
+    ]
 
 
 def _is_a_list(name: str) -> bool:

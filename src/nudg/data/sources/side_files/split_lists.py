@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import PurePath
 
 from nudg.data.checks.problems import Problem, question
 from nudg.data.listing import Listing, text_column
 from nudg.data.sources.folders.walk import shared_folder, stem
 from nudg.data.sources.tables.manifest import Located, split_places
 from nudg.data.sources.tables.split_columns import NO_SPLIT, split_cells
-from nudg.data.sources.vocabulary import is_harmless, name_splits, split_of
+from nudg.data.sources.vocabulary import beside_split, is_harmless, is_of_splits, name_splits, split_of
 from nudg.data.spelling import some_of
 
 # Lists that share more of the images than this are several ways to split them, and no slip.
@@ -38,6 +39,7 @@ def with_given_splits(listing: Listing, tables: Mapping[str, Located]) -> tuple[
                 f"{cause} List the others in a val.txt or test.txt beside it, or choose:", NO_SPLIT
             )
         return listing, set()
+    _refuse_selections(lists, tables, sum(split in ("", "train") for split in before))
 
     splits: dict[str, str] = {}
     disputed = set()
@@ -88,6 +90,30 @@ def with_folders_splits(listing: Listing) -> Listing:
 def split_name(name: str) -> str:
     """A table's own name if that mentions a split, or else that of its nearest folder which does."""
     return next(filter(split_of, reversed(stem(name).split("/"))), "")
+
+
+def _refuse_selections(
+    lists: Mapping[tuple[str, str], set[str]], tables: Mapping[str, Located], count: int
+) -> None:
+    """A name such as `test_hard` is no split's, unless lists such as `lab_train` and `lab_test` have all."""
+    odd = {
+        (name, split): beside_split(split_name(name))
+        for name, split in lists
+        if not (
+            is_of_splits(split_name(name)) or split_places(tables[name].sheet, [tables[name].path_column])
+        )
+    }
+    stems = {rest for (_, split), rest in odd.items() if split == "train"}
+    paired = {key for key, rest in odd.items() if rest in stems}
+    if len(set().union(*(lists[key] for key in paired))) >= _NEARLY_ALL * count:
+        odd = {key: rest for key, rest in odd.items() if key not in paired}
+    for name, split in odd:
+        given = (named for key, named in lists.items() if key[1] == split and key not in odd)
+        if lists[name, split].difference(*given):
+            cause = f"{name} lists {len(lists[name, split]):,} images, which may or may not be a split."
+            raise question(
+                f"{cause} Call it {split}{PurePath(name).suffix}, move it away, or choose:", NO_SPLIT
+            )
 
 
 def _lists(tables: Mapping[str, Located], paths: set[str]) -> dict[tuple[str, str], set[str]]:

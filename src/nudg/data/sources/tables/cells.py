@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,8 +15,10 @@ from nudg.data.sources.tables.exports import BRANCH, chosen_in
 from nudg.data.spelling import as_whole, some_of
 
 # What programs write for a missing value. Other letter cases may be classes, as `Na` is among elements.
-_MISSING = re.compile(r"nan|NaN|NAN|NaT|null|NULL|N/A|n/a|n\.a\.|<NA>|\\N|#N/A|#[A-Z/0]+[!?]|\?+|undefined")
-_MISSING_AMONG_NUMBERS = re.compile(r"NA|na|None|missing|-?inf|[-–—.]+")
+_MISSING = re.compile(r"nan|NaN|NAN|NaT|null|NULL|N/A|n/a|n\.a\.|<NA>|\\N|#N/A|#[A-Z/0]+[!?]")
+# Among words these may be classes, as of characters or of continents.
+_DOUBTFUL = re.compile(r"NA|-|\?+|undefined")
+_MISSING_AMONG_NUMBERS = re.compile(rf"{_DOUBTFUL.pattern}|na|None|missing|-?inf|[-–—.]+")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _CODE = re.compile(r"[A-Z0-9]{1,4}")
 
@@ -28,8 +31,6 @@ def as_meant(cells: Sequence[str]) -> list[str]:
     doubtful = set(filter(_MISSING_AMONG_NUMBERS.fullmatch, labels))
     if all(map(_NUMBER.fullmatch, labels - missing - doubtful)):
         missing |= doubtful
-    elif not any("+" in label for label in labels):
-        missing |= labels & {"-"}
     if len(labels - missing) == 1 and labels & {"n/a", "N/A"}:  # It is the other of two answers.
         missing = set()
     forms = dict.fromkeys(missing, "")
@@ -53,15 +54,17 @@ def _unwrapped(cell: str) -> str:
 
 
 def doubtful_markers(labels: Iterable[str], *, is_confirmed: bool) -> Iterator[Problem]:
-    """`NA` among words, or -1 among classes that are numbered from 0, may be a class or the lack of one."""
+    """`NA` or `?` among words, or -1 among classes numbered from 0, may be a class or the lack of one."""
     names = set(labels)
-    doubtful = names & {"NA"}
+    doubtful = set(filter(_DOUBTFUL.fullmatch, names))
+    if any("+" in name for name in names):
+        doubtful -= {"-"}
     is_confirmed |= bool(doubtful) and all(map(_CODE.fullmatch, names))  # As in EU, NA and SA.
     codes = names & {"-1", "-9", "-99", "-999", "-9999"}
     if len(codes) == 1 and {"0", "1"} <= names and names != {"-1", "0", "1"}:
         doubtful |= codes if all(map(str.isdecimal, names - codes)) else set()
-    for name in doubtful:
-        message = f"If '{name}' marks a missing label, add --exclude-label={name}."
+    for name in sorted(doubtful):
+        message = f"If '{name}' marks a missing label, add --exclude-label={shlex.quote(name)}."
         if not is_confirmed:
             message += " If it is a class, confirm the labels' column with --label-column."
         yield Problem("missing-label", "", message, "warning" if is_confirmed else "error")

@@ -14,6 +14,7 @@ from nudg.base.files import read_user_text
 
 DOCUMENTS = (".json", ".xml", ".yaml", ".yml")
 JSON_LINES = (".jsonl", ".ndjson", ".manifest")
+_MOST_GROWTH = 100
 
 
 def read_unfenced(path: Path) -> str:
@@ -37,9 +38,25 @@ def _parse(text: str, suffix: str, where: str) -> Any:
             return json.loads(text, parse_float=str, parse_int=str)
         if suffix == ".xml":
             return _tree_of(ElementTree.fromstring(text.strip()))
-        return yaml.load(text, yaml.BaseLoader)  # This loader makes only text, lists and dictionaries.
+        tree = yaml.load(text, yaml.BaseLoader)  # This loader makes only text, lists and dictionaries.
+        size = _size(tree, {})
     except (ValueError, ElementTree.ParseError, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{where} is not {suffix[1:].upper()}: {first_line(error)}.") from error
+    if size > _MOST_GROWTH * (len(text) + 1):
+        raise UsageError(
+            f"{where} grows over {_MOST_GROWTH} times by its YAML aliases. Save it without them."
+        )
+    return tree
+
+
+def _size(node: Any, known: dict[int, int]) -> int:
+    """Its length with every alias written out. What aliases share is measured once."""
+    if not isinstance(node, dict | list):
+        return len(node or "")
+    if id(node) not in known:
+        items = [*node, *node.values()] if isinstance(node, dict) else node
+        known[id(node)] = sum(1 + _size(item, known) for item in items)
+    return known[id(node)]
 
 
 def _tree_of(element: ElementTree.Element) -> Any:
