@@ -60,13 +60,13 @@ class ImageIndex:
         return cell in self._paths or bool(self._named(_parse(cell)[1]))
 
     @cached_property
-    def _names(self) -> list[str]:
+    def _sorted_names(self) -> list[str]:
         return sorted(name.lower() for names in self.images.values() for name in names)
 
     def has_stem(self, name: str) -> bool:
         """This is far quicker than to build the index."""
-        at = bisect_left(self._names, start := f"{_bare(name).lower()}.")
-        return at < len(self._names) and self._names[at].startswith(start)
+        at = bisect_left(self._sorted_names, start := f"{_bare(name).lower()}.")
+        return at < len(self._sorted_names) and self._sorted_names[at].startswith(start)
 
     def image_of(self, sidecar: Parts) -> str | None:
         """The image that a file is named for. Of several, it is the one in the folders most like its own."""
