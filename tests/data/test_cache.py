@@ -218,7 +218,7 @@ def test_a_read_only_cache_serves_what_it_has(photos, cold_cache, monkeypatch, o
     nudg.train(photos, out="first", **TINY | {"tune": "adapter"})
     refuse_writes(monkeypatch, cold_cache, errno.EROFS)
     nudg.train(photos, out="second", **TINY | {"tune": "adapter"})
-    assert opened.call_count == 2 * 108
+    assert opened.call_count == 2 * 108 + 2 * 90  # All in the first run, whose 90 images have two views.
 
 
 @pytest.mark.usefixtures("unwritable")

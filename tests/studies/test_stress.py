@@ -11,6 +11,7 @@ from samples import TINY, cli, draw_photos, flags, read_json
 import nudg
 from nudg.data.altered.view import AlteredView
 from nudg.data.images.views import PlainView
+from nudg.evaluation.outputs import Outputs
 from nudg.evaluation.stress import stress_figures, stress_warnings
 from nudg.studies.fit.recipes import Recipe
 from nudg.studies.fit.stress_choice import choose_by_stress
@@ -35,13 +36,12 @@ def test_a_stress_breaks_a_model_only_by_a_large_and_sure_loss():
 
 @pytest.mark.parametrize(("rival", "chosen"), [(0.66, "standard"), (0.85, "gentle")])
 def test_a_rival_must_bear_the_stresses_clearly_better(rival, chosen):
-    def results(runs):
-        for accuracy in (0.6, rival):
-            tests = {name: {"accuracy": accuracy} for name in "abcdef"}
-            yield {frozenset(): {"stress": {"images": 64, "unaltered": 1, "mean": accuracy, "tests": tests}}}
+    def results(accuracy):
+        tests = {name: {"accuracy": accuracy} for name in "abcdef"}
+        return {frozenset(): {"stress": {"images": 64, "unaltered": 1, "mean": accuracy, "tests": tests}}}
 
-    recipes = [Recipe(style, "swad", {}) for style in ("standard", "gentle")]
-    best, rows = choose_by_stress(recipes, SimpleNamespace(results=results))
+    standard, gentle = (Recipe(style, "swad", {}) for style in ("standard", "gentle"))
+    best, rows = choose_by_stress([(standard, results(0.6)), (gentle, results(rival))])
     assert [best.style] == [row["recipe"] for row in rows if row["chosen"]] == [chosen]
 
 
@@ -82,3 +82,15 @@ def test_the_page_shows_the_held_out_sources_mistakes_and_keeps_names_as_text():
     assert page.count("data:image/jpeg") == wrong + 7  # One image, as it is and under each stress.
     assert "&lt;b&gt;cup" in page
     assert "<b><b>" not in page
+
+
+def test_one_source_says_which_weight_diverged(photos):
+    found = nudg.fit(photos / "lab", out="fit", workers=0, nu=[0.01, 1e39], **QUICK).details
+    assert [row["nu"] for row in found["stressed_recipes"]] == [0.01]
+    assert "A recipe diverged, and was left out: standard, NU weight 1e+39." in found["notes"]
+
+
+def test_the_right_answers_of_many_classes_leave_room_for_a_confusion():
+    labels = np.arange(1000) % 500
+    outputs = SimpleNamespace(labels=np.append(labels, 3), predictions=np.append(labels, 4))
+    assert ("3", "4", 1) in Outputs.confusions(outputs, [*map(str, range(500))])

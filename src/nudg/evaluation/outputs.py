@@ -79,10 +79,9 @@ class Outputs:
     def confusions(self, classes: Sequence[str]) -> list[tuple[str, str, int]]:
         """The commonest (true class, predicted class, count), right answers included."""
         counts = pd.DataFrame({"true": self.labels, "predicted": self.predictions}).value_counts()
-        return [
-            (classes[true], classes[said], int(count))
-            for (true, said), count in counts[:_MOST_CONFUSIONS].items()
-        ]
+        # The right answers of many classes must not crowd out the wrong ones.
+        kept = counts.groupby(lambda pair: pair[0] == pair[1]).head(_MOST_CONFUSIONS)
+        return [(classes[true], classes[said], int(count)) for (true, said), count in kept.items()]
 
 
 def weighted_accuracy(by_group: Mapping[str, float], counts: Mapping[str, int]) -> float | None:

@@ -16,6 +16,8 @@ from nudg.data.pools import Mask
 # A direction is halved if the views vary along it so many times as much as along the mean direction.
 _HALVED_AT, _MOST_DIRECTIONS = 10, 256
 _FOLDS, _RIDGE, _FEWEST_OF_A_CLASS = 5, 0.3, 4
+# The regressions take the square of this in memory.
+_MOST_ROWS = 2000
 # Of the way from an accuracy down to chance. A view is always somewhat harder, which is what it is for.
 _TOLERATED_SHARE, _TOLERATED_LOSS, _SIGNIFICANCE = 0.35, 0.1, 0.02
 
@@ -39,7 +41,8 @@ def label_changing(features: Tensor, labels: Rows, subjects: Rows, made: Mapping
     was drawn at random, the rows without it are its control. A view has several alterations, so the surest
     culprit's rows are set aside before the others are judged.
     """
-    is_kept, is_view, found = np.ones(len(labels), bool), np.any([*made.values()], 0), list[str]()
+    is_kept = np.random.default_rng(0).permutation(len(labels)) < _MOST_ROWS
+    is_view, found = np.any([*made.values()], 0), list[str]()
     while left := [name for name in made if name not in found]:
         own = pd.factorize(labels[is_kept])[0]
         wins = _wins(features[torch.from_numpy(is_kept)], own, subjects[is_kept])

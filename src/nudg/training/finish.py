@@ -100,7 +100,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         "departures": plan.departures,
         "computed_on": str(trainer.compute),
         "split": f"{digest(catalog.digests[union(splits.validation)].tobytes()):016x}",
-        "stress": evaluator.stress(network),
+        "stress": None if refitted else evaluator.stress(network),  # Such a head learnt from those images.
         **_findings(plan, evaluator, validation if splits.validation else None),
         "targets": targets,
         "candidates": [

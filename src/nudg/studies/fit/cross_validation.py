@@ -45,20 +45,17 @@ def cross_validate(folds: Folds, schedule: Schedule, fold_runs: FoldRuns) -> tup
     if not usable:
         scores = {name: own[frozenset()]["validation_accuracy"] for name, own in baselines.items()}
         scores = {name: score for name, score in scores.items() if score is not None}
-        best, findings["stressed_recipes"] = choose_by_stress(candidates, fold_runs)
+        alone = [(each, [frozenset[str]()]) for each in candidates if len(candidates) > 1]
+        tried = list(zip(candidates, fold_runs.results(alone), strict=False))
+        findings["notes"] += fold_runs.notes_on(tried)
+        best, findings["stressed_recipes"] = choose_by_stress(tried) if tried else (recipes[0], [])
         return best, findings | {"recipe": best.style, "baselines": scores}
 
     if default:
         optional, findings["dropped"] = _screen(optional, default, Scorer(folds, usable, default), fold_runs)
     in_full = fold_runs.results([(recipe, usable) for recipe in optional], are_essential=not default)
     tried += zip(optional, in_full, strict=True)
-    findings["notes"] += [
-        f"A recipe diverged, and was left out: {recipe}."
-        for recipe, own in tried
-        if not own and recipe not in fold_runs.late
-    ]
-    if fold_runs.late:
-        findings["notes"].append(f"--time-limit ran out before: {'; '.join(map(str, fold_runs.late))}.")
+    findings["notes"] += fold_runs.notes_on(tried)
     finished = [(recipe, own) for recipe, own in tried if own]
     if not finished:
         raise RunError(f"Every recipe failed on held-out sources. One was {fold_runs.divergence}")

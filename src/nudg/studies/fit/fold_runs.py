@@ -62,6 +62,14 @@ class FoldRuns:
             for own in jobs
         ]
 
+    def notes_on(self, tried: Sequence[tuple[Recipe, Results | None]]) -> list[str]:
+        """Why some of these recipes have no results."""
+        diverged = [recipe for recipe, own in tried if not own and recipe not in self.late]
+        notes = [f"A recipe diverged, and was left out: {recipe}." for recipe in diverged]
+        if self.late:
+            notes.append(f"--time-limit ran out before: {'; '.join(map(str, self.late))}.")
+        return notes
+
     def _job(self, recipe: Recipe, held_out: Fold) -> Job:
         folder, catalog = self.home / _folder_name(recipe, held_out), self.folds.catalog
         plan = run_folder.reconcile(self.folds.plan(recipe, held_out), catalog, folder)

@@ -59,7 +59,9 @@ class Scheduler:
     def __init__(self, folds: Folds, weights: Sequence[str], costs: Costs) -> None:
         self._folds, self._costs, self._default = folds, costs, folds.default
         self._required, self._optional = recipes_around(folds.default, weights)
-        is_open = folds.default.outline.form.is_images and "stress" not in folds.default.given
+        default = folds.default
+        is_able = default.outline.form.is_images and not default.method_type.refits_head
+        is_open = is_able and "stress" not in default.given
         self._usual: dict[str, Any] = {"stress": _STRESSED_IMAGES} if is_open else {}
 
     def within(self, minutes: float, began: float) -> Schedule:

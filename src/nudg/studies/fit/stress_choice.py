@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from nudg.studies.fit.choice import Rule
-from nudg.studies.fit.fold_runs import FoldRuns
+from nudg.studies.fit.fold_runs import Results
 from nudg.studies.fit.recipes import Recipe
 
 
-def choose_by_stress(recipes: Sequence[Recipe], fold_runs: FoldRuns) -> tuple[Recipe, list[dict[str, Any]]]:
+def choose_by_stress(runs: Sequence[tuple[Recipe, Results | None]]) -> tuple[Recipe, list[dict[str, Any]]]:
     """The recipe, and a row for each that was scored. The first is the default."""
-    runs = fold_runs.results([(recipe, [frozenset()]) for recipe in recipes]) if len(recipes) > 1 else [None]
-    results = [own[frozenset()] if own else None for own in runs]
-    if not results[0] or not results[0]["stress"]:
-        return recipes[0], []
-    tried = [(recipe, own["stress"]) for recipe, own in zip(recipes, results, strict=True) if own]
+    tried = [(recipe, stress) for recipe, own in runs if own and (stress := own[frozenset()]["stress"])]
+    if not tried:
+        return runs[0][0], []
     # Each stress stands in for a held-out domain, so a gain must be as clear as it must be there.
     scores = [
         {frozenset([name]): {name: test["accuracy"]} for name, test in stress["tests"].items()}
