@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 from samples import cli, cli_json, refusal
 from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import nudg
+from nudg.models.seen import store_seen
 
 NAMES = np.array(["good", "=dent", "rust, deep", "crack"])
 CENTRES = 0.6 * np.random.default_rng(0).normal(size=(4, 64))
@@ -176,6 +178,72 @@ def test_true_class_shares_need_no_labels(run, typed, shares):
     assert (found["before"], found["after"]) == (None, None)
     assert [found["class_shares"][name] for name in NAMES[:3]] == pytest.approx(shares, abs=0.02)
     assert accuracy(found["model"], shares=shares) > 0.9
+
+
+def test_same_shares_are_those_of_training_after_an_adaptation_too(run):
+    first = nudg.adapt(run, draw(1, shares=(0.8, 0.1, 0.1))[0], class_shares={"good": 0.8})
+    shares = nudg.adapt(first.model, draw(2)[0], class_shares="same").class_shares
+    assert shares == pytest.approx({name: np.mean(draw(0)[1] == name) for name in NAMES[:3]}, abs=0.01)
+
+
+def test_each_site_in_memory_has_a_folder_of_its_own(run):
+    first, second, again = (nudg.adapt(run, draw(seed)[0], class_shares="same").model for seed in (1, 2, 1))
+    assert first == again != second
+
+
+def test_a_new_class_needs_three_subjects(run):
+    features, labels = draw(1, shares=(0.25,) * 4)
+    old, new = np.flatnonzero(labels != "crack")[:17], np.flatnonzero(labels == "crack")[:3]
+    np.savez("site.npz", features=features)
+    rows = [f'site.npz[{row}],"{labels[row]}",p{row}\n' for row in (*old, *new)]
+    words = "adapt", run, "site.npz", "--labels", "labels.csv"
+    for last in ("", f"site.npz[{new[2]}],crack,p{new[1]}\n"):
+        Path("labels.csv").write_text("".join(["path,label,patient\n", *rows[:-1], last]))
+        assert "'crack' needs labels of 3" in refusal(*words)
+    Path("labels.csv").write_text("".join(["path,label,patient\n", *rows]))
+    assert cli_json(*words)["new_classes"] == ["crack"]
+
+
+def test_rows_keep_their_names_beside_the_files_that_they_were_made_from(run):
+    features, labels = draw(1)
+    names = [f"{row}.png" for row in range(300)]
+    np.savez("site.npz", features=features, paths=names)
+    Path("photos").mkdir()
+    for name in names[:20]:
+        Path("photos", name).touch()
+    given = table(dict(zip(names, labels, strict=True)), names[:20], "photos/labels.csv")
+    assert cli_json("monitor", run, "site.npz", "--labels", given)["labelled"] == 20
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_labels_are_for_tensors_that_numpy_refuses_too(run, dtype):
+    features, labels = draw(1)
+    tensor = torch.tensor(features, dtype=dtype, requires_grad=True)
+    found = nudg.load(run).monitor(tensor, labels=dict(enumerate(labels[:20])))
+    assert found.measured["mean"] == np.mean(answers(run, tensor.detach().float()[:20]) == labels[:20])
+
+
+def test_a_record_of_digests_alone_tells_embedded_rows_and_gains_subjects(run):
+    """A release listed only the digests of the images, and here of the first ten."""
+    features, labels = draw(1)
+    digests = np.arange(1, 301, dtype=np.uint64)
+    np.savez("site.npz", features=features, image_digests=digests, image_clusters=digests)
+    store_seen(
+        shutil.copytree(run / "model", Path("old/model")),
+        {"digests": digests[:10], "is_trained": np.ones(10, bool)},
+    )
+
+    def patients(rows):
+        lines = (f'site.npz[{row}],"{labels[row]}",p{row % 100 // 2}\n' for row in rows)
+        Path("labels.csv").write_text("".join(["path,label,patient\n", *lines]))
+        return "site.npz", "--labels", "labels.csv"
+
+    assert cli_json("monitor", "old", *patients(range(40)))["labelled"] == 30
+    assert not cli_json("adapt", "old", *patients(range(10, 40)), "--out", "new")["kept_old_head"]
+    # Of these, four trained the release, and ten are of the patients that trained the adaptation.
+    assert cli_json("monitor", "new", *patients([*range(4), *range(130, 150)]))["labelled"] == 10
+    copies = nudg.load("new").monitor(features + 1e-4, labels={row: labels[row] for row in range(30, 50)})
+    assert copies.labelled == 10
 
 
 def test_mistakes_are_refused_and_write_nothing(run):

@@ -102,7 +102,7 @@ def test_from_the_keyboard_to_a_mended_model(run):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         labels = saved(page, Path("downloads/labels.csv"))
 
-        found = cli_json("monitor", run, "site", "--labels", labels, "--to-label", 2, "--out", "new.html")
+        found = cli_json("monitor", run, "site", "--labels", labels, "--to-label", 3, "--out", "new.html")
         assert found["measured"]["mean"] == accuracy(run, {name: truth[name] for name in picks[1:]})
         adapted = cli_json("adapt", run, "site", "--labels", labels, "--out", "new")
         assert (adapted["labels"], adapted["new_classes"]) == (19, [])
@@ -114,9 +114,11 @@ def test_from_the_keyboard_to_a_mended_model(run):
         page.locator("#picks figure").first.click()
         answer(page, "-</script>vase")
         page.keyboard.press("Enter")
-        answer(page, "vase")
+        for place in (1, 2):
+            page.locator("#picks figure").nth(place).click()
+            answer(page, "vase")
         again = cli_json("adapt", run, "site", "--labels", saved(page, labels), "--out", "new")
-        assert (again["labels"], again["new_classes"]) == (21, ["-</script>vase"])
+        assert (again["labels"], again["new_classes"]) == (22, ["-</script>vase"])
 
         # Other images under the same names do not inherit the labels, and examples outlast an adaptation.
         new_site(seed=9)
@@ -141,6 +143,20 @@ def test_three_hundred_classes_that_are_numbers():
             page.keyboard.press("Enter")
         assert page.locator("#picks b").all_text_contents() == ["2", "29", "299"]
         assert cli_json("monitor", "run", "site.npz", "--labels", saved(page, "labels.csv"))["labelled"] == 3
+
+
+@needs_browser
+def test_the_saved_table_keeps_the_subjects(run):
+    rows = [(*row, f"=p{place // 7}") for place, row in enumerate([*new_site().items()][:21])]
+    given = table("given.csv", rows, ("path", "label", "patient"))
+    cli("monitor", run, "site", "--labels", given, "--out", "new.html")
+    with browsing() as page:
+        page.goto(Path("new.html").resolve().as_uri())
+        page.keyboard.press("1")
+        labels = saved(page, "labels.csv")
+    labelled = nudg.load(run).monitor("site", labels=labels)._site.labelled
+    assert sorted(np.unique(labelled.subjects, return_counts=True)[1]) == [1, 7, 7, 7]
+    assert {subject for _, subject in labelled.by_input.values()} == {"", "=p0", "=p1", "=p2"}
 
 
 def test_every_way_to_give_labels_measures_the_same(run):

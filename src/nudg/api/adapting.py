@@ -1,6 +1,5 @@
 """`nudg.adapt`."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,13 +13,14 @@ from nudg.base.escaping import markdown, printable
 from nudg.base.files import sole_writer, write_document
 from nudg.base.ownership import refuse_inside, require_own_folder
 from nudg.base.sampling_error import Interval, describe_interval
+from nudg.base.seeds import digest
 from nudg.data.site_labels import Labels
 from nudg.data.spelling import some_of
 from nudg.models.backbones.own import NetworkSource
 from nudg.models.classifier import StrPath
 from nudg.models.saving import CARD, find_model, load_with_cache, save_model
 from nudg.models.seen import joined, read_seen, store_seen
-from nudg.models.sites import read_site
+from nudg.models.sites import places_among, read_site
 from nudg.monitoring.site import Site
 from nudg.runs.documents import AdaptationDocument
 from nudg.runs.file_names import ADAPTATION, MODEL
@@ -110,11 +110,11 @@ def adapt(
         raise UsageError(_NO_BASIS)
     if labels is not None and class_shares is not None:
         raise UsageError("The labels tell how common the classes are. Leave out --class-shares.")
-    origin, places = find_model(model).resolve(), _places(inputs)
+    origin, places = find_model(model).resolve(), [*places_among(inputs), *places_among(image_root)]
     name = places[0].resolve().stem if places else "site"
     usual = default_folder(f"{slug(name)}-adapted", origin, [place.resolve() for place in places])
     folder = Path(out).expanduser() if out else usual
-    refuse_inside([*places, *_places(labels), *_places(image_root)], folder)
+    refuse_inside([*places, *places_among(labels)], folder)
     if folder.resolve().is_relative_to(origin) or origin.is_relative_to((folder / MODEL).resolve()):
         raise UsageError(f"{folder} is the old model's, which stays as it is. Choose another --out.")
     require_own_folder(folder, ADAPTATION, AdaptationDocument)
@@ -122,8 +122,11 @@ def adapt(
     classifier = load_with_cache(origin, device, backbone)
     old_classes = classifier.classes
     shares = None if class_shares is None else adapting.class_shares(class_shares, classifier)
-    found = classifier._find(inputs, path_column, image_root)
-    site = read_site(classifier, found, labels, columns, path_column, "adapt to")
+    site = read_site(classifier, inputs, labels, columns, path_column, image_root, "adapt to")
+    if not out and (not places or any(isinstance(each, int) for each, _ in site.inputs)):
+        # Of inputs in memory, only the content tells one site's from another's.
+        folder = default_folder(f"{slug(name)}-adapted", origin, digest(site.features.numpy().tobytes()))
+        require_own_folder(folder, ADAPTATION, AdaptationDocument)
     adapting.require_enough(site, classifier.form.noun)
     labelled = site.labelled
     outcome = (
@@ -150,12 +153,6 @@ def adapt(
         save_model(classifier, result.model, _card(result, name, origin / CARD))
         store_seen(result.model, seen)
     return result
-
-
-def _places(given: Any) -> list[Path]:
-    """The files and folders among some inputs."""
-    several = given if isinstance(given, list | tuple) else [given]
-    return [Path(each).expanduser() for each in several if isinstance(each, str | os.PathLike)]
 
 
 def _unlabelled_classes(site: Site) -> Iterator[str]:

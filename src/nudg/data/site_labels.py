@@ -28,7 +28,7 @@ from nudg.data.sources.tables.columns import as_text, has_role, is_spare
 from nudg.data.sources.tables.formats import TABLE_SUFFIXES, read_sheet
 from nudg.data.sources.tables.label_columns import several_labels
 from nudg.data.sources.tables.locating import ImageIndex
-from nudg.data.sources.tables.manifest import UnmatchedError, columns_for, label, locate
+from nudg.data.sources.tables.manifest import UnmatchedError, columns_for, is_ours, label, locate
 
 # A table, a folder of class folders or the like; or a label by each input's path or place.
 Labels = str | os.PathLike[str] | Mapping[Any, Any]
@@ -36,8 +36,13 @@ Labels = str | os.PathLike[str] | Mapping[Any, Any]
 Named = Sequence[tuple[str | int, Any]]
 
 
-def read_labels(given: Labels, inputs: Named, form: Form, columns: Mapping[str, str]) -> Catalog:
-    """A table or a mapping names some of the `inputs`. Any other data holds its own examples."""
+def read_labels(
+    given: Labels, inputs: Named, form: Form, columns: Mapping[str, str], digests: Mapping[str, int]
+) -> Catalog:
+    """A table or a mapping names some of the `inputs`. Any other data holds its own examples.
+
+    `digests` are of the images that rows of features were made from, by which a model's record knows those.
+    """
     sources: dict[str, Any] = {}
     for name, source in inputs:
         sources[str(name)] = None if str(name) in sources and not form.is_images else source
@@ -51,7 +56,7 @@ def read_labels(given: Labels, inputs: Named, form: Form, columns: Mapping[str, 
         if (catalog.form.is_images, catalog.form.shape) != (form.is_images, form.shape):
             raise UsageError(f"This model takes {form}, and {path} holds {catalog.form}.")
         return catalog
-    return usable(build_catalog(_with_examples(listing, sources, form)), to_train=False)
+    return usable(build_catalog(_with_examples(listing, sources, form, digests)), to_train=False)
 
 
 def _is_table(path: Path) -> bool:
@@ -75,6 +80,8 @@ def _from_table(path: Path, sources: Mapping[str, Any], columns: Mapping[str, st
     sheet = read_sheet(path, columns)
     if "path" in columns and not has_role(sheet.header, "path", columns["path"]):
         del columns["path"]  # It is that of the inputs' own manifest.
+    if has_subjects and is_ours(sheet) and "subject" in sheet.header:
+        columns.setdefault("subject", "subject")  # The page wrote it, so it is no topic.
     if not sheet.rows:
         raise UsageError(f"{path} holds no labels.")
     try:
@@ -105,7 +112,9 @@ def _from_table(path: Path, sources: Mapping[str, Any], columns: Mapping[str, st
     return with_subjects(Listing(str(path), table, spare_columns=spare))
 
 
-def _with_examples(listing: Listing, sources: Mapping[str, Any], form: Form) -> Listing:
+def _with_examples(
+    listing: Listing, sources: Mapping[str, Any], form: Form, known: Mapping[str, int]
+) -> Listing:
     table = listing.table
     examples = [sources[name] for name in table["path"]]
     if not examples:
@@ -118,8 +127,10 @@ def _with_examples(listing: Listing, sources: Mapping[str, Any], form: Form) -> 
         return replace(listing, fetch=found.fetch, stamp=found.stamp)
     for name in (name for name in table["path"] if sources[name] is None):
         raise UsageError(f"Several rows of features are named {name}. Give each a path of its own.")
-    rows = np.stack([np.asarray(each, form.dtype) for each in examples])
-    digests = np.array([digest(row.tobytes()) for row in rows], np.uint64)
+    # NumPy refuses a tensor that is on a GPU, needs a gradient or is of bfloat16.
+    rows = np.stack([np.array(each.tolist(), form.dtype) for each in examples])
+    named = zip(table["path"], rows, strict=True)
+    digests = np.array([known.get(name, digest(row.tobytes())) for name, row in named], np.uint64)
     return replace(
         listing, table=table.assign(place=range(len(rows)), digest=digests), form=form, examples=rows
     )
@@ -154,6 +165,8 @@ class _Index(ImageIndex):
         return [os.path.abspath(start / from_spreadsheet(cell)) for start in (self.root, Path())]  # noqa: PTH100
 
     def _exact(self, cell: str) -> str | None:
+        if (name := from_spreadsheet(cell)) in self._sources and not isinstance(self._sources[name], Path):
+            return name  # A row of features, whatever file has its name.
         meant = (path for path in self._readings(cell) if path in self._names or os.path.isfile(path))  # noqa: PTH113
         return self._names.get(next(meant, ""))
 

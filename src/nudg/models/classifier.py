@@ -252,8 +252,7 @@ class Classifier(nn.Module, ABC):
 
         if to_label < 0:
             raise UsageError(f"to_label must be 0 or more, not {to_label}.")
-        found = self._find(inputs, path_column, image_root)
-        site = read_site(self, found, labels, columns, path_column, "monitor")
+        site = read_site(self, inputs, labels, columns, path_column, image_root, "monitor")
         return judge(self.required_reference(), self.classes, site, to_label)
 
     def _prediction(self, path: str | None, row: dict[str, Tensor] | str, top_k: int = 1) -> Prediction:

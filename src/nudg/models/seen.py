@@ -25,6 +25,7 @@ from nudg.models.saving import CONFIG, WEIGHTS, find_model
 from nudg.models.upgrade import listed_digests
 
 # A row for each example. Beside `digests` and `is_trained`, it has whatever else tells a copy or a subject.
+# An array that is shorter than `digests` is of the last rows: a release listed only the digests of the first.
 # It has `is_partial` if the model also learnt from examples of which there was no record.
 Seen = Mapping[str, NDArray[Any]]
 
@@ -44,14 +45,9 @@ def store_seen(model: Path, seen: Seen | None) -> None:
 
 def joined(earlier: Seen | None, added: Seen) -> Seen:
     """For a model that went on from another."""
-    both = (
-        {name: np.concatenate([earlier[name], added[name]]) for name in earlier.keys() & added}
-        if earlier
-        else {}
-    )
-    return (
-        both if earlier and "is_partial" not in earlier else {**added, **both, "is_partial": np.array(True)}
-    )
+    earlier = earlier or {"is_partial": np.array(True)}
+    both = {name: np.concatenate([earlier.get(name, rows[:0]), rows]) for name, rows in added.items()}
+    return {**both, "is_partial": np.array(True)} if "is_partial" in earlier else both
 
 
 def read_seen(path: str | os.PathLike[str]) -> Seen | None:
@@ -73,17 +69,23 @@ def overlap(seen: Seen, catalog: Catalog) -> tuple[NDArray[np.bool_], NDArray[np
     """For each row, whether it has a copy or a subject among those that trained; and among all those seen."""
     new, count = describe(catalog, np.arange(len(catalog))), len(seen["digests"])
     both = {name: np.concatenate([seen[name], new[name]]) for name in seen.keys() & new.keys()}
-    _, firsts, exact = np.unique(both["digests"], return_index=True, return_inverse=True)
-    groupings = [exact, np.concatenate([-1 - np.arange(count), catalog.table["cluster"]])]
+    groupings = [np.unique(both["digests"], return_inverse=True)[1], catalog.table["cluster"].to_numpy()]
+
+    def beside(rows: NDArray[Any]) -> list[NDArray[Any]]:
+        return [both[name][-len(rows) :] for name in ("digests", "labels", "domains")]
+
     if "subjects" in both:
         groupings.append(only(np.unique(both["subjects"], return_inverse=True)[1], both["subjects"] != 0))
     if "thumbnails" in both:
-        groupings.append(cluster_copies(both["digests"], both["thumbnails"], both["labels"], both["domains"]))
+        digests, *strata = beside(both["thumbnails"])
+        groupings.append(cluster_copies(digests, both["thumbnails"], *strata))
     if "sketches" in both:
-        groupings.append(
-            cluster_vectors(*(both[name][firsts] for name in ("sketches", "labels", "domains")))[exact]
-        )
-    known, own = np.split(merged(*groupings), [count])
+        digests, *strata = beside(both["sketches"])
+        _, firsts, exact = np.unique(digests, return_index=True, return_inverse=True)
+        groupings.append(cluster_vectors(*(each[firsts] for each in (both["sketches"], *strata)))[exact])
+    # The first rows, of which a grouping says nothing, each stand alone in it.
+    whole = (np.r_[each.min() - 1 - np.arange(count + len(catalog) - len(each)), each] for each in groupings)
+    known, own = np.split(merged(*whole), [count])
     return np.isin(own, known[seen["is_trained"]]), np.isin(own, known)
 
 

@@ -1,7 +1,10 @@
 """Run a model over a site's inputs and its labelled examples, for `monitor` and `adapt`."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,8 +12,9 @@ import torch
 from nudg.base.errors import UsageError
 from nudg.data.catalog import Catalog
 from nudg.data.site_labels import Labels, Named, read_labels
+from nudg.data.sources.feature_file import image_digests
 from nudg.data.spelling import some_of, spelling_key
-from nudg.models.classifier import NOT_FINITE, Classifier, Found
+from nudg.models.classifier import NOT_FINITE, Classifier, StrPath
 from nudg.models.seen import describe, overlap, read_seen
 from nudg.monitoring.copies import distinct_inputs
 from nudg.monitoring.site import Labelled, Site, could_be_sample
@@ -21,19 +25,23 @@ _MOST_READ, _FEWEST_READ, _MOST_NUMBERS = 20_000, 1000, 10**8
 
 def read_site(
     model: Classifier,
-    found: Found,
+    inputs: Any,
     labels: Labels | None,
     columns: Mapping[str, str] | None,
     path_column: str | None,
+    image_root: StrPath | None,
     doing: str,
 ) -> Site:
     """`doing` is the verb for what the caller does, such as `monitor`."""
-    spacing = model.required_reference().spacing
+    found, spacing = model._find(inputs, path_column, image_root), model.required_reference().spacing
     named = [(place if name is None else name, source) for place, (name, source) in enumerate(found)]
     columns = {**({"path": path_column} if path_column else {}), **(columns or {})}
     # A mistake in the labels is refused before the long pass.
-    catalog = None if labels is None or not named else read_labels(labels, named, model.form, columns)
-    labelled = None if catalog is None else _labelled(model, catalog, {str(name) for name, _ in named})
+    labelled = None
+    if labels is not None and named:
+        digests = image_digests([] if model.form.is_images else places_among(inputs), path_column)
+        catalog = read_labels(labels, named, model.form, columns, digests)
+        labelled = _labelled(model, catalog, {str(name) for name, _ in named})
     most = int(np.clip(_MOST_NUMBERS // sum(model.network.head.weight.shape), _FEWEST_READ, _MOST_READ))
     sample = [named[place] for place in np.random.default_rng(0).permutation(len(named))[:most]]
     kept, outputs, faults = _outputs(model, sample)
@@ -55,6 +63,12 @@ def read_site(
     is_fair = any(could_be_sample(new, each) for each in (features[distinct], features))
     notes += _limits(model, labelled, is_fair)
     return replace(site, labelled=labelled, is_sampled_fairly=is_fair)
+
+
+def places_among(given: Any) -> list[Path]:
+    """The files and folders among some inputs."""
+    several = given if isinstance(given, list | tuple) else [given]
+    return [Path(each).expanduser() for each in several if isinstance(each, str | os.PathLike)]
 
 
 def _outputs(model: Classifier, inputs: Named) -> tuple[list[int], dict[str, torch.Tensor], list[str]]:
@@ -97,7 +111,8 @@ def _labelled(model: Classifier, catalog: Catalog, inputs: set[str]) -> Labelled
     places = np.array([classes.index(spelt[name]) for name in catalog.classes])
     labels, subjects = places[catalog.numbered("label", catalog.classes)], table["cluster"].to_numpy()
     arrays = outputs["features"].float(), outputs["logits"].float()
-    by_input = {name: spelt[label] for name, label in table[["path", "label"]].to_numpy() if name in inputs}
+    given = table[["path", "label", "subject"]].to_numpy()
+    by_input = {name: (spelt[label], subject) for name, label, subject in given if name in inputs}
     return Labelled(by_input, *arrays, classes, labels[rows], subjects[rows], is_new, describe(catalog, rows))
 
 

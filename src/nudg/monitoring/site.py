@@ -20,14 +20,14 @@ class Labelled:
     """Labelled examples, in a random order.
 
     Attributes:
-        by_input: The labels of those that are among the site's inputs, by their names.
+        by_input: The label and the subject of those that are among the site's inputs, by their names.
         classes: The model's, and then any that only the labels have. `labels` are places in it.
         subjects: For each example, a number that it shares with its copies and its subject's others.
         is_new: Whether the model has not learnt from it. Only these can score the model.
         record: What tells these examples again, as in `models/seen.py`.
     """
 
-    by_input: dict[str, str]
+    by_input: dict[str, tuple[str, str]]
     features: Tensor
     logits: Tensor
     classes: list[str]

@@ -58,7 +58,7 @@ def write_monitoring_page(verdict: Verdict, title: str, model: Classifier, path:
     illustrated = model.classes if len(model.classes) <= _MOST_ILLUSTRATED else likely
     examples = training_examples(model.folder, illustrated) if picks and model.view and model.folder else {}
     labelled = verdict._site.labelled
-    # The saved table has the labels that were given too, so that one file holds them all.
+    # The saved table has the labels and subjects that were given too, so that one file holds them all.
     given = labelled.by_input if labelled else {}
     classes = labelled.classes if labelled else model.classes
     task = {
@@ -67,7 +67,7 @@ def write_monitoring_page(verdict: Verdict, title: str, model: Classifier, path:
             for name in classes
         ],
         "picks": [_pick(each, address, model) for each, address in picks],
-        "given": [(_path(name, model), label) for name, label in given.items()],
+        "given": [(_path(name, model), label, "", subject) for name, (label, subject) in given.items()],
     }
     script = (resources.files("nudg.report") / "templates/labelling.js").read_text(encoding="utf-8")
     rows = [(label, f"{count:,}", f"{count / verdict.images:.1%}") for label, count in verdict.labels.items()]

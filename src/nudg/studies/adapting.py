@@ -31,6 +31,8 @@ from nudg.monitoring.validation import Validation, confidence_threshold
 # Shares that are typed to two places may miss their sum by this.
 _ROUNDING = 0.021
 _MOST_HELD_OUT = 2048
+# A new class's row of the head is nearly the mean of its examples, which must tell of no single one.
+_FEWEST_OF_NEW_CLASS = 3
 # The heads that score the labels share nearly all the others, so their errors are not independent.
 _WORTH_OF_CROSS_VALIDATION = 2 / 3
 
@@ -61,6 +63,13 @@ def from_labels(site: Site, labelled: Labelled) -> Outcome:
             "The model would learn to call them all that. Label those that `nudg monitor` picks as well."
         )
     classes, labels, is_new = len(labelled.classes), labelled.labels, labelled.is_new
+    for place in range(site.logits.shape[1], classes):
+        if (count := len(set(labelled.subjects[labels == place]))) < _FEWEST_OF_NEW_CLASS:
+            raise UsageError(
+                f"The new class '{labelled.classes[place]}' needs labels of {_FEWEST_OF_NEW_CLASS} different "
+                f"examples or subjects, so that the model stores no single one, and has {count}. Label more "
+                "of it, or correct its name if that is misspelt."
+            )
     everywhere, old = (with_more_classes(each.logits.numpy().T, classes).T for each in (site, labelled))
     regression = SiteRegression.at(site.features[site.distinct].numpy(), everywhere[site.distinct])
     examples = labelled.features.numpy(), old, labels
@@ -142,7 +151,10 @@ def apply(model: Classifier, site: Site, outcome: Outcome) -> None:
     reference = Reference.of(
         features[:count], torch.arange(count), features[held], logits[held], logits[held].argmax(1)
     )
-    known = replace(reference.validation, labelled=torch.tensor(0), label_shares=logits.softmax(1).mean(0))
+    # `same` still means as in training. An added class has the share that it has here.
+    shares, trained = logits.softmax(1).mean(0), model.required_reference().validation.label_shares
+    shares[: len(trained)] = trained * shares[: len(trained)].sum()
+    known = replace(reference.validation, labelled=torch.tensor(0), label_shares=shares)
     labelled = site.labelled
     if labelled and site.is_sampled_fairly:
         known = _validated(known, labelled, torch.tensor(outcome.held_out).float())

@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         raise UsageError(f"No row of {path} is complete. {problems[0] if problems else ''}")
     places = table["place"] = table.index.to_numpy()
     form, vectors = Form("features", features.shape[1:]), {}
-    if all(key in arrays.names and arrays[key].dtype == np.uint64 for key in (_DIGESTS, _CLUSTERS)):
+    if _is_embedding(arrays):
         form = replace(form, is_embedding=True)
         table["digest"], table["cluster"] = arrays.column(_DIGESTS)[places], arrays.column(_CLUSTERS)[places]
         if {_NAMES, _NAME_FEATURES} <= arrays.names.keys() and arrays[_NAME_FEATURES].shape[1:] == form.shape:
@@ -78,6 +78,15 @@ def read_unlabelled(path: Path, path_column: str | None = None) -> tuple[list[st
     return _paths(arrays, {"path": path_column} if path_column else {}), arrays.features
 
 
+def image_digests(paths: Iterable[Path], path_column: str | None) -> dict[str, int]:
+    """By its name, the digest of the image of each row that `nudg embed` wrote."""
+    found: dict[str, int] = {}
+    for arrays in filter(_is_embedding, map(Arrays, paths)):
+        names = _paths(arrays, {"path": path_column} if path_column else {})
+        found.update(zip(names, arrays.column(_DIGESTS).tolist(), strict=True))
+    return found
+
+
 def write_feature_file(
     path: Path,
     catalog: Catalog,
@@ -101,6 +110,10 @@ def write_feature_file(
         # Not an array, so that a file which a user makes from this one's arrays does not have it.
         with zipfile.ZipFile(file, "a") as archive:
             archive.comment = MARK.encode()
+
+
+def _is_embedding(arrays: Arrays) -> bool:
+    return all(key in arrays.names and arrays[key].dtype == np.uint64 for key in (_DIGESTS, _CLUSTERS))
 
 
 def _key(arrays: Arrays, role: str, columns: Mapping[str, str]) -> str | None:

@@ -100,10 +100,11 @@ function cell(text) {
 }
 
 function save() {
-  const own = picks.map((pick, place) => [pick.path, labels[place], pick.top[0][0]]).filter(([, label]) => label !== null);
-  const rows = [...given.map((row) => [...row, ""]), ...own].map((row) => row.map(cell).join(","));
+  const own = picks.map((pick, place) => [pick.path, labels[place], pick.top[0][0], ""]).filter(([, label]) => label !== null);
+  const header = ["path", "label", "suggested", ...(given.some((row) => row[3]) ? ["subject"] : [])];
+  const rows = [...given, ...own].map((row) => row.slice(0, header.length).map(cell).join(","));
   // Without the byte order mark, Excel garbles accents.
-  const table = new Blob(["\ufeff", ["path,label,suggested", ...rows, ""].join("\r\n")], { type: "text/csv" });
+  const table = new Blob(["\ufeff", [header.join(","), ...rows, ""].join("\r\n")], { type: "text/csv" });
   element("a", { href: URL.createObjectURL(table), download: "labels.csv" }).click();
 }
 
