@@ -71,7 +71,7 @@ def test_new_images_pass_once_for_every_command_and_for_training(passes):
     cli("monitor", "run", "site", status=None)
     cli("evaluate", "run", "site/new")
     cli("embed", "site/new", "--model", "run", "--out", "site.npz")
-    nudg.train("site/new", out="again", **FROZEN)
+    nudg.train("site/new", out="again", views=0, **FROZEN)
     assert passes() == 0
     assert first == uncached("run", "site")
     assert np.load("site.npz")["features"] == pytest.approx(nudg.load("run").embed("site"), abs=1e-4)

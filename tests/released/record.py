@@ -117,8 +117,8 @@ def curve(out, **settings):
 
 
 def losses(out, name):
-    """Of a method with NU, or of an entry in CURVES. The head starts at random, as it did in format 1."""
-    return curve(out, **CURVE | CURVES.get(name, {"method": f"{name}-nu"}), head_start="random")
+    """Of a method with NU, or of an entry in CURVES. As in format 1, with a random head and no views."""
+    return curve(out, **CURVE | CURVES.get(name, {"method": f"{name}-nu"}), head_start="random", views=0)
 
 
 def new_curves():
