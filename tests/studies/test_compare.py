@@ -91,7 +91,7 @@ def test_methods_may_differ_in_steps_but_not_in_what_a_table_shares(photos):
     }
     assert "erm 3, dann 5" in str(nudg.compare(photos, config=config, out="out", **arguments))
     with pytest.raises(ValueError, match="on other data: photos"):
-        nudg.compare(shutil.copytree(photos, "others"), config=config, out="out", **arguments)
+        nudg.compare(draw_photos(Path("others"), tint=60), config=config, out="out", **arguments)
     config.write_text(config.read_text() + "holdout_fraction = 0.5\n")
     assert "dann would differ" in refusal("compare", photos, "--config", config, "--dry-run")
 

@@ -46,7 +46,7 @@ def test_the_forecast_is_the_work_that_the_backbone_then_does(data, cold_cache, 
         return costs.Costs(folds, Launcher(workers=0)).of([folds.default])
 
     monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: passes[0]))
-    folds = folds_of(data, given := TINY | {"tune": tune})
+    folds = folds_of(data, given := TINY | {"tune": tune, "stress": 30})
     with torch.nn.modules.module.register_module_forward_pre_hook(count):
         expected, passes[0] = forecast(), 0
         nudg.fit(data, out="fit", workers=0, nu=0.01, **given)
