@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.numpy import load_file
 from samples import TINY, cli, cli_json, picture
 
 import nudg
+from nudg.monitoring.reference import Survey
+from nudg.monitoring.shift import Shift
+from nudg.monitoring.trust import reason_for_no_estimate
 
 CENTRES = np.random.default_rng(0).normal(size=(3, 64))
 
@@ -110,3 +114,14 @@ def test_a_shared_model_holds_no_record_of_a_single_example():
     shutil.copytree("run/model", "shared")
     assert cli_json("evaluate", "shared", "data.npz")["trained_on"] is None
     assert cli_json("evaluate", "run/model", "data.npz")["trained_on"] == 240
+
+
+@pytest.mark.parametrize(("rank", "is_likely"), [(0.75, True), (0.6, False)])
+def test_a_shift_that_few_validation_examples_cannot_prove_still_withholds_the_estimate(rank, is_likely):
+    """Of 16 and 150 examples, a mean rank has a margin of 1.645 · √((1/16 + 1/150) / 12) = 0.125."""
+    shift = Shift.between(torch.linspace(0, 1, 101), torch.full((150,), rank), 16)
+    assert (shift.is_found, shift.is_likely) == (False, is_likely)
+    model = trained([site(1)])
+    survey = Survey(None, shift, remoteness=1, sureness=1, swayed=0, support=100)
+    reason = reason_for_no_estimate(model.reference, survey, torch.arange(150) % 3, model.classes)
+    assert (reason is not None) == is_likely

@@ -45,7 +45,7 @@ def test_siglip_gives_its_published_features_reads_names_and_trains(siglip):
     for shape in SIDES:
         for ink, circle in places.items():
             for domain, paper in {"day": "white", "night": "black"}.items():
-                save(draw(shape, ink, paper, circle), Path("shapes", domain, shape, f"{ink}.png"))
+                save(draw(shape, ink, paper, circle), Path("shapes", domain, shape, f"{circle[0]}.png"))
     offline("embed", "shapes", "--out", "shapes.npz", "--set", "precision=float32")
 
     stored = np.load("shapes.npz")

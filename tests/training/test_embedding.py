@@ -23,7 +23,7 @@ def test_training_on_the_file_equals_training_the_adapter(photos, tmp_path, meth
         )
     assert cli_json("embed", data, "--out", "x.npz", *FLAGS)["images"] == 114
     options = {"method": method, "target": "yard", "steps": 21, "nu_delay": 2}
-    images = nudg.train(data, out="images", **options, **BACKBONE)
+    images = nudg.train(data, out="images", views=0, **options, **BACKBONE)
     features = nudg.train("x.npz", out="features", **options)
     assert features.details["targets"] == images.details["targets"]
     trained = {name: value for name, value in weights("images").items() if name.startswith("network.")}

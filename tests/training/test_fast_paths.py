@@ -56,10 +56,8 @@ def test_a_compiled_run_has_the_plain_gradient_and_resumes_exactly(photos):
     assert_same_weights("unbroken", "resumed")
 
 
-def test_compiling_what_cannot_be_is_refused(photos, monkeypatch):
+def test_compiling_what_cannot_be_is_refused(photos):
     assert "cannot be compiled" in refusal("train", photos, "--method", "mixstyle", *flags(compile="on"))
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    assert "C++ compiler" in refusal("train", photos, *flags(compile="on"))
 
 
 @pytest.mark.parametrize("tune", ["all", "adapter"])

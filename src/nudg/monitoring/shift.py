@@ -21,10 +21,13 @@ class Shift:
     """
     Attributes:
         extent: The share of the inputs that are unusual, beyond the usual share. It is 0 without a shift.
+        is_likely: Whether they have moved, and probably by more than is tolerated. With few validation
+            examples, even a large shift may be no more than likely.
     """
 
     is_found: bool
     extent: float
+    is_likely: bool = False
 
     @classmethod
     def between(cls, known: Tensor, new: Tensor, count: int) -> Self:
@@ -40,6 +43,7 @@ class Shift:
         has_strangers = share - 0.5 / len(new) > TOLERATED_SHARE + margin * math.sqrt(
             TOLERATED_SHARE * (1 - TOLERATED_SHARE)
         )
+        is_likely = rank > max(_TOLERATED_RANK, 0.5 + margin * math.sqrt(1 / 12))
         if has_moved or has_strangers:
-            return cls(True, max(0.0, (share - (1 - USUAL)) / USUAL))
-        return cls(False, 0.0)
+            return cls(True, max(0.0, (share - (1 - USUAL)) / USUAL), is_likely)
+        return cls(False, 0.0, is_likely)

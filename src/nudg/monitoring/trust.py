@@ -40,6 +40,8 @@ def reason_for_no_estimate(
     # A few inputs, or many frames of one scene, can be far away and still too few to show a shift.
     is_few = len(answers) < _FEWEST_TO_DOUBT
     has_moved = survey.shift.is_found or survey.remoteness > (_SLACK if is_few else _MILD_REMOTENESS)
+    # An estimate that was never checked does not get the benefit of the doubt.
+    has_moved |= survey.shift.is_likely and not reference.checks and not is_few
     if has_moved and (reason := _beyond_checks(survey, reference.checks, held)):
         return reason
     if is_few:

@@ -61,7 +61,7 @@ class Arrays:
         if FEATURES not in self.names:
             raise UsageError(f"{path} has no array named 'features', only {', '.join(stored)}. {how}")
         with self._reading():
-            self.features = _checked(self[FEATURES], path)
+            self.features = checked_features(self[FEATURES], path)
         refuse_too_many(len(self.features))
 
     def __getitem__(self, key: str) -> NDArray[Any]:
@@ -110,7 +110,7 @@ def _read_npz(path: Path, name: str) -> NDArray[Any]:
                 )
             if (claimed := count * dtype.itemsize) > held:
                 raise EOFError(f"the header of '{name}' claims {claimed:,} bytes, and it holds {held:,}")
-            # `_checked` takes a byte for each number, and a copy unless they are float32 already.
+            # `checked_features` takes a byte for each number, and a copy unless they are float32 already.
             require_memory(path, claimed + count * (1 if dtype == np.float32 else 5))
             file.seek(0)
             return npy.read_array(file, allow_pickle=False)
@@ -129,7 +129,7 @@ def _stacked(column: Any, path: Path) -> NDArray[Any]:
     return pyarrow.compute.list_flatten(column).to_numpy().reshape(len(lengths), width)
 
 
-def _checked(stored: NDArray[Any], path: Path) -> NDArray[np.float32]:
+def checked_features(stored: NDArray[Any], path: Path) -> NDArray[np.float32]:
     if stored.dtype.kind not in "fiub":
         raise UsageError(f"'features' in {path} holds {stored.dtype.name} values, and needs real numbers.")
     if stored.ndim != 2 or not stored.size:

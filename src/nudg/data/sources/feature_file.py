@@ -17,7 +17,7 @@ from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import Problem
 from nudg.data.form import Form
 from nudg.data.listing import NONE, SOLE_DOMAIN, Listing, numeric_order, text_column
-from nudg.data.sources.feature_arrays import FEATURES, Arrays
+from nudg.data.sources.feature_arrays import FEATURES, Arrays, checked_features
 from nudg.data.sources.tables.cells import as_meant
 from nudg.data.sources.tables.columns import ROLES, as_text, header_key, usable_rows
 from nudg.data.sources.tables.split_columns import may_hold_splits, split_cells
@@ -48,7 +48,9 @@ def read_feature_file(path: Path, columns: Mapping[str, str]) -> Listing:
         form = replace(form, is_embedding=True)
         table["digest"], table["cluster"] = arrays.column(_DIGESTS)[places], arrays.column(_CLUSTERS)[places]
         if {_NAMES, _NAME_FEATURES} <= arrays.names.keys() and arrays[_NAME_FEATURES].shape[1:] == form.shape:
-            vectors = dict(zip(arrays[_NAMES].tolist(), arrays[_NAME_FEATURES], strict=False))
+            vectors = dict(
+                zip(arrays[_NAMES].tolist(), checked_features(arrays[_NAME_FEATURES], path), strict=False)
+            )
     else:
         table["digest"] = np.array([digest(features[place].tobytes()) for place in places], np.uint64)
     read = {FEATURES, _DIGESTS, _CLUSTERS, _NAMES, _NAME_FEATURES, *keys.values()}
