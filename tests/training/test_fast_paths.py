@@ -13,6 +13,7 @@ from torch import nn
 import nudg
 from nudg.base.device import Compute
 from nudg.inputs.feed import open_feed
+from nudg.models.backbones.small_maps import SmallMapConv2d, use_small_map_convolutions
 
 CPU = torch.device("cpu")
 
@@ -78,3 +79,19 @@ def test_streaming_reads_ahead_and_holds_few_batches(monkeypatch):
     for step, (row, thread) in enumerate(batches):
         assert (row, thread != threading.get_ident()) == (step, True)
         assert min(100, step + 2) <= len(drawn) <= step + 8
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "shape"),
+    [(3, 1, 1, (2, 2)), (3, 2, 1, (7, 4)), (1, 2, 0, (4, 4)), ((1, 3), 1, (0, 1), (3, 2)), (3, 1, 1, (9, 9))],
+)
+def test_a_convolution_over_small_maps(kernel, stride, padding, shape):
+    plain = nn.Conv2d(256, 257, kernel, stride, padding).double().to(memory_format=torch.channels_last)
+    use_small_map_convolutions(fast := nn.Sequential(plain))
+    assert type(fast[0]) is SmallMapConv2d
+    maps = torch.randn(3, 256, *shape, dtype=torch.float64, requires_grad=True)
+    found = [
+        [output, torch.autograd.grad(output.square().sum(), [maps, *plain.parameters()])]
+        for output in (fast(maps), plain(maps))
+    ]
+    torch.testing.assert_close(*found)

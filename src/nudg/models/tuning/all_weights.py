@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from nudg.models.backbones.backbone import Backbone
+from nudg.models.backbones.small_maps import use_small_map_convolutions
 from nudg.models.featurizers import Featurizer, TunedBackbone
 from nudg.models.tuning.tuning import Tuning
 from nudg.settings import RunSettings
@@ -23,6 +24,8 @@ class AllWeights(Tuning):
     def featurizer(
         self, settings: RunSettings, backbone: Callable[[], Backbone], sample: Callable[[], Tensor]
     ) -> Featurizer:
+        if backbone().takes_channels_last:
+            use_small_map_convolutions(backbone())
         return TunedBackbone(
             backbone(), settings.dropout, settings.freeze_bn, settings.precision == "bfloat16"
         )
