@@ -227,6 +227,13 @@ def test_a_manifest_with_labels_takes_no_other_files(header, cells):
     assert column_of(listing_of(data / "train.csv")) == TRUTH
 
 
+@pytest.mark.parametrize("key", ["image_id", "record_id"])
+def test_a_folder_with_a_second_answer_for_its_images_asks(key):
+    own = table("image_id,record_id,disease", lambda _, x, it: (x, f"r{x}", it))
+    answers = table(f"{key},label", lambda _, x, it: (x if key == "image_id" else f"r{x}", other(it)))
+    assert "train.csv" in question(write(*SHOOTS, {"train.csv": own, "output.csv": answers}))
+
+
 def test_yaml_aliases_are_read_unless_they_multiply():
     levels = ["a0: &a0 [x, x]", *(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(16))]
     data = write(*SHOOTS, {"few.yaml": lines(levels[:2]), "labels.yaml": lines(levels)})

@@ -14,7 +14,7 @@ from nudg.data.checks.problems import Problem, question
 from nudg.data.listing import NONE, Listing, file_listing
 from nudg.data.sources.folders.walk import Parts
 from nudg.data.sources.side_files.class_lists import read_class_list
-from nudg.data.sources.side_files.evidence import rival_columns
+from nudg.data.sources.side_files.evidence import has_own_labels, rival_columns
 from nudg.data.sources.side_files.joins import join
 from nudg.data.sources.side_files.sidecars import read_sidecars
 from nudg.data.sources.side_files.sifting import SideFiles
@@ -90,6 +90,12 @@ class Tables:
             it for it in self.sure if it.sheet.header_row is not None or "-1" not in set(it.table["label"])
         ]
         chosen = self.combined = self._without_repeats(whole or self.sure or self.labelled)
+        if self.sure and "label" not in self._columns:
+            # A column named `label` may be a model's answers, beside the truth under a name of its own.
+            for rival in (
+                it for it in self.labelled if it not in self.sure and has_own_labels(it, self._columns)
+            ):
+                self._refuse_disagreement(rival, chosen)
         names, tables = list(map(self.use, chosen)), [found.table for found in chosen]
         for role, values in (
             ("split", None if self._columns.get("split") == NONE else _splits(names)),
@@ -181,6 +187,13 @@ class Tables:
         flag = f"--label-column {shlex.quote(header[found.labels.places[0]])}"
         self.dismiss(path, f"if it holds the labels of its {len(found.table):,} images, add {flag}.")
         return found
+
+    def _refuse_disagreement(self, rival: Labelled, chosen: list[Labelled]) -> None:
+        labels = {path: name for it in chosen for path, name in it.table[["path", "label"]].to_numpy()}
+        own = {path: name for path, name in rival.table[["path", "label"]].to_numpy() if path in labels}
+        # Other words say something else of the images, such as their camera.
+        if not set(own.values()).isdisjoint(labels.values()) and not sorts_alike(own, own.values(), labels):
+            raise _which("Several tables label the same images, and they differ.", [*chosen, rival])
 
     def _without_repeats(self, tables: list[Labelled]) -> list[Labelled]:
         """Tables for different images add up. Those for the same images must agree, and then one serves."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from nudg.data.sources.side_files.evidence import has_own_labels
 from nudg.data.sources.tables.columns import has_role, header_key, is_spare, usual_key
 from nudg.data.sources.tables.manifest import Located
 from nudg.data.sources.tables.sheets import Sheet
@@ -25,11 +26,14 @@ def join(located: Located, other: Sheet, columns: Mapping[str, str]) -> Located 
         name = other.path.stem
         titles = {1: f"{name}.label" if is_of_labels(name) else name}
     known = set(map(header_key, own.header))
+    # A second answer for each image, as a model's output has, is no look-up of what this table's codes mean.
+    is_by_image = len(set(own.column(place))) == len(set(located.paths))
+    keeps_labels = own.usual_labels or (is_by_image and has_own_labels(located, columns))
     titles = {
         at: title
         for at, title in titles.items()
         if header_key(title) not in known
-        and (not own.usual_labels or is_spare(title) or any(has_role([title], *it) for it in columns.items()))
+        and (not keeps_labels or is_spare(title) or any(has_role([title], *it) for it in columns.items()))
     }
     if not titles:
         return None
