@@ -28,7 +28,6 @@ from nudg.nuclear import singular_values, stable_rank
 from nudg.planning.plan import Plan
 from nudg.runs.class_figures import class_figures
 from nudg.runs.documents import Record
-from nudg.runs.review import MOST_MISTAKES
 
 # The features that rank is measured on: few at each evaluation, and more for the result.
 _LOGGED_SAMPLE, FINAL_SAMPLE = 256, 2048
@@ -97,21 +96,11 @@ class Evaluator:
         return stress_figures(self.outputs(network, viewed[0][1]), stressed)
 
     def review(self, outputs: Outputs) -> Record:
-        classes, wrong = self._splits.classes, np.flatnonzero(~outputs.right)
-        surest = wrong[np.argsort(-outputs.confidences[wrong], kind="stable")[:MOST_MISTAKES]]
-        mistakes = [
-            {
-                "row": int(outputs.rows[at]),
-                "label": classes[outputs.labels[at]],
-                "predicted": classes[outputs.predictions[at]],
-                "confidence": float(outputs.confidences[at]),
-            }
-            for at in surest
-        ]
+        classes = self._splits.classes
         return {
             "classes": outputs.tally(classes),
             "confusions": outputs.confusions(classes),
-            "mistakes": mistakes,
+            "mistakes": outputs.surest_mistakes(classes),
         }
 
     def validation_outputs(

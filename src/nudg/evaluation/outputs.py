@@ -14,6 +14,8 @@ from nudg.data.listing import Rows
 from nudg.models.inference import infer
 from nudg.models.networks import Network
 from nudg.runs.class_figures import Tally
+from nudg.runs.documents import Record
+from nudg.runs.review import MOST_MISTAKES
 
 _CALIBRATION_BINS = 15
 _MOST_CONFUSIONS = 400
@@ -75,6 +77,20 @@ class Outputs:
     def tally(self, classes: Sequence[str]) -> Tally:
         counts, right = np.bincount(self.labels), np.bincount(self.labels, self.right)
         return {classes[at]: (int(right[at]), int(counts[at])) for at in np.flatnonzero(counts).tolist()}
+
+    def surest_mistakes(self, classes: Sequence[str]) -> list[Record]:
+        """The wrong answers that the model was surest of. Many turn out to be wrong labels."""
+        wrong = np.flatnonzero(~self.right)
+        surest = wrong[np.lexsort((-self.losses[wrong], -self.confidences[wrong]))][:MOST_MISTAKES]
+        return [
+            {
+                "row": int(self.rows[at]),
+                "label": classes[self.labels[at]],
+                "predicted": classes[self.predictions[at]],
+                "confidence": float(self.confidences[at]),
+            }
+            for at in surest
+        ]
 
     def confusions(self, classes: Sequence[str]) -> list[tuple[str, str, int]]:
         """The commonest (true class, predicted class, count), right answers included."""

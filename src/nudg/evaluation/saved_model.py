@@ -18,7 +18,7 @@ from nudg.models.classifier import BATCH_CAVEAT, Classifier
 from nudg.models.seen import overlap, read_seen
 from nudg.runs.class_figures import class_figures, majority_warnings
 
-_CONFUSIONS_SHOWN, _MISTAKES_SHOWN = 20, 60
+_CONFUSIONS_SHOWN = 20
 _MOST_CLASSES_IN_A_MATRIX = 1000
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -120,22 +120,6 @@ def _against(
     return {"difference": difference | counts, "changed": changed.to_dict("records")}
 
 
-def _worst_mistakes(outputs: Outputs, catalog: Catalog, classes: list[str]) -> list[dict[str, Any]]:
-    """The wrong answers that the model was surest of. Many turn out to be wrong labels."""
-    wrong = np.flatnonzero(~outputs.right)
-    surest = wrong[np.lexsort((-outputs.losses[wrong], -outputs.confidences[wrong]))][:_MISTAKES_SHOWN]
-    return [
-        {
-            **catalog.table.iloc[outputs.rows[place]][["path", "domain"]].to_dict(),
-            "row": int(outputs.rows[place]),
-            "label": classes[outputs.labels[place]],
-            "predicted": classes[outputs.predictions[place]],
-            "confidence": float(outputs.confidences[place]),
-        }
-        for place in surest
-    ]
-
-
 def _unseen(model: Classifier, name: str, catalog: Catalog, rows: Rows) -> tuple[Rows, int | None, list[str]]:
     """The rows that the model did not learn from, how many it trained or validated on, and what to say."""
     noun, seen = catalog.form.noun, read_seen(model.folder) if model.folder else None
@@ -199,7 +183,10 @@ def evaluate(
             dict(zip(("label", "predicted", "count"), entry, strict=True))
             for entry in mistakes[:_CONFUSIONS_SHOWN]
         ],
-        "mistakes": _worst_mistakes(outputs, catalog, model.classes),
+        "mistakes": [
+            table.iloc[each["row"]][["path", "domain"]].to_dict() | each
+            for each in outputs.surest_mistakes(model.classes)
+        ],
         "unseen_classes": unseen,
         "trained_on": familiar,
         "left_out": len(asked) - len(rows),

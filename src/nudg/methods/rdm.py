@@ -45,10 +45,8 @@ class RDM(Method):
         rdm_lr: float = setting(1.5e-5, "The learning rate from then on", Uniform(8e-6, 2e-5), gt=0)
 
     def loss(self, features: Tensor, batch: Batch) -> Tensor:
-        own, losses = (
-            self.settings,
-            cross_entropy(self.network.classify(features), batch.labels, reduction="none"),
-        )
+        own = self.settings
+        losses = cross_entropy(self.network.classify(features), batch.labels, reduction="none")
         if not self.has_reached(batch, own.rdm_penalty_anneal_iters, own.rdm_lr):
             return losses.mean()
         by_domain = batch.by_domain(losses)
