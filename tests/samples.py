@@ -119,6 +119,7 @@ def assemble(data, method="erm", targets=(), sources=(), **settings):
     compute = choose_compute(plan.settings.device, plan.settings.precision)
     setup = Setup(plan, catalog, plan.split(catalog), compute)
     trainer = setup.trainer(setup.new_network())
+    trainer.evaluator = setup.evaluator
     trainer.batch = lambda step: next(trainer.batches(range(step, step + 1)))
     return trainer
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nudg.api.adapting import adapt as adapt
     from nudg.api.comparing import compare as compare
+    from nudg.api.distilling import distill as distill
     from nudg.api.fitting import fit as fit
     from nudg.api.training import train as train
     from nudg.averaging.swad import SWAD as SWAD
@@ -27,6 +28,7 @@ _HOMES = {
     "NuclearNormPenalty": "nuclear",
     "adapt": "api.adapting",
     "compare": "api.comparing",
+    "distill": "api.distilling",
     "effective_rank": "nuclear",
     "fit": "api.fitting",
     "load": "models.saving",

@@ -27,6 +27,7 @@ from nudg.methods.optimizers import make_optimizer
 from nudg.nuclear import NuclearNormPenalty
 from nudg.planning.planner import plan_run
 from nudg.training.losses import LossLog
+from nudg.training.model_selection import make_selector
 from nudg.training.trainer import Trainer
 
 REFERENCE = json.loads(Path(__file__).with_name("reference_traces.json").read_text())
@@ -117,7 +118,9 @@ def train(name):
         mock.patch.object(LossLog, "add", autospec=True, side_effect=LossLog.add) as logged,
         mock.patch("torch.rand_like", lambda like: torch.from_numpy(noise.random(like.shape))),
     ):
-        trainer = Trainer(method, None, None, evaluator, settings, compute, [plan.averaging])
+        trainer = Trainer(method, None, None, evaluator, settings, compute)
+        kind = plan.averaging
+        trainer.selectors[kind] = make_selector(kind, trainer.network, evaluator, settings, batches)
         trainer.train(mock.Mock(), [], lambda record: None)
     return trainer, [call.args[2].item() for call in logged.call_args_list]
 

@@ -9,9 +9,10 @@ import pytest
 from backbones import local_backbone
 from PIL import Image
 from safetensors.torch import save_file
-from samples import TINY, cli, cli_json, draw_photos, picture, read_json, weights
+from samples import TINY, cli, cli_json, draw_photos, picture, read_json, refusal, weights
 
 import nudg
+from nudg.base import device
 from nudg.base.seeds import digest
 from nudg.data.cache import features, upkeep
 from nudg.models.backbones.backbone import Backbone
@@ -109,21 +110,54 @@ def test_a_16_bit_image_is_cached_for_the_levels_that_it_was_read_by(passes):
     assert found[0] != found[1]
 
 
-def test_new_images_never_push_training_data_out(passes, monkeypatch):
-    trained = {entry.path: entry.size for entry in upkeep.entries()}
-    row = 4 * nudg.load("run").frozen.width + 12
+def sizes():
+    return {entry.path: entry.size for entry in upkeep.entries()}
+
+
+def test_new_images_never_push_training_data_out_and_are_the_first_to_go(passes, monkeypatch):
+    trained, row = sizes(), 4 * nudg.load("run").frozen.width + 12
     monkeypatch.setenv("NUDG_CACHE_GB", str((sum(trained.values()) + 5.5 * row) / 1e9))
     assert confidences("run", "site") == uncached("run", "site")
-    growth = [entry.size - trained[entry.path] for entry in upkeep.entries()]
-    assert sorted(growth) == [0] * (len(trained) - 1) + [5 * row]
+    assert [size for _, size in sizes().items() - trained.items()] == [5 * row]
+    assert upkeep.make_room(row)
+    assert sizes() == trained
 
 
-def test_a_stream_of_new_images_takes_bounded_room(passes, monkeypatch):
-    monkeypatch.setattr(features, "_MOST_IMAGES", 108 + 5)
-    confidences("run", "site")
-    assert passes() == 12
-    confidences("run", "site")
-    assert passes() == 12 - 5
+def test_a_stream_of_new_images_takes_bounded_room_and_keeps_the_latest(passes, monkeypatch):
+    monkeypatch.setattr(features, "_MOST_IMAGES", 9)
+    draw_photos(Path("later"), ["new"], count=2, size=(26, 26))
+    counts = []
+    for images in ("site", "site", "site", "later", "later", "site"):
+        confidences("run", images)
+        counts.append(passes())
+    assert counts == [12, 3, 3, 6, 0, 12]
+
+
+def test_a_fine_tuned_model_passes_new_images_once_too(photos, passes):
+    for trial in (0, 1):
+        nudg.train(photos, out=f"tuned{trial}", trial=trial, **TINY | {"steps": 2})
+        passes()
+        first = confidences(f"tuned{trial}", "site")
+        cli("monitor", f"tuned{trial}", "site")
+        cli("evaluate", f"tuned{trial}", "site/new")
+        assert passes() == 12
+        assert first == confidences(f"tuned{trial}", "site") == uncached(f"tuned{trial}", "site")
+
+
+def test_commands_use_bfloat16_where_it_is_fast_unless_told_not_to(photos, passes, monkeypatch):
+    monkeypatch.setattr(device, "_has_fast_bfloat16", lambda _: True)
+    assert confidences("run", "site") == uncached("run", "site")  # Its training asked for float32.
+    nudg.train(photos, out="fast", **FROZEN | {"precision": "auto"})
+    passes()
+    rounded = confidences("fast", photos)
+    assert passes() == 0
+    exact = [
+        each["confidence"]
+        for each in cli_json("predict", "fast", photos, "--precision", "float32")["predictions"]
+    ]
+    assert rounded != uncached("fast", photos) == exact
+    assert rounded == pytest.approx(exact, abs=0.1)
+    assert "bfloat16" in refusal("predict", "fast", photos, "--precision", "half")
 
 
 @pytest.mark.parametrize("fault", ["unwritable", "damaged"])

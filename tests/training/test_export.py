@@ -6,13 +6,16 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+import transformers
 from backbones import local_backbone
+from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from samples import PROJECT, SRGB, TINY, cli, cli_json, display_p3, draw_photos, picture, refusal, save
 
 import nudg
 from nudg.base.ownership import MARK
-from nudg.models import onnx_export
+from nudg.models import onnx_export, onnx_weights
+from nudg.models.onnx_weights import pack_weights
 
 
 @pytest.mark.parametrize(
@@ -78,3 +81,64 @@ def test_a_wrong_export_is_not_kept_and_nothing_is_lost(photos, monkeypatch):
     assert Path("net.onnx").read_text() == MARK
     assert "replaces only" in refusal("export", "run", "--out", "run/model/model.safetensors")
     assert "onnx" in refusal("export", "run", "--format", "tflite")
+
+
+def wide_model(photos):
+    """With enough weights that the graph around them is a small part of the file."""
+    config = transformers.SiglipVisionConfig(
+        hidden_size=128,
+        intermediate_size=512,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        image_size=16,
+        patch_size=4,
+    )
+    torch.manual_seed(0)
+    transformers.SiglipVisionModel(config).save_pretrained("wide")
+    nudg.train(photos, out="run", **TINY | {"backbone": "./wide", "tune": "adapter", "steps": 3})
+
+
+def test_narrow_weights_make_a_smaller_file_with_the_same_answers(photos):
+    wide_model(photos)
+    model, images = nudg.load("run"), torch.rand(5, 3, 16, 16)
+    whole = cli_json("export", "run", "--out", "float32.onnx")["bytes"]
+    for kind, times, within in (("float16", 1.75, 0.01), ("int8", 2.7, 0.2)):
+        made = cli_json("export", "run", photos, "--weights", kind, "--out", f"{kind}.onnx")
+        assert made["bytes"] == Path(f"{kind}.onnx").stat().st_size < whole / times
+        assert (made["checked"], made["agreement"]) == (108, 1)
+        (logits,) = onnxruntime.InferenceSession(f"{kind}.onnx").run(None, {"images": images.numpy()})
+        np.testing.assert_allclose(logits, model(images).detach(), atol=within)
+
+
+def test_int8_keeps_rows_and_columns_of_any_size_and_leaves_what_is_added():
+    random = np.random.default_rng(0)
+    even = random.normal(size=(64, 96)).astype(np.float32)
+    sizes = np.outer(np.logspace(-2, 0, 64), random.permutation(np.logspace(-3, 3, 96))).astype(np.float32)
+    sizes[3], sizes[:, 5] = 0, 0
+    stored = {"first": np.eye(96, dtype=np.float32), "weight": even * sizes, "added": even.T.copy()}
+    nodes = [
+        helper.make_node("MatMul", ["x", "first"], ["h"]),
+        helper.make_node("Transpose", ["weight"], ["turned"]),
+        helper.make_node("MatMul", ["h", "turned"], ["y"]),
+        helper.make_node("Add", ["y", "added"], ["z"]),
+    ]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")
+    graph = helper.make_graph(nodes, "", [x], [y], [numpy_helper.from_array(stored[k], k) for k in stored])
+    pack_weights(graph, "int8")
+    assert stored.keys() & {each.name for each in graph.initializer} == {"first", "added"}
+    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+    (restored,) = onnxruntime.InferenceSession(file.SerializeToString()).run(None, {"x": stored["first"]})
+    errors = np.abs(restored.T - stored["weight"])
+    assert errors.any()
+    assert (errors <= 0.03 * sizes).all()
+
+
+def test_a_file_that_changes_answers_is_refused(photos, monkeypatch):
+    wide_model(photos)
+    packed = onnx_weights._as_int8
+    monkeypatch.setattr(onnx_weights, "_as_int8", lambda name, weight: packed(name, weight[::-1]))
+    assert "of 108 answers" in cli("export", "run", photos, "--weights", "int8", status=1).stderr
+    assert "random inputs" in cli("export", "run", "--weights", "int8", status=1).stderr
+    assert not Path("run/model.onnx").exists()
+    assert "int8" in refusal("export", "run", "--weights", "int4")
+    assert "give --out" in refusal("export", "run", "model.onnx")

@@ -1,6 +1,5 @@
 """`nudg.adapt`."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from nudg.data.site_labels import Labels
 from nudg.data.spelling import some_of
 from nudg.models.backbones.own import NetworkSource
 from nudg.models.classifier import StrPath
-from nudg.models.saving import CARD, find_model, load_with_cache, save_model
+from nudg.models.saving import earlier_card, find_model, load_with_cache, refuse_to_replace, save_model
 from nudg.models.seen import joined, read_seen, store_seen
 from nudg.models.sites import places_among, read_site
 from nudg.monitoring.site import Site
@@ -90,6 +89,7 @@ def adapt(
     image_root: StrPath | None = None,
     backbone: NetworkSource | str | None = None,
     device: str = "auto",
+    precision: str = "auto",
 ) -> Adaptation:
     """Write a model for a new site. It needs no training data, and leaves `model` as it is.
 
@@ -101,7 +101,7 @@ def adapt(
         class_shares: In place of labels: `same`, or how common each class is at the site.
         out: By default a folder under `runs/`. What an earlier `adapt` wrote there is replaced.
         columns: The table's column for `label` or `subject`.
-        backbone: As for `nudg.load`.
+        backbone: As for `nudg.load`. So is `precision`.
 
     Raises:
         ValueError: For a mistake in the labels or the arguments, with its cause and fix.
@@ -115,11 +115,10 @@ def adapt(
     usual = default_folder(f"{slug(name)}-adapted", origin, [place.resolve() for place in places])
     folder = Path(out).expanduser() if out else usual
     refuse_inside([*places, *places_among(labels)], folder)
-    if folder.resolve().is_relative_to(origin) or origin.is_relative_to((folder / MODEL).resolve()):
-        raise UsageError(f"{folder} is the old model's, which stays as it is. Choose another --out.")
+    refuse_to_replace(origin, folder / MODEL)
     require_own_folder(folder, ADAPTATION, AdaptationDocument)
 
-    classifier = load_with_cache(origin, device, backbone)
+    classifier = load_with_cache(origin, device, backbone, precision)
     old_classes = classifier.classes
     shares = None if class_shares is None else adapting.class_shares(class_shares, classifier)
     site = read_site(classifier, inputs, labels, columns, path_column, image_root, "adapt to")
@@ -150,7 +149,7 @@ def adapt(
         seen = joined(seen, {**labelled.record, "is_trained": is_trained})
     with sole_writer(folder):
         write_document(folder / ADAPTATION, vars(result) | {"model": MODEL, "adapted_from": str(origin)})
-        save_model(classifier, result.model, _card(result, name, origin / CARD))
+        save_model(classifier, result.model, _card(result, name, origin))
         store_seen(result.model, seen)
     return result
 
@@ -164,7 +163,6 @@ def _unlabelled_classes(site: Site) -> Iterator[str]:
 
 
 def _card(result: Adaptation, site: str, old: Path) -> str:
-    earlier = old.read_text(encoding="utf-8", errors="replace") if old.exists() else ""
     return "\n".join(
         [
             f"# Adapted to {markdown(site)}\n",
@@ -173,6 +171,6 @@ def _card(result: Adaptation, site: str, old: Path) -> str:
             "the next heading are the earlier model's.\n",
             *(f"- {markdown(finding)}" for finding in result._findings()),
             "",
-            re.sub("^#", "##", earlier, flags=re.MULTILINE),
+            earlier_card(old),
         ]
     )

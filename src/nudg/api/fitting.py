@@ -1,13 +1,10 @@
 """`nudg.fit`."""
 
-import math
 import time
-from contextlib import suppress
 from typing import Any
 
 from nudg.analysis.reading import FIT
 from nudg.api.training import DEFAULT_METHOD, Data, plan_and_open
-from nudg.base.errors import UsageError
 from nudg.data.images.views import PlainView
 from nudg.inputs.opening import levels_for
 from nudg.launch.launcher import Launcher
@@ -15,7 +12,7 @@ from nudg.methods.method import Method
 from nudg.methods.names import MethodName
 from nudg.planning.planner import checked_choices
 from nudg.planning.plugins import Plugins
-from nudg.planning.request import Names, StrPath, as_count, as_list, gather
+from nudg.planning.request import Names, StrPath, as_count, as_list, as_minutes, gather
 from nudg.report.fit_page import write_fit_page
 from nudg.runs.callback import Callback, checked_callback
 from nudg.runs.result import Fit
@@ -51,7 +48,7 @@ def fit(
         settings: One that is given is not varied. `nu` may be a list of the weights to try.
     """
     asked, began = gather(**locals()), time.monotonic()
-    minutes = _as_minutes(asked.pop("time_limit")) if "time_limit" in asked else None
+    minutes = as_minutes(asked.pop("time_limit")) if "time_limit" in asked else None
     workers = as_count("workers", asked.pop("workers"), 0) if "workers" in asked else None
     launcher = Launcher(workers=workers, callback=checked_callback(asked.pop("callback", None)))
     plugins = Plugins.take(asked)
@@ -69,10 +66,3 @@ def fit(
         view = PlainView(own.image_size, own.center_crop, levels) if catalog.form.is_images else None
         write_fit_page(result.details, catalog, view, result.page)
     return result
-
-
-def _as_minutes(value: Any) -> float:
-    with suppress(TypeError, ValueError):
-        if 0 <= float(value) < math.inf:
-            return float(value)
-    raise UsageError(f"time_limit cannot be {value!r}: it should be a number of minutes, or 0 for no limit.")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from nudg.cli.console import say, say_json
-from nudg.cli.options import LabelFlags, ModelAndInputs
+from nudg.cli.options import LabelFlags, ModelAndInputs, Precision
 
 
 def adapt(
@@ -16,6 +16,7 @@ def adapt(
         str | None, Option(help="Without labels, how common the classes are: same, or good=0.98,defect=0.02.")
     ] = None,
     out: Annotated[Path | None, Option(help="The folder for the new model.")] = None,
+    precision: Precision = "auto",
 ) -> None:
     """Make a model for a new site from a few labels, without the training data, and say what it gained."""
     from nudg.api.adapting import adapt
@@ -29,6 +30,7 @@ def adapt(
         image_root=given.image_root,
         backbone=given.backbone,
         device=given.device,
+        precision=precision,
         **label_flags.arguments(),
     )
     say_json(vars(result))

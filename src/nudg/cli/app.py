@@ -77,7 +77,7 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
 _COMMANDS = {
     "Build a model": "demo inspect fit train evaluate explain",
     "Take it to a new site": "monitor adapt",
-    "Ship it": "predict export",
+    "Ship it": "predict distill export",
     "Do research": "compare report methods download embed probe",
     "Housekeeping": "cache",
 }

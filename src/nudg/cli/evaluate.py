@@ -10,7 +10,7 @@ from nudg.base.errors import unknown
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Data, DataFlags, Device, Model, OwnBackbone, Page, page_file
+from nudg.cli.options import Data, DataFlags, Device, Model, OwnBackbone, Page, Precision, page_file
 from nudg.data.cache.location import keep_page
 
 
@@ -28,6 +28,7 @@ def evaluate(
     out: Page = None,
     backbone: OwnBackbone = None,
     device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Score a model by domain, class and confidence, with intervals and a page of its worst mistakes."""
     import numpy as np
@@ -41,11 +42,11 @@ def evaluate(
 
     if against:  # Only one of the two may be of the user's own network.
         classifier, old = (
-            load_with_cache(each, device, backbone if needs_own_network(each) else None)
+            load_with_cache(each, device, backbone if needs_own_network(each) else None, precision)
             for each in (model, against)
         )
     else:
-        classifier, old = load_with_cache(model, device, backbone), None
+        classifier, old = load_with_cache(model, device, backbone, precision), None
     spec = DataSpec.of(data, **data_flags.arguments())
     out, (listing, benchmark) = page_file(out, "evaluation.html"), checked_listing(spec)
     if out:

@@ -7,7 +7,7 @@ from typer import Option
 
 from nudg.base.errors import RunError, as_fraction
 from nudg.cli.console import say, say_json
-from nudg.cli.options import LabelFlags, ModelAndInputs, Page, page_file
+from nudg.cli.options import LabelFlags, ModelAndInputs, Page, Precision, page_file
 from nudg.data.cache.location import keep_page
 
 
@@ -20,6 +20,7 @@ def monitor(
     ] = None,
     to_label: Annotated[int, Option(min=0, help="How many images to pick for labelling.")] = 20,
     out: Page = None,
+    precision: Precision = "auto",
 ) -> None:
     """For new images: have they shifted, what is the accuracy, and a page in which to label a few."""
     from nudg.models.saving import load_with_cache
@@ -28,7 +29,7 @@ def monitor(
 
     least = None if fail_below is None else as_fraction(fail_below, "--fail-below")
     out = page_file(out, "monitoring.html", [*given.places, *filter(None, [label_flags.labels])])
-    classifier = load_with_cache(given.model, given.device, given.backbone)
+    classifier = load_with_cache(given.model, given.device, given.backbone, precision)
     verdict = classifier.monitor(
         given.paths,
         to_label=to_label,

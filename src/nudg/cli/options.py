@@ -22,6 +22,9 @@ OwnBackbone = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Precision = Annotated[str, Option(help="Of the backbone: auto (the fastest), float32 or bfloat16.")]
+PathColumn = Annotated[str | None, Option(help="A manifest's column of paths.")]
+ImageRoot = Annotated[Path | None, Option(help="Where a manifest's images are.")]
 Trial = Annotated[int | None, Option(help="Chooses the split and the seeds; 0 by default.")]
 Workers = Annotated[int | None, Option(help="Jobs at a time; 0 runs them in this process.")]
 Plugins = Annotated[list[Path] | None, Option(help="A Python file with your own methods. Repeatable.")]
@@ -111,8 +114,8 @@ class ModelAndInputs:
     paths: Annotated[
         list[Path], Argument(help="Image files, folders, archives, manifests or files of features.")
     ]
-    path_column: Annotated[str | None, Option(help="A manifest's column of paths.")] = None
-    image_root: Annotated[Path | None, Option(help="Where a manifest's images are.")] = None
+    path_column: PathColumn = None
+    image_root: ImageRoot = None
     backbone: OwnBackbone = None
     device: Device = "auto"
 

@@ -8,7 +8,7 @@ from typer import Option
 from nudg.base.escaping import printable
 from nudg.base.tables import csv_text
 from nudg.cli.console import say_json
-from nudg.cli.options import Json, ModelAndInputs
+from nudg.cli.options import Json, ModelAndInputs, Precision
 
 
 def predict(
@@ -20,12 +20,13 @@ def predict(
     unknown_above: Annotated[
         float | None, Option(help="Leave the label empty past this novelty, such as 0.95.")
     ] = None,
+    precision: Precision = "auto",
     json: Json = False,
 ) -> None:
     """Label images. Prints CSV: path,label,confidence,error."""
     from nudg.models.saving import load_with_cache
 
-    classifier = load_with_cache(given.model, given.device, given.backbone)
+    classifier = load_with_cache(given.model, given.device, given.backbone, precision)
     if novelty:
         classifier.required_reference()
     predictions = classifier.predict(

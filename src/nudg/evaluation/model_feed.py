@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nudg.base.errors import UsageError
 from nudg.base.progress import task
+from nudg.data.altered.view import SquareView
 from nudg.data.catalog import Catalog
 from nudg.data.checks.problems import announce
 from nudg.data.images.views import render, row_keys
@@ -36,16 +37,20 @@ def model_outputs(model: Classifier, catalog: Catalog, rows: Rows, labels: Rows,
 
     def feed(batches: Iterable[Rows]) -> Iterator[Tensor]:
         for batch in batches:
-            if view := model.view:
-                pixels = torch.from_numpy(np.stack(list(render(catalog, batch, view)))).to(model.device)
-                yield model.network_inputs(unit_images(pixels), row_keys(catalog, batch, view.levels))
-            else:
-                features = torch.from_numpy(catalog.features(batch))
-                yield model.network_inputs(features.to(model.device, model.example(0).dtype))
+            yield batch_features(model, catalog, batch, model.view)
             advance(len(batch))
 
-    network, batch, groups = model.network, model.batch_size, catalog.numbered("group", catalog.groups)
+    scored = model.network, feed, rows, labels, catalog.numbered("group", catalog.groups)
     with task("Running the model", len(rows)) as advance:
         return compute_outputs(
-            network, feed, rows, labels, groups, batch=batch, sample=sample, temperature=model.temperature
+            *scored, batch=model.batch_size, sample=sample, temperature=model.temperature, feeds_features=True
         )
+
+
+def batch_features(model: Classifier, catalog: Catalog, batch: Rows, view: SquareView | None) -> Tensor:
+    """Images need a view, which must be the one that any cache of the model's is for."""
+    if view is None:
+        inputs = torch.from_numpy(catalog.features(batch))
+        return model.features(inputs.to(model.device, model.example(0).dtype))
+    pixels = torch.from_numpy(np.stack(list(render(catalog, batch, view)))).to(model.device)
+    return model.features(unit_images(pixels), row_keys(catalog, batch, view.levels))

@@ -117,6 +117,7 @@ def compute_outputs(
     sample: int = 0,
     temperature: float = 1.0,
     offsets: Tensor | float = 0.0,
+    feeds_features: bool = False,
 ) -> Outputs:
     """Run a network, which must be in evaluation mode, over these rows of the catalog.
 
@@ -128,7 +129,7 @@ def compute_outputs(
     starts = range(0, len(rows), batch)
 
     def run(inputs: Tensor) -> tuple[Tensor, Tensor]:
-        features = network.features(inputs)
+        features = inputs if feeds_features else network.features(inputs)
         return features, network.classify(features) / temperature + offsets
 
     found = infer(run, feed([rows[start : start + batch] for start in starts]))

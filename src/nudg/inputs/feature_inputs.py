@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from nudg.base.device import Compute
 from nudg.data.altered.view import AlteredView, SquareView
-from nudg.data.cache.features import Features, feature_key, feature_store
+from nudg.data.cache.features import Features, feature_key, feature_store, keep_for_training, new_image_store
 from nudg.data.cache.store import Reader, RowStore
 from nudg.data.catalog import Catalog
 from nudg.data.images.decoding import Pixels
@@ -55,6 +55,7 @@ class BackboneFeatures:
     def reader(self, rows: Rows, view: SquareView) -> Reader:
         """For any of these rows."""
         width = self._width(view, lambda: np.array(self._frozen.width))
+        keep_for_training(self._key(view), width, row_keys(self._catalog, rows, view.levels))
         store, produce = feature_store(self._key(view), width), partial(self._compute_rows, view)
         read = cached_rows(store, self._catalog, rows, view.levels, produce)
         # Mend any damage now: later it would load the backbone on a thread, beside the training steps.
@@ -66,7 +67,8 @@ class BackboneFeatures:
     def missing(self, rows: Rows, view: SquareView) -> Rows:
         if not (width := self._width(view, lambda: None)):
             return rows
-        return rows[~feature_store(self._key(view), width).has(row_keys(self._catalog, rows, view.levels))]
+        key, keys = self._key(view), row_keys(self._catalog, rows, view.levels)
+        return rows[~(feature_store(key, width).has(keys) | new_image_store(key, width).has(keys))]
 
     @cached_property
     def _frozen(self) -> Backbone:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from nudg.averaging.weights import evaluating
+from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.cache.features import FeatureCache
@@ -24,6 +25,7 @@ from nudg.data.form import Form
 from nudg.data.images.views import PlainView
 from nudg.data.site_labels import Labels
 from nudg.models.backbones.backbone import Backbone, BackboneConfig, example_inputs
+from nudg.models.featurizers import TunedBackbone, encode
 from nudg.models.inference import CONTEXT_IMAGES, in_batches, infer, inference_batch
 from nudg.models.networks import Network
 from nudg.models.tuning.tuning import Tuning
@@ -78,7 +80,8 @@ class Classifier(nn.Module, ABC):
     Attributes:
         classes: The class names, in the order of the logits.
         folder: Where it was loaded from.
-        backbone_identity: What the feature cache knows `frozen` by. It holds only while that is unchanged.
+        backbone_identity: What the feature cache knows its backbone by, for as long as that is unchanged.
+        precision: `float32` if its training asked for that, and otherwise `auto`.
     """
 
     form: Form
@@ -87,6 +90,8 @@ class Classifier(nn.Module, ABC):
     folder: Path | None = None
     backbone_identity: str | None = None
     feature_cache: FeatureCache | None = None
+    precision: str = "float32"
+    autocasts = False
 
     def __init__(
         self,
@@ -149,25 +154,36 @@ class Classifier(nn.Module, ABC):
         """The `thumbnail` by which copies are found, if its inputs have one."""
         return {}
 
-    def network_inputs(self, inputs: Tensor, keys: Keys | None = None) -> Tensor:
-        """With the images' `keys`, the frozen backbone runs only on those that `feature_cache` lacks."""
-        if keys is None or self.feature_cache is None:
-            prepared = self.preprocess(inputs)
-            return prepared if self.frozen is None else self.frozen(prepared)
-        rows = self.feature_cache.get(
-            keys, lambda new: self.network_inputs(inputs[new]).cpu().numpy(), keep=True
-        )
-        return torch.from_numpy(rows).to(self.device)
+    def compute_in(self, precision: str) -> None:
+        """Have its backbones run in `float32` or `bfloat16`. With `auto`, that is as `precision` allows."""
+        chosen = self.precision if precision == "auto" else precision
+        self.autocasts = choose_compute(str(self.device), chosen).bfloat16
+        for module in self.network.modules():
+            if isinstance(module, TunedBackbone):
+                module.autocasts = self.autocasts
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(self.network_inputs(images)) / self.temperature
+        return self.network.classify(self.features(images)) / self.temperature
 
-    def features(self, inputs: Tensor) -> Tensor:
-        return self.network.features(self.network_inputs(inputs))
+    def features(self, inputs: Tensor, keys: Keys | None = None) -> Tensor:
+        """With the images' `keys`, the backbone runs only on those that `feature_cache` lacks."""
+        if keys is None or self.feature_cache is None:
+            found = self._costly_part(inputs)
+        else:
+            rows = self.feature_cache.get(keys, lambda new: self._costly_part(inputs[new]).cpu().numpy())
+            found = torch.from_numpy(rows).to(self.device)
+        return found if self.frozen is None else self.network.features(found)
+
+    def _costly_part(self, inputs: Tensor) -> Tensor:
+        """What is worth caching: the frozen backbone's features, or without one the network's."""
+        prepared = self.preprocess(inputs)
+        if self.frozen is None:
+            return self.network.features(prepared)
+        return encode(self.frozen, prepared, self.autocasts)
 
     def outputs(self, inputs: Tensor, keys: Keys | None = None) -> dict[str, Tensor]:
         """From one pass: `logits`, `features`, and `novelty` if it has a reference."""
-        features = self.network.features(self.network_inputs(inputs, keys))
+        features = self.features(inputs, keys)
         outputs = {"logits": self.network.classify(features) / self.temperature, "features": features}
         return outputs if self.reference is None else outputs | {"novelty": self.reference(features)}
 

@@ -13,8 +13,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from nudg.base.device import Compute
 from nudg.base.errors import UsageError
 from nudg.base.machine import map_ahead
+from nudg.data.altered.view import SquareView
+from nudg.data.cache.features import FeatureCache, feature_key
 from nudg.data.cache.store import Keys
 from nudg.data.checks.facts import FACTS
 from nudg.data.form import IMAGES
@@ -72,6 +75,13 @@ class ImageClassifier(Classifier):
     @property
     def view(self) -> PlainView:
         return PlainView(self.image_size, self.center_crop, self.levels)
+
+    def use_cache(self, view: SquareView) -> None:
+        """For images in this view, from now on. Its weights and its arithmetic must then stay as they are."""
+        if self.backbone_identity and (self.frozen or not self.network.predicts_from_batch):
+            precision = Compute(self.device, self.autocasts).precision
+            key = feature_key(self.backbone_identity, view.name, precision)
+            self.feature_cache = FeatureCache(key, (self.frozen or self.network).width)
 
     def preprocess(self, inputs: Tensor) -> Tensor:
         return self.normalise(inputs)

@@ -1,7 +1,7 @@
 """The one loop that runs a network without training it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -36,7 +36,7 @@ def infer(function: Callable[[Item], Output], batches: Iterable[Item]) -> Iterat
         yield output
 
 
-def in_batches(items: Iterable[Item], size: int, doing: str, total: int) -> Iterator[list[Item]]:
+def in_batches(items: Iterable[Item], size: int, doing: str, total: int) -> Generator[list[Item], None, None]:
     """Progress is shown as they are used up."""
     items = iter(items)
     with task(doing, total) as advance:

@@ -72,6 +72,7 @@ class Response(_Part):
 class ModelConfig(_Part):
     """
     Attributes:
+        precision: What `auto` means for it.
         sha256: The checksum of each binary file, by name.
         cached_as: The frozen backbone's name in the feature cache, under a digest of this very model.
         fingerprint: Of a user's own network.
@@ -82,6 +83,7 @@ class ModelConfig(_Part):
     preprocessing: Annotated[ImagePreprocessing | ArrayPreprocessing, BeforeValidator(_preprocessing)]
     network: _Network
     temperature: _Positive
+    precision: Literal["auto", "float32"] = "float32"
     sha256: dict[str, str]
     fingerprint: list[Response] = []
     cached_as: dict[str, str] = {}

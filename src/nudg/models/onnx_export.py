@@ -3,27 +3,36 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from nudg.base.errors import RunError, first_line, import_extra
+from nudg.base.errors import RunError, UsageError, first_line, import_extra
+from nudg.base.machine import core_count
 from nudg.base.ownership import MARK, write_output
+from nudg.data.cache.store import Keys
 from nudg.data.images.levels import DEPTHS
 from nudg.data.images.views import JPEG_MARGIN
-from nudg.models.classifier import Classifier
+from nudg.models.classifier import Classifier, Found
 from nudg.models.image_classifier import ImageClassifier
 
 _OPSET = 18
-# Of a logit or a feature, as a share of the largest one, or of 1 if they are all smaller.
-_TOLERANCE = 1e-3
+# How far an output may differ with each kind, as a share of the largest one, or of 1 if they are all smaller.
+WEIGHTS = {"float32": 1e-3, "float16": 0.02, "int8": 0.2}
 _LARGEST_FILE = 2**31
+_MOST_CHECKED, _MOST_CHANGED = 1000, 0.01
+_WIDER_OR_CHECKED = " That was on random inputs. Give some of your own to judge by, or wider --weights."
+
+Array = NDArray[Any]
+Runner = Callable[[Tensor], list[Array]]
 
 
 class _Chosen(nn.Module):
@@ -36,45 +45,110 @@ class _Chosen(nn.Module):
         return tuple(outputs[name] for name in self.names)
 
 
-def export_onnx(model: Classifier, card: str, path: Path, further: Sequence[str] = ()) -> float:
-    """Returns the largest difference that was found between the two models' logits.
+class Export(NamedTuple):
+    """
+    Attributes:
+        difference: The largest between the file's logits and the model's, on random inputs.
+        checked: How many of the user's inputs both answered. `agreement` is the share answered alike.
+    """
 
+    difference: float
+    checked: int = 0
+    agreement: float | None = None
+
+
+def export_onnx(
+    model: Classifier,
+    card: str,
+    path: Path,
+    further: Sequence[str] = (),
+    weights: str = "float32",
+    inputs: Found = (),
+) -> Export:
+    """
     Args:
         further: Outputs to follow the logits: `novelty`, `features` or both.
+        inputs: The user's, on which the file must keep the model's answers.
     """
-    runtime = import_extra("onnxruntime", "onnx", "Exporting")
+    import_extra("onnxruntime", "onnx", "Exporting")
     import_extra("onnxscript", "onnx", "Exporting")
     if sum(tensor.nbytes for tensor in model.state_dict().values()) >= _LARGEST_FILE:
         raise RunError("This model is over the 2 GB that one ONNX file can hold. Use a smaller --backbone.")
-    # Rounding can move an input past one or two quantiles.
-    slack = {"novelty": 2 / len(model.required_reference().distances)} if "novelty" in further else {}
-
     chosen = _Chosen(model, ["logits", *further]).eval()
+    with torch.no_grad():
+        expected = _joined([chosen(each) for each in _batches(model)])
     graph = _convert(chosen)
     graph.producer_name = MARK
     for key, value in _metadata(model, card).items():
         graph.metadata_props.add(key=key, value=value.encode(errors="backslashreplace").decode())
-    content = graph.SerializeToString()
-    try:
-        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        found = [session.run(None, {input_name(model): each.numpy()}) for each in _batches(model)]
-    except Exception as error:  # Its errors share no base class.
-        raise RunError(
-            f"onnxruntime cannot run the export, so it was not kept: {first_line(error)}"
-        ) from error
-    with torch.no_grad():
-        expected = [chosen(each) for each in _batches(model)]
-    differences = []
-    for index, name in enumerate(chosen.names):
-        theirs, ours = (np.concatenate([each[index] for each in side]) for side in (found, expected))
-        differences.append(float(np.abs(theirs - ours).max()))
-        if not differences[-1] <= _TOLERANCE * max(1, np.abs(ours).max()) + slack.get(name, 0):
-            raise RunError(
-                f"The export's {name} and the model's differ by {differences[-1]:.2g}, so it was not kept."
-            )
+    run = _runner(model, content := graph.SerializeToString())
+    found = _joined([*map(run, _batches(model))])
+    # Rounding can move an input past one or two quantiles.
+    slack = {"novelty": 2 / len(model.required_reference().distances)} if "novelty" in further else {}
+    for name, theirs, ours in zip(chosen.names, found, expected, strict=True):
+        _require_near(name, theirs, ours, WEIGHTS["float32"], slack.get(name, 0))
+
+    if weights != "float32":
+        from nudg.models.onnx_weights import pack_weights  # It needs the extra.
+
+        pack_weights(graph.graph, weights)
+        run = _runner(model, content := graph.SerializeToString())
+        found = _joined([*map(run, _batches(model))])
+        if not inputs:  # Real ones are the better judge.
+            _require_near("logits", found[0], expected[0], WEIGHTS[weights], advice=_WIDER_OR_CHECKED)
+    checked = _check_answers(model, run, inputs) if inputs else ()
     with write_output(path) as file:
         file.write(content)
-    return differences[0]
+    return Export(float(np.abs(found[0] - expected[0]).max()), *checked)
+
+
+def _runner(model: Classifier, content: bytes) -> Runner:
+    runtime = import_extra("onnxruntime", "onnx", "Exporting")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = core_count()
+    session = cache(lambda: runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"]))
+
+    def run(batch: Tensor) -> list[Array]:
+        try:
+            return session().run(None, {input_name(model): batch.contiguous().numpy()})
+        except Exception as error:  # Its errors share no base class.
+            raise RunError(
+                f"onnxruntime cannot run the export, so it was not kept: {first_line(error)}"
+            ) from error
+
+    return run
+
+
+def _joined(batches: Sequence[Sequence[Any]]) -> list[Array]:
+    return [np.concatenate(output) for output in zip(*batches, strict=True)]
+
+
+def _require_near(
+    name: str, theirs: Array, ours: Array, tolerance: float, slack: float = 0, advice: str = ""
+) -> None:
+    if not (difference := np.abs(theirs - ours).max()) <= tolerance * max(1, np.abs(ours).max()) + slack:
+        raise RunError(
+            f"The export's {name} and the model's differ by {difference:.2g}, so it was not kept.{advice}"
+        )
+
+
+def _check_answers(model: Classifier, run: Runner, inputs: Found) -> tuple[int, float]:
+    def compared(batch: Tensor, keys: Keys | None) -> dict[str, Tensor]:
+        ours, theirs = model.outputs(batch, keys)["logits"], torch.from_numpy(run(batch)[0])
+        is_same = (ours.argmax(1) == theirs.argmax(1)) & theirs.isfinite().all(1)
+        return {"is_usable": ours.isfinite().all(1), "is_same": is_same}
+
+    sample = [inputs[place] for place in np.random.default_rng(0).permutation(len(inputs))[:_MOST_CHECKED]]
+    rows = [row for _, row in model._each(compared, sample, "Checking the export")]
+    same = [bool(row["is_same"]) for row in rows if not isinstance(row, str) and row["is_usable"]]
+    if not same:
+        raise UsageError(f"The model can answer none of these {model.form.noun}s. `nudg predict` says why.")
+    if (changed := same.count(False)) > _MOST_CHANGED * len(same):
+        raise RunError(
+            f"The export changes {changed:,} of {len(same):,} answers, which is over {_MOST_CHANGED:.0%}, so "
+            "it was not kept. Give --weights float16 or float32."
+        )
+    return len(same), 1 - changed / len(same)
 
 
 def input_name(model: Classifier) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,9 @@ import safetensors.torch
 import torch
 
 from nudg.base.device import choose_compute
-from nudg.base.errors import UsageError, first_line
+from nudg.base.errors import UsageError, first_line, unknown
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
 from nudg.base.seeds import digest
-from nudg.data.cache.features import FeatureCache, feature_key
 from nudg.data.form import IMAGES, Form
 from nudg.models.array_classifier import ArrayClassifier
 from nudg.models.backbones.backbone import Backbone, BackboneConfig, first_not_finite, placed
@@ -33,6 +33,7 @@ from nudg.models.upgrade import require_same_layers, upgraded_reference
 from nudg.monitoring.reference import Reference
 
 WEIGHTS, CONFIG, CARD, REFERENCE = "model.safetensors", "config.json", "README.md", "reference.safetensors"
+_PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 def save_model(model: Classifier, folder: Path, card: str) -> None:
@@ -57,9 +58,10 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
             **model.tuning.shape(model.network.featurizer),
         },
         "temperature": model.temperature,
+        "precision": model.precision,
         "sha256": {name: sha256(folder / name) for name in (WEIGHTS, REFERENCE)},
     }
-    if model.backbone_identity:
+    if model.frozen and model.backbone_identity:  # A backbone that trains may have gone on since.
         config["cached_as"] = {_seal(config["backbone"], config["sha256"]): model.backbone_identity}
     if model.backbone_config.library == LIBRARY:
         config["fingerprint"] = [response.model_dump() for response in fingerprint(model)]
@@ -92,15 +94,38 @@ def find_model(path: str | os.PathLike[str]) -> Path:
     raise UsageError(f"There is no model in {folder}. Give the folder that `nudg train` wrote.")
 
 
+def refuse_to_replace(origin: Path, new: Path) -> None:
+    """A model that goes on from another is written neither inside it nor around it."""
+    if new.resolve().is_relative_to(origin) or origin.is_relative_to(new.resolve()):
+        raise UsageError(f"{new.parent} is the old model's, which stays as it is. Choose another --out.")
+
+
+def read_card(folder: Path) -> str:
+    card = folder / CARD
+    return card.read_text(encoding="utf-8", errors="replace") if card.exists() else ""
+
+
+def earlier_card(folder: Path) -> str:
+    """As a part of the card of a model that went on from this one."""
+    return re.sub("^#", "##", read_card(folder), flags=re.MULTILINE)
+
+
 def load(
-    path: str | os.PathLike[str], device: str = "cpu", *, backbone: NetworkSource | str | None = None
+    path: str | os.PathLike[str],
+    device: str = "cpu",
+    *,
+    backbone: NetworkSource | str | None = None,
+    precision: str = "float32",
 ) -> Classifier:
     """Open a model folder, or the run folder that holds one. The model is in evaluation mode.
 
     Args:
         backbone: For a model that was trained from a network of your own: that module, function or
             `FILE.py:NAME` again. The saved weights go into a copy. No code that the folder names is ever run.
+        precision: Of the backbone. `auto` is `bfloat16` where that is fast, unless training forbade it.
     """
+    if precision not in _PRECISIONS:
+        raise unknown("precision", precision, _PRECISIONS)
     folder = find_model(path)
     compute = choose_compute(device)
     config = read_config(folder / CONFIG)
@@ -135,21 +160,23 @@ def load(
             "something else: its `forward`, a layer or an argument has changed. Give the network as it was "
             "then, or train again."
         )
-    elif model.frozen is not None and WEIGHTS in config.sha256:
+    elif WEIGHTS in config.sha256:
         seal = _seal(dict(config.backbone), config.sha256)
         model.backbone_identity = config.cached_as.get(seal, seal)
     if (folder / REFERENCE).is_file():
         model.reference = _read_reference(folder / REFERENCE, config, model)
-    model.folder = folder.absolute()
-    return placed(model, compute.device).eval()
+    model.folder, model.precision = folder.absolute(), config.precision
+    placed(model, compute.device).compute_in(precision)
+    return model.eval()
 
 
-def load_with_cache(path: Path, device: str, backbone: NetworkSource | str | None) -> Classifier:
+def load_with_cache(
+    path: Path, device: str, backbone: NetworkSource | str | None, precision: str = "auto"
+) -> Classifier:
     """For a command. `load` uses no cache, since a program may change the weights or the arithmetic."""
-    model = load(path, device, backbone=backbone)
-    if isinstance(model, ImageClassifier) and model.frozen is not None and model.backbone_identity:
-        key = feature_key(model.backbone_identity, model.view.name, "float32")
-        model.feature_cache = FeatureCache(key, model.frozen.width)
+    model = load(path, device, backbone=backbone, precision=precision)
+    if isinstance(model, ImageClassifier):
+        model.use_cache(model.view)
     return model
 
 

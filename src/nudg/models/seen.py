@@ -38,7 +38,7 @@ def store_seen(model: Path, seen: Seen | None) -> None:
     if seen is None:
         (model.parent / _FILE).unlink(missing_ok=True)
         return
-    record: dict[str, Any] = {**seen, "model": _identity(model)}
+    record: dict[str, Any] = {**seen, "model": weights_digest(model)}
     with atomic_write(model.parent / _FILE) as file:
         np.savez_compressed(file, **record)
 
@@ -59,7 +59,7 @@ def read_seen(path: str | os.PathLike[str]) -> Seen | None:
                 record = dict(stored)
         except Exception as error:  # zipfile, zlib and NumPy's header each have errors of their own.
             raise damaged(file, first_line(error)) from error
-        if record.pop("model", None) == _identity(model):
+        if record.pop("model", None) == weights_digest(model):
             return record
     digests = listed_digests(model, read_config(model / CONFIG))
     return None if digests is None else {"digests": digests, "is_trained": np.ones(len(digests), bool)}
@@ -111,5 +111,5 @@ def describe(catalog: Catalog, rows: Rows) -> dict[str, Any]:
     return found
 
 
-def _identity(model: Path) -> str:
+def weights_digest(model: Path) -> str:
     return read_config(model / CONFIG).sha256.get(WEIGHTS, "")

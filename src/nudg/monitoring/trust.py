@@ -33,7 +33,8 @@ def reason_for_no_estimate(
         return "The model had no validation examples, so nothing tells what its confidence is worth."
     if not validation.labelled:
         return (
-            f"The model was adapted with under {FEW} random labels, too few to show what confidence is worth."
+            f"The model is a student, or was adapted with under {FEW} random labels, so nothing shows what "
+            "its confidence is worth."
         )
     if reason := _collapse(validation, answers, classes):
         return reason

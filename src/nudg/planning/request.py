@@ -3,6 +3,7 @@
 import math
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import resources
 from os import PathLike
 from pathlib import Path
@@ -106,3 +107,10 @@ def _named(values: Mapping[str, Any]) -> dict[str, Any]:
             _named(entry) if isinstance(entry, dict) else entry for entry in named["override"]
         ]
     return named
+
+
+def as_minutes(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) < math.inf:
+            return float(value)
+    raise UsageError(f"time_limit cannot be {value!r}: it should be a number of minutes, or 0 for no limit.")

@@ -1,4 +1,4 @@
-"""What the JSON documents of runs, comparisons, fits and adaptations must hold. They may hold more."""
+"""What the JSON documents of runs, comparisons, fits, adaptations and students must at least hold."""
 
 from typing import Any
 
@@ -70,6 +70,14 @@ class FitDocument(_Request):
 class AdaptationDocument(BaseModel):
     adapted_from: str
     kept_old_head: bool
+
+
+class DistillationDocument(BaseModel):
+    """`steps` is there once the training is planned, and `result` once it is finished."""
+
+    asked: dict[str, str | float]
+    steps: pydantic.PositiveInt | None = None
+    result: dict[str, Any] | None = None
 
 
 class _Scores(BaseModel):

@@ -43,7 +43,7 @@ from nudg.training.trainer import Trainer
 def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model: bool) -> None:
     """The model is chosen before any target is looked at. `result.json` is written last."""
     settings, splits, catalog = plan.settings, setup.splits, setup.catalog
-    selector, evaluator = trainer.selectors[plan.averaging], trainer.evaluator.for_final_models()
+    selector, evaluator = trainer.selectors[plan.averaging], setup.evaluator.for_final_models()
     network, last = selector.chosen(), selector.records[-1]
     refitted = refit_head(setup, trainer.method, network) if trainer.method.refits_head else None
     is_altered = refitted or any(
@@ -74,7 +74,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         )
         estimator = partial(check_fold, splits, reference, temperature) if is_checked else None
     targets = evaluator.held_out(network, in_full=True, estimator=estimator)
-    candidates = _candidates(trainer, chosen, targets, checkpoints)
+    candidates = _candidates(setup, chosen, targets, checkpoints)
 
     ranks = [scores["stable_rank"] for scores in targets.values()]
     ranks = ranks or [stable_rank(torch.from_numpy(validation.features)).item()]
@@ -148,16 +148,17 @@ def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) 
         return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
     rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}
     model = ImageClassifier(network, classes, settings.image_size, **rest)
+    model.precision = "float32" if plan.settings.precision == "float32" else "auto"
     if frozen is not None and not plan.own_backbone:
         model.backbone_identity = backbone_identity(settings)
     return model
 
 
 def _candidates(
-    trainer: Trainer, chosen: Record, targets: dict[str, Record], checkpoints: BestCheckpoint | None
+    setup: Setup, chosen: Record, targets: dict[str, Record], checkpoints: BestCheckpoint | None
 ) -> list[Record]:
     """The models among which a report's selection rules may pick, with their scores on the targets."""
-    if checkpoints and trainer.settings.track_targets and chosen["validation_accuracy"] is not None:
+    if checkpoints and setup.settings.track_targets and chosen["validation_accuracy"] is not None:
         return checkpoints.candidates
     brief = {
         name: {key: scores[key] for key in ("accuracy", "oracle", "worst_group") if key in scores}
@@ -165,7 +166,7 @@ def _candidates(
     }
     candidates = [chosen | {"held_out": brief}]
     if checkpoints and chosen is not checkpoints.records[-1]:  # The oracle rule reads the last checkpoint.
-        held_out = trainer.evaluator.held_out(checkpoints.latest())
+        held_out = setup.evaluator.held_out(checkpoints.latest())
         candidates.append(checkpoints.records[-1] | {"held_out": held_out})
     return candidates
 

@@ -106,20 +106,24 @@ class BestCheckpoint(Selector):
         return {**super().state_dict(), "best": best}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.records, self._best = state["records"], state["best"]
+        super().load_state_dict(state)
+        self._best = state["best"]
 
 
-class BestMovingAverage(BestCheckpoint):
-    """The same, but the moving average is what is validated and kept."""
+class FinalAverage(Selector):
+    """The moving average as training ends, so that nothing that validates has a say in it."""
 
-    def __init__(self, network: Network, settings: RunSettings, evaluator: Evaluator) -> None:
-        super().__init__(network, settings, evaluator)
+    def __init__(self, network: Network, settings: RunSettings) -> None:
+        super().__init__(network, settings)
         self._average = MovingAverage(network, settings.warm_start_steps + settings.sma_start)
 
     def update(self, step: int) -> None:
         self._average.update()
 
-    def latest(self) -> Network:
+    def observe(self, live: Record) -> None:
+        self.records.append(live)
+
+    def chosen(self) -> Network:
         return cast(Network, self._average.averaged_model())
 
     def state_dict(self) -> dict[str, Any]:
@@ -128,6 +132,13 @@ class BestMovingAverage(BestCheckpoint):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._average.load_state_dict(state["average"])
+
+
+class BestMovingAverage(BestCheckpoint, FinalAverage):
+    """The moving average at the evaluation where it validated best."""
+
+    def latest(self) -> Network:
+        return FinalAverage.chosen(self)
 
 
 class ValleyAverage(Selector):

@@ -69,7 +69,7 @@ def run_training(
         trainer = setup.trainer(setup.new_network(), averagings)
         if plan.tuning.is_light:  # On one thread, its result is the same on any share of the cores.
             stack.enter_context(compute.session(threads=1))
-        resumed_from = _resume(trainer, checkpoint)
+        resumed_from = resume(trainer, checkpoint)
         for folder, each in pending.items():
             claim(each, catalog, folder, compute)
 
@@ -86,7 +86,7 @@ def run_training(
                     tell(callback, records[-1], pending[folder], folder)
             for listener in listeners:
                 listener(record)
-            longest, chance = max(histories, key=len), trainer.evaluator.chance
+            longest, chance = max(histories, key=len), setup.evaluator.chance
             if not warnings and (warning := collapse_warning(longest, chance, plan.settings)):
                 warnings.append(warning)
                 log.warning("%s", warning)
@@ -110,7 +110,7 @@ def _progress(record: Record) -> str:
     return (line + "feature norm {feature_norm:.3g}, stable rank {stable_rank:.2f}").format_map(record)
 
 
-def _resume(trainer: Trainer, checkpoint: Checkpoint) -> int:
+def resume(trainer: Trainer, checkpoint: Checkpoint) -> int:
     if not checkpoint.exists():
         return 0
     state = checkpoint.load()

@@ -23,6 +23,7 @@ from nudg.models.backbones.backbone import placed
 from nudg.models.networks import Network
 from nudg.nuclear import NuclearNormPenalty
 from nudg.planning.plan import Plan
+from nudg.training.model_selection import make_selector
 from nudg.training.trainer import Trainer
 
 _ROWS_FOR_A_FEATURIZER, _ROWS_FOR_A_HEAD = 8192, 20_000
@@ -84,7 +85,10 @@ class Setup:
         method = plan.method_type(network, plan.method_type.Settings.checked(plan.own), context)
         weights = rare.weights**rare.drawn if (rare := evaluator.rare) and rare.drawn else None
         sampler = Sampler(list(self.splits.train.values()), evaluator.labels, settings, weights)
-        return Trainer(method, self.inputs, sampler, evaluator, settings, self.compute, averagings)
+        trainer = Trainer(method, self.inputs, sampler, evaluator, settings, self.compute)
+        for kind in averagings:
+            trainer.selectors[kind] = make_selector(kind, network, evaluator, settings, trainer.batches)
+        return trainer
 
     def _initialise_head(self, network: Network) -> None:
         settings, parts = self.settings, self.splits.train.values()

@@ -4,36 +4,51 @@ import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
+from numpy.typing import NDArray
 
 from nudg.base.device import Compute
 from nudg.base.errors import Interrupted, UsageError
 from nudg.base.progress import task
 from nudg.base.seeds import seed_hash, stream
-from nudg.evaluation.evaluator import Evaluator
 from nudg.inputs.inputs import Inputs
 from nudg.inputs.sampling import Sampler
 from nudg.methods.method import Batch, Method
 from nudg.methods.warm_start import WarmStart
 from nudg.models.backbones.backbone import placed
+from nudg.models.networks import Network
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
 from nudg.settings import RunSettings
 from nudg.training.losses import LossLog
-from nudg.training.model_selection import make_selector
+from nudg.training.model_selection import Selector
 
 # A method may spend some steps in a row on a helper network alone.
 _PATIENCE = 20
 
 
+class Scorer(Protocol):
+    """
+    Attributes:
+        labels: For each row, its class, or the probability of every class.
+    """
+
+    labels: NDArray[Any]
+    groups: NDArray[Any]
+
+    def validate(self, network: Network, step: int) -> Record:
+        """It holds `validation_loss`, which may be None."""
+
+
 class Trainer:
-    """Trains a method's network. A selector watches for each kind of averaging, and gives a model of it.
+    """Trains a method's network.
 
     Attributes:
+        selectors: Each watches the training, and gives one model of it. Add them before it begins.
         step: The next step, which is also the number of updates made.
     """
 
@@ -42,21 +57,17 @@ class Trainer:
         method: Method,
         inputs: Inputs,
         sampler: Sampler,
-        evaluator: Evaluator,
+        scorer: Scorer,
         settings: RunSettings,
         compute: Compute,
-        averagings: Iterable[str] = (),
     ) -> None:
         self.method, self.network = placed(method, compute.device).train(), method.network
-        self.inputs, self._sampler, self.evaluator = inputs, sampler, evaluator
+        self.inputs, self._sampler, self._scorer = inputs, sampler, scorer
         self.settings, self.compute = settings, compute
         optimizer = partial(method.context.make_optimizer, lr=settings.warm_start_lr)
         probing = dataclasses.replace(method.context, make_optimizer=optimizer)
         self.warm_start = WarmStart(self.network, None, probing)
-        self.selectors = {
-            kind: make_selector(kind, self.network, self.evaluator, settings, self.batches)
-            for kind in averagings
-        }
+        self.selectors: dict[str, Selector] = {}
         self.step, self._losses, self._unpenalised_steps = 0, LossLog(), 0
 
     def train(
@@ -93,7 +104,7 @@ class Trainer:
         drawn, ahead = itertools.tee(map(self._sampler, steps))
         fed = self.inputs.batches(ahead, (stream(seed, step, "augmentation") for step in steps))
         for step, rows, inputs in zip(steps, drawn, fed, strict=True):
-            labels, groups = send(self.evaluator.labels[rows]), send(self.evaluator.groups[rows])
+            labels, groups = send(self._scorer.labels[rows]), send(self._scorer.groups[rows])
             yield Batch(inputs, labels, groups, domains, step, stream(seed, step, "method"))
 
     def _update(self, batch: Batch) -> None:
@@ -122,7 +133,7 @@ class Trainer:
         loss, penalty, count = self._losses.take_means()
         record = {"step": self.step, "loss": loss, "penalty": penalty}
         record["step_time"] = (time.monotonic() - since) / count
-        record |= self.evaluator.validate(self.network, self.step)
+        record |= self._scorer.validate(self.network, self.step)
         if not math.isfinite(record["validation_loss"] or 0):
             raise self._losses.diverged("validation loss is", self.step)
         return record

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from nudg.base.seeds import stream
+from nudg.base.seeds import digest, stream
 from nudg.data.altered.alterations import ALTERATIONS
 from nudg.data.altered.stresses import STRESSES
 from nudg.data.checks.facts import identify
@@ -51,3 +51,23 @@ class AlteredView:
 
 
 SquareView = PlainView | AlteredView
+
+
+@dataclass(frozen=True)
+class ResizedView:
+    """What another view shows, for a network that takes smaller images."""
+
+    view: SquareView
+    side: int
+
+    @property
+    def name(self) -> str:
+        return f"resized-{digest(f'{self.view.name}, {self.side}'):016x}"
+
+    @property
+    def levels(self) -> Levels:
+        return self.view.levels
+
+    def __call__(self, source: Encoded) -> Pixels:
+        image = Image.fromarray(self.view(source))
+        return np.asarray(image.resize((self.side, self.side), Image.Resampling.LANCZOS))

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,15 +25,16 @@ from nudg.base.seeds import digest
 # Raise this whenever decoding, a view or the layout of a store changes, so that old rows are not reused.
 VERSION = 2
 DEFAULT_GIGABYTES = 50
-OLD = "other versions"
-KINDS = ("checks", "images", "features", "archives", "pages", OLD)
+OLD, NEW_IMAGES = "other versions", "new images"
+KINDS = ("checks", "images", "features", NEW_IMAGES, "archives", "pages", OLD)
 # Begins the name of a page that nobody asked for, and so tells it from one that --out put in the same folder.
 BY_PRODUCT = "nudg-"
 
 _STORES = {
     "checks": re.compile(r"survey|copies-\d+"),
-    "images": re.compile(r"plain-\d+-[\d.]+|crops-\d+"),
+    "images": re.compile(r"plain-\d+-[\d.]+|crops-\d+|resized-[0-9a-f]{16}"),
     "features": re.compile("feature-widths|features-[0-9a-f]{16}"),
+    NEW_IMAGES: re.compile("new-features-[0-9a-f]{16}"),
 }
 _STORE_FILE = re.compile(r"keys|rows|lock|\.?about\.json.*")
 _ARCHIVE = re.compile("[0-9a-f]{16}")
@@ -62,12 +63,16 @@ def size_limit() -> int:
 
 
 def entries() -> list[Entry]:
-    """In the order in which they are dropped: other versions', and then the least recently used."""
+    """In the order in which they are dropped: other versions', new images', then the least recently used."""
     found = []
     for path, kind in _recognised(cache_folder()):
         with suppress(OSError):  # Another process has just dropped it.
             found.append(Entry(path, kind, noted_size(path) or size_of(path), path.stat().st_mtime))
-    return sorted(found, key=lambda entry: (entry.kind != OLD, entry.last_used))
+    return sorted(found, key=lambda entry: (entry.kind != OLD, entry.kind != NEW_IMAGES, entry.last_used))
+
+
+def holds(kind: str) -> bool:
+    return any(found == kind for _, found in _recognised(cache_folder()))
 
 
 def free_bytes() -> int:
@@ -92,9 +97,9 @@ def make_room(needed: int, *, or_nothing: bool = False) -> bool:
     return excess <= 0
 
 
-def clear() -> list[Entry]:
+def clear(kinds: Collection[str] = KINDS) -> list[Entry]:
     """Drop every entry that no run is using, and give those that were dropped."""
-    if not (present := entries()):
+    if not (present := [entry for entry in entries() if entry.kind in kinds]):
         return []
     with _turnstile():
         idle = [entry for entry in present if not _is_held(entry.path)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from PIL import Image
@@ -102,7 +103,16 @@ class CropView:
         return square
 
 
-View = PlainView | CropView
+class View(Protocol):
+    """Makes a square of an image. The cache keeps those under its name."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def side(self) -> int: ...
+    @property
+    def levels(self) -> Levels: ...
+    def __call__(self, source: Encoded) -> Pixels: ...
 
 
 def render(catalog: Catalog, rows: Rows, view: Callable[[Encoded], Pixels]) -> Iterator[Pixels]:

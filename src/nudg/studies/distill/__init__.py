@@ -1,0 +1,1 @@
+"""Teach a small student to answer as a saved model does."""
