@@ -68,7 +68,7 @@ class RunSettings(Settings):
     select_by: Literal["accuracy", "worst-group"] = setting(
         "accuracy", "What picks a checkpoint, a draw or a recipe"
     )
-    select_after_nu: bool = setting(False, "Keep or average only weights from steps at which NU acts")
+    select_after_nu: bool = setting(False, "Keep only weights from after NU and any other wait")
     swad_n_converge: int = setting(3, "SWAD starts at a loss that is the best of this many", ge=1)
     swad_n_tolerance: int = setting(6, "SWAD stops after this many losses above its threshold", ge=1)
     swad_tolerance_ratio: float = setting(0.3, "The threshold's share above the valley's first losses", ge=0)
@@ -102,8 +102,14 @@ class RunSettings(Settings):
         return first if self.nu and first < self.steps else None
 
     @property
-    def first_selectable_step(self) -> int:
-        return (self.select_after_nu and self.first_nu_step) or 0
+    def first_averaged_step(self) -> int:
+        """After it, the moving average is more than the latest weights."""
+        return self.warm_start_steps + self.sma_start - 1
+
+    def first_selectable_step(self, *beginnings: int) -> int:
+        """`beginnings` are the steps at which the method's parts other than NU begin to act."""
+        others = [step for step in beginnings if step < self.steps and self.safeguards]
+        return max([self.first_nu_step or 0, *others]) if self.select_after_nu else 0
 
 
 # These change where and how a run is carried out, not what it is, so they may differ on resume.

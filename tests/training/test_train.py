@@ -219,3 +219,21 @@ def test_the_temperature_undoes_overconfidence():
 def test_a_mistake_is_refused_before_any_image_is_opened(photos, cold_cache, command, mistake):
     assert refusal(command, photos, *mistake)
     assert not cold_cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "first"),
+    [
+        ("rdm", {"rdm_penalty_anneal_iters": 10}, 12),
+        ("sma", {"sma_start": 7}, 8),
+        ("swad-eqrm", {"eqrm_burnin_iters": 15}, 15),
+    ],
+)
+def test_the_weights_that_are_kept_are_from_after_every_wait(photos, method, settings, first):
+    """At this rate nothing changes, so the earliest weights that may be kept are."""
+    still = TINY | settings | {"method": method, "lr": 1e-12, "freeze_bn": True}
+    kept, free = (nudg.train(photos, select_after_nu=flag, **still).details for flag in (True, False))
+    assert (kept["averaged_steps"] or [kept["chosen_step"]])[0] >= first
+    assert (free["averaged_steps"] or [free["chosen_step"]])[0] == 0
+    assert "plain ERM" not in str(kept["warnings"])
+    assert method != "rdm" or "plain ERM" in str(free["warnings"])

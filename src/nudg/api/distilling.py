@@ -13,6 +13,7 @@ from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError
 from nudg.base.files import sole_writer
 from nudg.base.ownership import refuse_inside, require_own_folder
+from nudg.data.loading import DataSpec, refuse_output_inside
 from nudg.evaluation.model_feed import check_feedable
 from nudg.models.backbones.lookup import canonical_name
 from nudg.models.backbones.own import NetworkSource, is_file_name
@@ -83,6 +84,8 @@ def distill(
             "This model's answer depends on the images given with it, which no student can learn."
         )
     catalog = read_images(places, path_column, root)
+    for place in places:
+        refuse_output_inside(DataSpec(str(place.absolute())), folder, catalog.listing)
     check_feedable(teacher, catalog, np.arange(len(catalog)))
     asked |= {"teacher": weights_digest(origin), "set_of_images": catalog.fingerprint}
     compute = choose_compute(device, settings.precision)

@@ -45,10 +45,11 @@ def embed(
     refuse_output_inside(spec, out)
     require_replaceable(out)
     given = pairs("--set", settings) | ({"image_size": image_size} if image_size is not None else {})
+    precision = str(given.pop("precision", "auto")) if model else ""
     if model and given:
         raise UsageError(f"A trained model has its own {min(given)}. Leave that out, or leave out --model.")
     if model:
-        source = load_with_cache(model, device, backbone)
+        source = load_with_cache(model, device, backbone, precision)
     else:
         chosen = embedding.backbone_settings({"device": device, "backbone": backbone, **given})
 

@@ -30,7 +30,7 @@ def export(
 ) -> None:
     """Write a model as one file that runs without nudg, and check that it answers the same."""
     from nudg.models.classifier import BATCH_CAVEAT
-    from nudg.models.onnx_export import WEIGHTS, export_onnx, output_names
+    from nudg.models.onnx_export import ENOUGH_TO_CHECK, WEIGHTS, export_onnx, output_names
     from nudg.models.saving import find_model, load_with_cache, read_card
 
     if kind.lower() != "onnx":
@@ -57,13 +57,12 @@ def export(
     size, form = file.stat().st_size, classifier.form
     say_json({"file": file, "bytes": size, "classes": classifier.classes, **about, **made._asdict()})
     shape = "×".join(map(str, ["batch", *classifier.example(1).shape[1:]]))
-    say(f"Wrote {file} ({size / 1e6:.1f} MB). Its logits are within {made.difference:.1e} of PyTorch's.")
+    say(f"Wrote {file} ({size / 1e6:.1f} MB).")
+    say(f"On random inputs, its logits are within {made.difference:.1e} of PyTorch's.")
     if made.checked:
         say(f"It gives the model's answer for {made.agreement:.1%} of {made.checked:,} of your {form.noun}s.")
-    elif weights != "float32":
-        log.warning(
-            "Only random inputs checked it. To count changed answers, give %ss after MODEL.", form.noun
-        )
+    if weights != "float32" and made.checked < ENOUGH_TO_CHECK:
+        log.warning("To tell how many answers it changes, give %d or more after MODEL.", ENOUGH_TO_CHECK)
     values = "RGB in [0, 1]" if form.is_images else f"{form.kind}, unscaled"
     outputs = ", ".join(output_names(classifier, ["logits", *further]))
     say(f"It takes {form.dtype} {values}, of shape {shape}, and gives {outputs}.")

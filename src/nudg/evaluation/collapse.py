@@ -1,4 +1,4 @@
-"""Notice when NU has destroyed the model rather than regularised it."""
+"""Notice when a penalty has destroyed the model rather than regularised it."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def collapse_warning(records: Sequence[Record], chance: float, settings: RunSett
     half of its lead over chance.
     """
     latest = records[-1]
-    if not settings.nu or latest["step"] <= settings.nu_delay or latest["validation_accuracy"] is None:
+    if latest["validation_accuracy"] is None:
         return None
     accuracy, best = latest["validation_accuracy"], max(record["validation_accuracy"] for record in records)
     largest = max(record["feature_norm"] for record in records)
@@ -21,8 +21,12 @@ def collapse_warning(records: Sequence[Record], chance: float, settings: RunSett
     has_fallen = accuracy - chance <= max(0.03, (best - chance) / 2)
     if not (has_shrunk and has_fallen):
         return None
+    under, advice = "", "Lower the weight of the method's own penalty, or --lr."
+    if settings.nu and latest["step"] > settings.nu_delay:
+        under = " under NU"
+        advice = f"Lower --nu, to {settings.nu / 10:g} for a start, and any other penalty's weight."
     return (
-        f"The features collapsed under NU: by step {latest['step']} their norm fell from {largest:.3g} to "
+        f"The features collapsed{under}: by step {latest['step']} their norm fell from {largest:.3g} to "
         f"{latest['feature_norm']:.3g}, and validation accuracy is {accuracy:.1%} (best {best:.1%}, chance "
-        f"{chance:.1%}). Lower --nu, to {settings.nu / 10:g} for a start."
+        f"{chance:.1%}). {advice}"
     )

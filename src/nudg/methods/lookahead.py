@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nudg.averaging.weights import add_to, assign, snapshot
-from nudg.methods.method import Context
+from nudg.methods.method import Method
 
 
 @contextmanager
@@ -22,9 +22,10 @@ def displaced(parameters: list[Tensor], offsets: list[Tensor]) -> Iterator[None]
 
 
 @torch.no_grad()
-def first_adam_step(parameters: list[Tensor], grads: list[Tensor], context: Context) -> list[Tensor]:
+def first_adam_step(parameters: list[Tensor], grads: list[Tensor], method: Method) -> list[Tensor]:
     """The move that a fresh Adam would make: nearly −lr · sign g."""
+    context = method.context
     decayed = (
         grad.add(each, alpha=context.weight_decay) for grad, each in zip(grads, parameters, strict=True)
     )
-    return [grad.div_(grad.abs().add_(1e-8)).mul_(-context.lr) for grad in decayed]
+    return [grad.div_(grad.abs().add_(1e-8)).mul_(-context.lr * method.lr_factor) for grad in decayed]

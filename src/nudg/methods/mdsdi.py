@@ -69,7 +69,7 @@ class MDSDI(Method):
             rows = torch.arange(len(invariant), device=invariant.device).roll(-domain * size)
             seen = grads(rows[size:])
             add_to(update, seen, 1 / batch.domains)
-            with displaced(parameters, first_adam_step(parameters, seen, self.context)):
+            with displaced(parameters, first_adam_step(parameters, seen, self)):
                 add_to(update, grads(rows[:size]), 1 / batch.domains)
         self.apply_gradients(update, "meta")
         return loss

@@ -33,7 +33,7 @@ class MLDG(Method):
             inner = self.risk(features, labels[seen]) + self.penalty(features, batch)
             grads = gradients(inner, parameters)
             add_to(update, grads, 1 / batch.domains)
-            with displaced(parameters, first_adam_step(parameters, grads, self.context)):
+            with displaced(parameters, first_adam_step(parameters, grads, self)):
                 outer = self.risk(self.network.features(inputs[unseen]), labels[unseen])
                 add_to(update, gradients(outer, parameters), beta / batch.domains)
             losses.append((inner + beta * outer).detach())

@@ -28,8 +28,8 @@ _OPSET = 18
 # How far an output may differ with each kind, as a share of the largest one, or of 1 if they are all smaller.
 WEIGHTS = {"float32": 1e-3, "float16": 0.02, "int8": 0.2}
 _LARGEST_FILE = 2**31
-_MOST_CHECKED, _MOST_CHANGED = 1000, 0.01
-_WIDER_OR_CHECKED = " That was on random inputs. Give some of your own to judge by, or wider --weights."
+ENOUGH_TO_CHECK, _MOST_CHECKED, _MOST_CHANGED = 100, 1000, 0.01
+_WIDER_OR_CHECKED = f" That was on random inputs. Give {ENOUGH_TO_CHECK} of your own, or wider --weights."
 
 Array = NDArray[Any]
 Runner = Callable[[Tensor], list[Array]]
@@ -85,17 +85,25 @@ def export_onnx(
     found = _joined([*map(run, _batches(model))])
     # Rounding can move an input past one or two quantiles.
     slack = {"novelty": 2 / len(model.required_reference().distances)} if "novelty" in further else {}
-    for name, theirs, ours in zip(chosen.names, found, expected, strict=True):
-        _require_near(name, theirs, ours, WEIGHTS["float32"], slack.get(name, 0))
 
+    def require_near(tolerance: float, advice: str = "") -> None:
+        for name, theirs, ours in zip(chosen.names, found, expected, strict=True):
+            allowed = tolerance * max(1, np.abs(ours).max()) + slack.get(name, 0)
+            if not (difference := np.abs(theirs - ours).max()) <= allowed:
+                raise RunError(
+                    f"The export's {name} and the model's differ by {difference:.2g}, so it was not kept."
+                    + advice
+                )
+
+    require_near(WEIGHTS["float32"])
     if weights != "float32":
         from nudg.models.onnx_weights import pack_weights  # It needs the extra.
 
         pack_weights(graph.graph, weights)
         run = _runner(model, content := graph.SerializeToString())
         found = _joined([*map(run, _batches(model))])
-        if not inputs:  # Real ones are the better judge.
-            _require_near("logits", found[0], expected[0], WEIGHTS[weights], advice=_WIDER_OR_CHECKED)
+        if len(inputs) < ENOUGH_TO_CHECK:  # Real ones are the better judge.
+            require_near(WEIGHTS[weights], _WIDER_OR_CHECKED)
     checked = _check_answers(model, run, inputs) if inputs else ()
     with write_output(path) as file:
         file.write(content)
@@ -121,15 +129,6 @@ def _runner(model: Classifier, content: bytes) -> Runner:
 
 def _joined(batches: Sequence[Sequence[Any]]) -> list[Array]:
     return [np.concatenate(output) for output in zip(*batches, strict=True)]
-
-
-def _require_near(
-    name: str, theirs: Array, ours: Array, tolerance: float, slack: float = 0, advice: str = ""
-) -> None:
-    if not (difference := np.abs(theirs - ours).max()) <= tolerance * max(1, np.abs(ours).max()) + slack:
-        raise RunError(
-            f"The export's {name} and the model's differ by {difference:.2g}, so it was not kept.{advice}"
-        )
 
 
 def _check_answers(model: Classifier, run: Runner, inputs: Found) -> tuple[int, float]:

@@ -58,6 +58,12 @@ class Plan:
         return find_method(self.method, self.plugins.methods)
 
     @property
+    def erm_steps(self) -> int:
+        """For how many the method is plain ERM, while it waits."""
+        method = self.method_type
+        return max(self.identity[name] for name in method.waits) if method.is_erm_while_waiting else 0
+
+    @property
     def averaging(self) -> str:
         return self.method.averaging or self.method_type.averaging
 

@@ -118,7 +118,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         *figure_warnings(result, catalog.form.noun),
         *shrinking_warnings(result, catalog, splits.source_rows, settings.image_size),
         *stress_warnings(result["stress"]),
-        *_selection_warnings(selector, result),
+        *_selection_warnings(plan, selector, result),
         *_described_only(setup),
         *trainer.inputs.notes,
     ]
@@ -171,12 +171,14 @@ def _candidates(
     return candidates
 
 
-def _selection_warnings(selector: Selector, result: Record) -> Iterator[str]:
+def _selection_warnings(plan: Plan, selector: Selector, result: Record) -> Iterator[str]:
     if isinstance(selector, ValleyAverage) and not selector.swad.started:
         yield "The validation loss was still falling, so SWAD averaged only the last steps. Try more --steps."
     last = (result["averaged_steps"] or [result["chosen_step"]])[-1]
     if last < (first := selector.settings.first_nu_step or 0):
         yield f"NU began at step {first}, and had no effect: the weights that were kept end at step {last}."
+    if last < (wait := plan.erm_steps) < selector.settings.steps:
+        yield f"The weights that were kept are plain ERM's: they end at step {last}, and the wait at {wait}."
 
 
 def _described_only(setup: Setup) -> Iterator[str]:

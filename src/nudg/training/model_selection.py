@@ -55,11 +55,18 @@ class Selector(ABC):
 
 
 def make_selector(
-    averaging: str, network: Network, evaluator: Evaluator, settings: RunSettings, batches: Batches
+    averaging: str,
+    network: Network,
+    evaluator: Evaluator,
+    settings: RunSettings,
+    batches: Batches,
+    wait: int = 0,
 ) -> Selector:
+    """`wait` is the step until which the method is plain ERM."""
+    first = settings.first_selectable_step(wait, settings.first_averaged_step if averaging == "sma" else 0)
     if averaging == "swad":
-        return ValleyAverage(network, settings, batches)
-    return (BestMovingAverage if averaging == "sma" else BestCheckpoint)(network, settings, evaluator)
+        return ValleyAverage(network, settings, batches, first)
+    return (BestMovingAverage if averaging == "sma" else BestCheckpoint)(network, settings, evaluator, first)
 
 
 class BestCheckpoint(Selector):
@@ -68,14 +75,16 @@ class BestCheckpoint(Selector):
     With nothing to validate on, they are the last.
     """
 
-    def __init__(self, network: Network, settings: RunSettings, evaluator: Evaluator) -> None:
+    def __init__(
+        self, network: Network, settings: RunSettings, evaluator: Evaluator, first_step: int
+    ) -> None:
         super().__init__(network, settings)
-        self._evaluator = evaluator
+        self._evaluator, self._first_step = evaluator, first_step
         self._best: dict[str, Tensor] = {}
 
     @property
     def candidates(self) -> list[Record]:
-        return [record for record in self.records if record["step"] >= self.settings.first_selectable_step]
+        return [record for record in self.records if record["step"] >= self._first_step]
 
     @property
     def best_record(self) -> Record:
@@ -144,10 +153,10 @@ class BestMovingAverage(BestCheckpoint, FinalAverage):
 class ValleyAverage(Selector):
     """SWAD's average, which is fixed once the valley closes. It ignores a warm start."""
 
-    def __init__(self, network: Network, settings: RunSettings, batches: Batches) -> None:
+    def __init__(self, network: Network, settings: RunSettings, batches: Batches, first_step: int) -> None:
         super().__init__(network, settings)
         self._batches = batches
-        self._first_step = max(settings.warm_start_steps, settings.first_selectable_step)
+        self._first_step = max(settings.warm_start_steps, first_step)
         self.swad = SWAD(
             network, settings.swad_n_converge, settings.swad_n_tolerance, settings.swad_tolerance_ratio
         )

@@ -87,7 +87,9 @@ class Setup:
         sampler = Sampler(list(self.splits.train.values()), evaluator.labels, settings, weights)
         trainer = Trainer(method, self.inputs, sampler, evaluator, settings, self.compute)
         for kind in averagings:
-            trainer.selectors[kind] = make_selector(kind, network, evaluator, settings, trainer.batches)
+            trainer.selectors[kind] = make_selector(
+                kind, network, evaluator, settings, trainer.batches, plan.erm_steps
+            )
         return trainer
 
     def _initialise_head(self, network: Network) -> None:

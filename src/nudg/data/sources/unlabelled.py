@@ -9,6 +9,7 @@ from nudg.base.errors import UsageError
 from nudg.base.progress import log
 from nudg.data.images.decoding import Encoded
 from nudg.data.sources.archives import is_archive, unpacked
+from nudg.data.sources.folders.left_out import sort_out
 from nudg.data.sources.folders.walk import images_in, paths_of, skipped, walk
 from nudg.data.sources.hub import holds_images
 from nudg.data.sources.tables.documents import DOCUMENTS
@@ -20,8 +21,13 @@ def find_images(
     source: str | os.PathLike[str] | Image.Image,
     path_column: str | None = None,
     image_root: str | os.PathLike[str] | None = None,
+    *,
+    only_examples: bool = False,
 ) -> list[tuple[str | None, Encoded]]:
-    """How to name each image to the user, and the image. Any other path is taken for an image's."""
+    """How to name each image to the user, and the image. Any other path is taken for an image's.
+
+    With `only_examples`, a folder gives no masks, thumbnails or the like.
+    """
     if isinstance(source, Image.Image):
         source.load()  # Loading is not safe across threads, and the same image may come twice.
         return [(None, source)]
@@ -41,6 +47,8 @@ def find_images(
     images = images_in(everything)
     for problem in [*problems, *(it for it in skipped(everything, images) if it.severity != "note")]:
         log.warning("%s", problem)
+    if only_examples:
+        images = sort_out(folder, everything, images).nameable
     return [(str(path / name), folder / name) for name in paths_of(images)]
 
 

@@ -39,6 +39,6 @@ class Nudg(Protocol):
         scaled |= {rate: values[rate] * values["lr"] / PAPER_LR for rate in method.rates}
         after_warm_start = steps - (values | scaled | chosen)["warm_start_steps"]
         for wait, left in (("nu_delay", steps), ("sma_start", after_warm_start)):
-            if values[wait] >= left - 1:  # Or a short run would be named for what never began.
+            if values[wait] > left // 2:  # Or a short run would be named for what hardly began.
                 scaled[wait] = max(1, min(values[wait], left // 4))
         return {name: value for name, value in scaled.items() if name not in chosen}

@@ -30,6 +30,7 @@ class Distillation:
         agreement: The share of the held-back images that get the teacher's answer. It is no accuracy.
         interval: That as `mean`, with a 95% interval from `low` to `high`.
         domains: The same for each domain, with its number of `images`.
+        majority_share: The agreement of always giving the teacher's commonest answer.
         images: How many it trained on, beside so many altered `views` of them.
     """
 
@@ -37,6 +38,7 @@ class Distillation:
     agreement: float
     interval: Interval
     domains: dict[str, Interval]
+    majority_share: float
     held_back: int
     images: int
     views: int
@@ -50,7 +52,7 @@ class Distillation:
         yield f"It took {self.steps:,} steps on {self.images:,} images and {self.views:,} altered views."
         yield (
             f"Agreement with the teacher on {self.held_back:,} images that it never trained on: "
-            f"{describe_interval(self.interval)}"
+            f"{describe_interval(self.interval)}. One fixed answer would get {self.majority_share:.1%}."
         )
         worst_first = sorted(self.domains.items(), key=lambda item: item[1]["mean"])
         for name, figures in worst_first[:_MOST_DOMAINS_SHOWN] if len(worst_first) > 1 else ():
@@ -80,12 +82,19 @@ def agreement_warnings(
             f"It agrees on under {_GOOD:.0%} of {some_of(poor)}. More images or a longer --time-limit may "
             "help. `nudg evaluate --against` tells from labels whether it is the less accurate there."
         )
+    tally = held.tally(classes)
     if missed := [
         f"{name} ({same} of {count})"
-        for name, (same, count) in held.tally(classes).items()
+        for name, (same, count) in tally.items()
         if count >= _FEWEST_OF_A_CLASS and same < _POOR_FOR_A_CLASS * count
     ]:
         yield f"It finds few of the images that the teacher calls {some_of(missed)}."
+    if thin := [
+        f"{name} ({tally.get(name, (0, 0))[0]} of {count})"
+        for name in classes
+        if (count := tally.get(name, (0, 0))[1]) < _FEWEST_OF_A_CLASS
+    ]:
+        yield f"Too few held-back images tell whether it finds {some_of(thin)}."
     counts = np.bincount(taught, minlength=len(classes))
     if scarce := [name for name, count in zip(classes, counts, strict=True) if count < _FEWEST_OF_A_CLASS]:
         yield f"The teacher called hardly any image {some_of(scarce)}, so the student may never. Add some."

@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +16,13 @@ from nudg.base.files import read_document, write_document
 from nudg.base.progress import log
 from nudg.base.signals import deferred_stops
 from nudg.data.catalog import Catalog
+from nudg.data.listing import text_column
 from nudg.data.spelling import some_of
 from nudg.evaluation.outputs import Outputs
 from nudg.models.backbones.lookup import fetch_backbone
 from nudg.models.image_classifier import ImageClassifier
 from nudg.models.saving import earlier_card, save_model
-from nudg.models.seen import describe, joined, read_seen, store_seen
+from nudg.models.seen import Seen, describe, joined, read_seen, store_seen
 from nudg.runs.checkpoint import Checkpoint
 from nudg.runs.documents import Record
 from nudg.runs.file_names import DISTILLATION, LESSONS, MODEL
@@ -33,6 +35,7 @@ from nudg.training.trainer import Trainer
 
 # The steps are planned to end before this share of the time. If the machine slows, they are cut off there.
 _CUT_OFF = 0.97
+_FEW_PASSES = 5
 
 
 class Course:
@@ -70,6 +73,8 @@ class Course:
     def _teach(self, settings: RunSettings, compute: Compute, began: float, seconds: float) -> Distillation:
         teacher, catalog, file = self._teacher, self._catalog, self._folder / LESSONS
         backbone = fetch_backbone(settings.backbone, settings.image_size)  # A wrong name fails at once.
+        # However long it took to check the images and fetch the backbone, half of the time is for teaching.
+        began = max(began, time.monotonic() - seconds / 2)
         is_planned = "steps" in self._document
         lessons = Lessons.read(file) if is_planned else ask_teacher(teacher, catalog, began, seconds)
         student = Student(teacher, backbone, catalog, lessons, settings, compute)
@@ -82,10 +87,18 @@ class Course:
         result = self._result(lessons, held, trainer)
         assert teacher.folder is not None
         save_model(model, result.model, _card(model, result, teacher.folder))
-        rows, is_held = (each[lessons.views == 0] for each in (lessons.rows, lessons.is_held_back))
-        taught = describe(catalog, rows) | {"is_trained": ~is_held}
-        store_seen(result.model, joined(read_seen(teacher.folder), taught))
+        store_seen(result.model, joined(read_seen(teacher.folder), self._seen(lessons)))
         return result
+
+    def _seen(self, lessons: Lessons) -> Seen:
+        teacher, catalog = self._teacher, self._catalog
+        rows, is_held = (each[lessons.views == 0] for each in (lessons.rows, lessons.is_held_back))
+        # A record tells altered copies within a class, so an image without a label has the teacher's.
+        labels = catalog.table["label"].to_numpy().copy()
+        answers = np.array(teacher.classes, object)[lessons.logits[lessons.views == 0].argmax(1)]
+        labels[rows] = np.where(labels[rows] == "", answers, labels[rows])
+        labelled = replace(catalog, table=catalog.table.assign(label=text_column(labels.tolist())))
+        return describe(labelled, rows) | {"is_trained": ~is_held}
 
     def _train(self, trainer: Trainer, deadline: float) -> None:
         def report(record: Record) -> None:
@@ -104,6 +117,8 @@ class Course:
         warnings = [*agreement_warnings(held, by_domain, catalog, self._teacher.classes, answers)]
         if unused := len(catalog) - len(answers) - len(held.rows):
             warnings.append(f"There was no time or room for {unused:,} of the {len(catalog):,} images.")
+        if (passes := trainer.step * trainer.settings.batch_size / len(answers)) < _FEW_PASSES:
+            warnings.append(f"It saw each image only {passes:.1f} times. A longer --time-limit would help.")
         if trainer.step < planned:
             warnings.append(f"The machine slowed, so the time limit cut short the {planned:,} planned steps.")
         return Distillation(
@@ -111,6 +126,7 @@ class Course:
             interval["mean"],
             interval,
             by_domain,
+            majority_share=float(np.bincount(held.labels).max() / len(held.labels)),
             held_back=len(held.rows),
             images=len(answers),
             views=int(np.count_nonzero(lessons.views)),
