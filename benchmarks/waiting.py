@@ -14,6 +14,7 @@ from stepping import Stepper
 from timing import NUDG, in_turn, matrix_rate, measure
 from torch.utils.flop_counter import FlopCounterMode
 
+from nudg.base.device import choose_compute
 from nudg.base.machine import keep_freed_memory
 
 SIGLIP, DINOV2 = "google/siglip2-base-patch16-224", "facebook/dinov2-small"
@@ -35,12 +36,19 @@ class Benchmark:
         model = self._nudg("train", few, "--steps", 2).output["model"]
         for name, size in (("227 px", None), ("12 megapixels", PHONE)):
             folder = self._folder(name, self.photos, lambda file: file.parent.name, size)
-            plain = measure([sys.executable, Path(__file__).with_name("plain_features.py"), SIGLIP, folder])
+            script = Path(__file__).with_name("plain_features.py")
+            plain = measure([sys.executable, script, SIGLIP, folder, choose_compute("cpu").precision])
             cold = {"NUDG_CACHE": str(self.scratch / f"{name} cache")}
             embedding = measure(
                 [*NUDG, "embed", folder, "--unlabelled", "--out", f"{folder}.npz", "--json"], **cold
             )
-            predicting, peak = measure([*NUDG, "predict", model, folder, "--json"]), matrix_rate()
+            predicting, peak = (
+                measure(
+                    [*NUDG, "predict", model, folder, "--json"],
+                    NUDG_CACHE=str(self.scratch / f"{name} cache 2"),
+                ),
+                matrix_rate(),
+            )
             for command, ours in (("embed", embedding), ("predict", predicting)):
                 yield _compared(f"{command}, {PHOTOS} JPEGs of {name}", plain.seconds, ours.seconds)
             rate = PHOTOS * SIGLIP_OPERATIONS / predicting.seconds

@@ -1,10 +1,13 @@
 """The model folder: weights, configuration and card. It loads offline, and holds no pickle."""
 
 import dataclasses
+import hashlib
 import json
 import os
 import re
 import textwrap
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +41,15 @@ _PRECISIONS = ("auto", "float32", "bfloat16")
 
 def save_model(model: Classifier, folder: Path, card: str) -> None:
     """One that was just trained, or one that was loaded, whatever has been done to it since."""
-    tensors = {  # Copies, since safetensors refuses weights that share their memory.
-        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in _portable_state(model).items()
-    }
+    tensors = {name: each.detach().cpu().contiguous() for name, each in _portable_state(model).items()}
+    uses = Counter(each.untyped_storage().data_ptr() for each in tensors.values())
+    # safetensors refuses weights that share their memory.
+    tensors |= {name: it.clone() for name, it in tensors.items() if uses[it.untyped_storage().data_ptr()] > 1}
     remove_partial_files(folder)
-    with atomic_write(folder / WEIGHTS) as file:
-        file.write(safetensors.torch.save(tensors))
+    content = safetensors.torch.save(tensors)
+    with ThreadPoolExecutor(1) as beside, atomic_write(folder / WEIGHTS) as file:
+        checksum = beside.submit(hashlib.sha256, content)
+        file.write(content)
     _write_reference(model.required_reference(), folder)
     write_text(folder / CARD, card)
     config: dict[str, Any] = {
@@ -59,7 +64,7 @@ def save_model(model: Classifier, folder: Path, card: str) -> None:
         },
         "temperature": model.temperature,
         "precision": model.precision,
-        "sha256": {name: sha256(folder / name) for name in (WEIGHTS, REFERENCE)},
+        "sha256": {WEIGHTS: checksum.result().hexdigest(), REFERENCE: sha256(folder / REFERENCE)},
     }
     if model.frozen and model.backbone_identity:  # A backbone that trains may have gone on since.
         config["cached_as"] = {_seal(config["backbone"], config["sha256"]): model.backbone_identity}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Self
 
 import torch
+from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 
 # A mean of fewer examples, or of fewer subjects, would tell too much of each.
@@ -56,17 +57,13 @@ def squared_distances(points: Tensor, others: Tensor) -> Tensor:
 
 def _groups(points: Tensor, subjects: Tensor) -> Iterator[Tensor]:
     """By bisecting k-means. Strays are dropped, so that a few images of a site do not make it familiar."""
-    from sklearn.cluster import KMeans  # It takes a second to import, which `predict` need not spend.
-
     pending = [torch.arange(len(points))]
     while pending:
         own = pending.pop()
         if len(own) <= FEWEST_EXAMPLES or (points[own] == points[own[0]]).all():
             yield points[own]
             continue
-        sides = torch.from_numpy(
-            KMeans(2, n_init=1, max_iter=20, random_state=0).fit_predict(points[own].numpy())
-        )
+        sides = torch.from_numpy(kmeans2(points[own].numpy(), 2, minit="++", seed=0)[1])
         small, large = sorted((own[sides == 0], own[sides == 1]), key=len)
         keeps_large, keeps_small = (
             len(each) >= FEWEST_EXAMPLES and len(subjects[each].unique()) >= _FEWEST_SUBJECTS

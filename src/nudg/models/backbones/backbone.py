@@ -107,7 +107,9 @@ def placed(module: Module, device: torch.device) -> Module:
 
 
 def first_not_finite(tensors: Mapping[str, Tensor]) -> str | None:
-    return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
+    """A sum is far quicker to test, and is not finite if any number is."""
+    suspects = (name for name, tensor in tensors.items() if not tensor.sum().isfinite())
+    return next((name for name in suspects if not tensors[name].isfinite().all()), None)
 
 
 def mismatched_weights(name: str, fault: str, keys: Collection[str]) -> UsageError:
@@ -120,4 +122,4 @@ def mismatched_weights(name: str, fault: str, keys: Collection[str]) -> UsageErr
 
 def unit_images(pixels: Tensor) -> Tensor:
     """n×s×s×3 bytes as n×3×s×s numbers in [0, 1]. In memory that is channels-last already."""
-    return pixels.permute(0, 3, 1, 2) / 255
+    return pixels.to(torch.float32, copy=True).div_(255).permute(0, 3, 1, 2)
