@@ -9,7 +9,7 @@ import pytest
 from backbones import local_backbone
 from PIL import Image
 from safetensors.torch import save_file
-from samples import TINY, cli, cli_json, draw_photos, picture, read_json, refusal, weights
+from samples import TINY, cli, cli_json, draw_photos, picture, read_json, refusal, stopped_at, weights
 
 import nudg
 from nudg.base import device
@@ -158,6 +158,15 @@ def test_commands_use_bfloat16_where_it_is_fast_unless_told_not_to(photos, passe
     assert rounded != uncached("fast", photos) == exact
     assert rounded == pytest.approx(exact, abs=0.1)
     assert "bfloat16" in refusal("predict", "fast", photos, "--precision", "half")
+
+
+def test_a_resumed_run_leaves_its_model_free_to_use_bfloat16_elsewhere(photos, monkeypatch):
+    monkeypatch.setattr(device, "_has_fast_bfloat16", lambda _: False)
+    with stopped_at(1):
+        nudg.train(photos, out="run", **FROZEN | {"precision": "auto"})
+    assert (
+        nudg.load(nudg.train(photos, out="run", **FROZEN | {"precision": "auto"}).model).precision == "auto"
+    )
 
 
 @pytest.mark.parametrize("fault", ["unwritable", "damaged"])

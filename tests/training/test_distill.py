@@ -112,6 +112,8 @@ def test_it_resumes_to_the_same_weights_and_refuses_another_course(teacher, phot
     written = Path("whole/model/model.safetensors").stat().st_mtime_ns
     assert nudg.distill(teacher, photos, out="whole", **SMALL) == whole
     assert Path("whole/model/model.safetensors").stat().st_mtime_ns == written
+    shutil.rmtree(whole.model)
+    assert "has no model" in refusal("distill", teacher, photos, "--out", "whole", *FLAGS)
 
 
 def test_without_time_it_takes_the_least_that_gives_a_model_and_says_so(teacher, photos):
@@ -162,3 +164,18 @@ def test_masks_do_not_teach_and_a_large_scene_is_never_held_back(teacher, site):
     given = lessons.ask_teacher(nudg.load(teacher), catalog, 0, np.inf)
     assert len(catalog) == 120
     assert not catalog.table["path"].iloc[given.rows[given.is_held_back]].str.contains("frame").any()
+
+
+def test_the_column_of_subjects_can_be_named_or_passed_over(photos):
+    files = sorted(photos.glob("*/*/*.png"))
+    rows = [f"{file},{file.parts[-3]}{file.stem},P{file.stem}" for file in files]
+    Path("site.csv").write_text("\n".join(["path,coil,patient_id", *rows]))
+    tables = (read_images([Path("site.csv")], None, None, column).table for column in (None, "coil", "none"))
+    assert [table["cluster"].nunique() for table in tables] == [12, 36, 108]
+
+
+def test_sites_of_one_name_are_told_apart_without_the_rest_of_their_paths():
+    for index in range(60):
+        save(picture([7, index]), Path("ab"[index % 2], "images", f"{index}.png"))
+    table = read_images([Path("a/images"), Path("b/images")], None, None).table
+    assert set(table["domain"]) == {"a/images", "b/images"}

@@ -114,7 +114,7 @@ def test_int8_keeps_rows_and_columns_of_any_size_and_leaves_what_is_added():
     random = np.random.default_rng(0)
     even = random.normal(size=(64, 96)).astype(np.float32)
     sizes = np.outer(np.logspace(-2, 0, 64), random.permutation(np.logspace(-3, 3, 96))).astype(np.float32)
-    sizes[3], sizes[:, 5] = 0, 0
+    sizes[3], sizes[:, 5], sizes[:, 6] = 0, 0, 1e-26
     stored = {"first": np.eye(96, dtype=np.float32), "weight": even * sizes, "added": even.T.copy()}
     nodes = [
         helper.make_node("MatMul", ["x", "first"], ["h"]),
@@ -130,7 +130,7 @@ def test_int8_keeps_rows_and_columns_of_any_size_and_leaves_what_is_added():
     (restored,) = onnxruntime.InferenceSession(file.SerializeToString()).run(None, {"x": stored["first"]})
     errors = np.abs(restored.T - stored["weight"])
     assert errors.any()
-    assert (errors <= 0.03 * sizes).all()
+    assert (errors <= 0.03 * sizes + 1e-20).all()
 
 
 def test_a_file_that_changes_answers_is_refused(photos, monkeypatch):
@@ -142,3 +142,22 @@ def test_a_file_that_changes_answers_is_refused(photos, monkeypatch):
     assert not Path("run/model.onnx").exists()
     assert "int8" in refusal("export", "run", "--weights", "int4")
     assert "give --out" in refusal("export", "run", "model.onnx")
+
+
+def test_further_outputs_are_checked_too_and_unreadable_images_do_not_count(photos, monkeypatch):
+    wide_model(photos)
+    runners, plain = [], onnx_export._runner
+
+    def spoilt(model, content):
+        """From the second on, which has the narrow weights."""
+        runners.append(run := plain(model, content))
+        return run if len(runners) % 2 else lambda batch: [run(batch)[0], -run(batch)[1]]
+
+    monkeypatch.setattr(onnx_export, "_runner", spoilt)
+    words = "export", "run", "--weights", "float16", "--features"
+    assert "108 of 108 answers" in cli(*words, photos, status=1).stderr
+    save(picture(0), Path("few/good.png"))
+    for index in range(100):
+        Path(f"few/{index}.png").write_bytes(b"cut short")
+    monkeypatch.setattr(onnx_export, "_MOST_CHANGED", 1)
+    assert "random inputs" in cli(*words, "few", status=1).stderr

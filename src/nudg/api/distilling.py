@@ -43,9 +43,11 @@ def distill(
     image_size: int | None = None,
     time_limit: float | None = None,
     path_column: str | None = None,
+    subject_column: str | None = None,
     image_root: StrPath | None = None,
     teacher_backbone: NetworkSource | str | None = None,
     device: str = "auto",
+    precision: str = "auto",
 ) -> Distillation:
     """Teach a small student to answer as `model` does, at the sites of these images. Repeat it to resume.
 
@@ -56,6 +58,7 @@ def distill(
         backbone: The student's, which is MobileNetV3 by default, at an `image_size` of 128.
         time_limit: In minutes, 15 by default; 0 is no limit.
         teacher_backbone: As `backbone` is for `nudg.load`.
+        precision: The teacher's. The student is in float32.
 
     Raises:
         ValueError: For a mistake in the images or the arguments, with its cause and fix.
@@ -76,15 +79,16 @@ def distill(
     refuse_to_replace(origin, folder / MODEL)
     require_own_folder(folder, DISTILLATION, DistillationDocument)
 
-    teacher = load(origin, device, backbone=teacher_backbone, precision="auto")
+    teacher = load(origin, device, backbone=teacher_backbone, precision=precision)
     if not isinstance(teacher, ImageClassifier):
         raise UsageError(f"A student learns from a model of images, and this one takes {teacher.form}.")
     if teacher.network.predicts_from_batch:
         raise UsageError(
             "This model's answer depends on the images given with it, which no student can learn."
         )
-    catalog = read_images(places, path_column, root)
-    for place in places:
+    catalog = read_images(places, path_column, root, subject_column)
+    # Each check reads the whole listing, and the files of one folder fare alike.
+    for place in {place.parent: place for place in places if place.is_file()}.values():
         refuse_output_inside(DataSpec(str(place.absolute())), folder, catalog.listing)
     check_feedable(teacher, catalog, np.arange(len(catalog)))
     asked |= {"teacher": weights_digest(origin), "set_of_images": catalog.fingerprint}

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nudg.cli.console import say, say_json
-from nudg.cli.options import Device, ImageRoot, Model, OwnBackbone, PathColumn
+from nudg.cli.options import Device, ImageRoot, Model, OwnBackbone, PathColumn, Precision, SubjectColumn
 
 
 def distill(
@@ -19,9 +19,11 @@ def distill(
         float | None, Option(help="15 by default; 0 is no limit.", metavar="MINUTES")
     ] = None,
     path_column: PathColumn = None,
+    subject_column: SubjectColumn = None,
     image_root: ImageRoot = None,
     teacher_backbone: OwnBackbone = None,
     device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Teach a small, fast student to answer as a model does, at the sites of some images."""
     from nudg.api.distilling import distill
@@ -34,9 +36,11 @@ def distill(
         image_size=image_size,
         time_limit=time_limit,
         path_column=path_column,
+        subject_column=subject_column,
         image_root=image_root,
         teacher_backbone=teacher_backbone,
         device=device,
+        precision=precision,
     )
     say_json(vars(result))
     say(repr(result))

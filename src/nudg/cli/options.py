@@ -22,9 +22,10 @@ OwnBackbone = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Precision = Annotated[str, Option(help="Of the backbone: auto (the fastest), float32 or bfloat16.")]
+Precision = Annotated[str, Option(help="Of the backbone: auto (as in training), float32 or bfloat16.")]
 PathColumn = Annotated[str | None, Option(help="A manifest's column of paths.")]
 ImageRoot = Annotated[Path | None, Option(help="Where a manifest's images are.")]
+SubjectColumn = Annotated[str | None, Option(help="A table's column of patients or videos; or none.")]
 Trial = Annotated[int | None, Option(help="Chooses the split and the seeds; 0 by default.")]
 Workers = Annotated[int | None, Option(help="Jobs at a time; 0 runs them in this process.")]
 Plugins = Annotated[list[Path] | None, Option(help="A Python file with your own methods. Repeatable.")]
@@ -143,7 +144,7 @@ class LabelFlags:
         Option(help="A table with a path and a label for some of them, or a folder of class folders."),
     ] = None
     label_column: Annotated[str | None, Option(help="That table's column of classes.")] = None
-    subject_column: Annotated[str | None, Option(help="Its column of patients or videos; or none.")] = None
+    subject_column: SubjectColumn = None
 
     def arguments(self) -> dict[str, Any]:
         columns = {"label": self.label_column, "subject": self.subject_column}

@@ -47,7 +47,7 @@ class Job:
         plan, methods = self.plan, ", ".join(str(each.method) for each in self.runs.values())
         weight = f", nu {plan.settings.nu:g}" if "nu" in plan.given else ""
         draw = f", draw {plan.draw}" if plan.draw else ""
-        where = f"on {plan.outline.name} without {some_of(plan.targets, 2)}"
+        where = f"on {plan.outline.name}" + (f" without {some_of(plan.targets, 2)}" if plan.targets else "")
         return f"{methods}{weight} {where}, trial {plan.trial}{draw}"
 
     def __call__(self) -> None:

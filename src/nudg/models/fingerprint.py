@@ -8,7 +8,6 @@ from torch import Tensor
 
 from nudg.data.dataset_reader import seeded
 from nudg.models.classifier import Classifier
-from nudg.models.featurizers import TunedBackbone
 from nudg.models.model_config import Response
 
 # Nothing says what values a network expects, and some edits show only in large or negative ones.
@@ -40,9 +39,7 @@ def has_fingerprint(model: Classifier, responses: list[Response]) -> bool:
 def _plain_copy(model: Classifier) -> Classifier:
     """On the CPU and in full precision, however it was trained. A bad token would also halt a GPU."""
     model = copy.deepcopy(model).cpu().eval()
-    for module in model.modules():
-        if isinstance(module, TunedBackbone):
-            module.autocasts = False
+    model.compute_in("float32")
     return model
 
 

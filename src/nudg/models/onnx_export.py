@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -102,12 +102,14 @@ def export_onnx(
         pack_weights(graph.graph, weights)
         run = _runner(model, content := graph.SerializeToString())
         found = _joined([*map(run, _batches(model))])
-        if len(inputs) < ENOUGH_TO_CHECK:  # Real ones are the better judge.
-            require_near(WEIGHTS[weights], _WIDER_OR_CHECKED)
-    checked = _check_answers(model, run, inputs) if inputs else ()
+    made = Export(float(np.abs(found[0] - expected[0]).max()))
+    if inputs:
+        made = Export(made.difference, *_check_answers(chosen, run, inputs, WEIGHTS[weights], slack))
+    if made.checked < ENOUGH_TO_CHECK:  # Real ones are the better judge.
+        require_near(WEIGHTS[weights], _WIDER_OR_CHECKED)
     with write_output(path) as file:
         file.write(content)
-    return Export(float(np.abs(found[0] - expected[0]).max()), *checked)
+    return made
 
 
 def _runner(model: Classifier, content: bytes) -> Runner:
@@ -131,11 +133,21 @@ def _joined(batches: Sequence[Sequence[Any]]) -> list[Array]:
     return [np.concatenate(output) for output in zip(*batches, strict=True)]
 
 
-def _check_answers(model: Classifier, run: Runner, inputs: Found) -> tuple[int, float]:
+def _check_answers(
+    chosen: _Chosen, run: Runner, inputs: Found, tolerance: float, slack: Mapping[str, float]
+) -> tuple[int, float]:
+    """An answer is the same if its label is, and any further output is near."""
+    model = chosen.model
+
     def compared(batch: Tensor, keys: Keys | None) -> dict[str, Tensor]:
-        ours, theirs = model.outputs(batch, keys)["logits"], torch.from_numpy(run(batch)[0])
-        is_same = (ours.argmax(1) == theirs.argmax(1)) & theirs.isfinite().all(1)
-        return {"is_usable": ours.isfinite().all(1), "is_same": is_same}
+        ours, (logits, *further) = model.outputs(batch, keys), map(torch.from_numpy, run(batch))
+        is_same = (ours["logits"].argmax(1) == logits.argmax(1)) & logits.isfinite().all(1)
+        for name, theirs in zip(chosen.names[1:], further, strict=True):
+            size, error = (
+                it.reshape(len(batch), -1).abs().amax(1) for it in (ours[name], ours[name] - theirs)
+            )
+            is_same &= error <= tolerance * size.clamp_min(1) + slack.get(name, 0)
+        return {"is_usable": ours["logits"].isfinite().all(1), "is_same": is_same}
 
     sample = [inputs[place] for place in np.random.default_rng(0).permutation(len(inputs))[:_MOST_CHECKED]]
     rows = [row for _, row in model._each(compared, sample, "Checking the export")]
@@ -145,7 +157,7 @@ def _check_answers(model: Classifier, run: Runner, inputs: Found) -> tuple[int, 
     if (changed := same.count(False)) > _MOST_CHANGED * len(same):
         raise RunError(
             f"The export changes {changed:,} of {len(same):,} answers, which is over {_MOST_CHANGED:.0%}, so "
-            "it was not kept. Give --weights float16 or float32."
+            "it was not kept. Wider --weights change fewer."
         )
     return len(same), 1 - changed / len(same)
 

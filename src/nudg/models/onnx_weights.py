@@ -18,6 +18,8 @@ Packed = tuple[dict[str, NDArray[Any]], list[NodeProto]]
 _PRODUCTS = ("MatMul", "Gemm", "Conv")
 # So many neighbours share a scale, or a few more. A narrower matrix, such as a head, is too small to matter.
 _BLOCK = 32
+# Weight decay leaves columns so small that their squares round to zero.
+_DEAD = 1e-12
 
 
 def pack_weights(graph: GraphProto, kind: str) -> None:
@@ -60,7 +62,7 @@ def _as_int8(name: str, weight: NDArray[Any]) -> Packed:
     width = weight[0].size
     block = next(size for size in range(_BLOCK, width + 1) if width % size == 0)
     blocks = weight.reshape(len(weight), -1, block)
-    columns = np.sqrt(np.square(blocks).mean(0)).clip(np.finfo(np.float32).tiny)
+    columns = np.sqrt(np.square(blocks).mean(0)).clip(_DEAD)
     even = blocks / columns
     scales = (np.abs(even).max(2, keepdims=True) / 127).astype(np.float16).clip(np.finfo(np.float16).tiny)
     arrays = {

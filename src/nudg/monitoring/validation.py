@@ -15,7 +15,7 @@ class Validation:
 
     Attributes:
         count: It is 0 if nothing validated. The rest is then of training examples.
-        labelled: How many labels `accuracy` and `threshold` rest on. After `adapt` it is less, or 0.
+        labelled: How many labels `accuracy` and `threshold` rest on. After `adapt` or `distill`, few or 0.
         threshold: As many confidences are above it as answers were right (Garg et al., ICLR 2022).
         outlyingness: Quantiles of the second value that `Centroids` gives.
         margins: Quantiles of `margins`.

@@ -40,8 +40,11 @@ from nudg.training.setup import Setup
 from nudg.training.trainer import Trainer
 
 
-def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model: bool) -> None:
-    """The model is chosen before any target is looked at. `result.json` is written last."""
+def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model: bool, asked: str) -> None:
+    """The model is chosen before any target is looked at. `result.json` is written last.
+
+    `asked` is the precision as it was given. A resumed plan holds what `auto` came to on its first machine.
+    """
     settings, splits, catalog = plan.settings, setup.splits, setup.catalog
     selector, evaluator = trainer.selectors[plan.averaging], setup.evaluator.for_final_models()
     network, last = selector.chosen(), selector.records[-1]
@@ -125,6 +128,8 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
     if keep_model:
         model = _classifier(plan, setup, network, temperature)
         model.reference = reference
+        if isinstance(model, ImageClassifier) and asked != "float32":
+            model.precision = "auto"
         save_model(model, folder / MODEL, model_card(model, plan, result, len(splits.source_rows)))
         write_seen(folder / MODEL, catalog, splits, plan)
     write_lines(folder / METRICS, selector.records)
@@ -148,7 +153,6 @@ def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) 
         return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
     rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}
     model = ImageClassifier(network, classes, settings.image_size, **rest)
-    model.precision = "float32" if plan.settings.precision == "float32" else "auto"
     if frozen is not None and not plan.own_backbone:
         model.backbone_identity = backbone_identity(settings)
     return model

@@ -94,7 +94,7 @@ def run_training(
         with deferred_stops() as stops:
             trainer.train(checkpoint, stops, on_evaluation)
             for folder, each in pending.items():
-                finish(each, setup, trainer, folder, keep_model)
+                finish(each, setup, trainer, folder, keep_model, runs[folder].settings.precision)
         for folder in pending:
             Checkpoint(folder).remove()
         if stops:  # It came too late for this run, but whatever would follow must not start.

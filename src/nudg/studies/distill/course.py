@@ -62,6 +62,8 @@ class Course:
             self._record()
             result = self._teach(settings, compute, began, seconds)
             self._record(result=vars(result) | {"model": MODEL})
+        if not (self._folder / MODEL).is_dir():
+            raise UsageError(f"The finished student in {self._folder} has no model. Choose another --out.")
         Checkpoint(self._folder).remove()
         (self._folder / LESSONS).unlink(missing_ok=True)
         return Distillation(**self._document["result"] | {"model": self._folder / MODEL})
