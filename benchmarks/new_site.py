@@ -2,7 +2,7 @@
 
 Each domain in turn is the new site of a default model of the others. `adapt` sees a random half of it, and
 the other half scores. For a skewed site, the first half keeps one class and a quarter as many of the others,
-and the second half is weighted to match.
+and the second half is weighted to match. `monitor` also judges each whole site without labels.
 """
 
 import argparse
@@ -30,6 +30,7 @@ LABELS, MAJORITY, TIMED = 20, 0.8, 1000
 
 
 def sites(location, runs, draws):
+    """Yields the rows of two tables: with labels, which have a `mix`, and without."""
     catalog = inspect_data(DataSpec.of(location))
     for target in catalog.outline.domains:
         run = nudg.train(location, target=target, out=runs / f"{slug(catalog.name)}-{slug(target)}")
@@ -40,10 +41,23 @@ def sites(location, runs, draws):
             for rows in (np.flatnonzero(part & (labels >= 0)) for part in (is_new, ~is_new))
         )
         subjects = catalog.table["cluster"].to_numpy()[new.rows]
+        verdict = model.monitor([catalog.fetch(row) for row in new.rows], to_label=0)
+        yield {"data": catalog.name, "target": target, **without_labels(verdict, new.accuracy)}
         for draw in range(draws):
             for mix in ("as it is", "skewed"):
                 figures = one_draw(model.classes, new, old, subjects, draw, mix == "skewed")
                 yield {"mix": mix, "data": catalog.name, "target": target, **figures}
+
+
+def without_labels(verdict, truth):
+    figures = {"truth": truth, "shifted": verdict.shifted}
+    if not (estimate := verdict.estimate):
+        return figures
+    return figures | {
+        "too high by": estimate["mean"] - truth,
+        "low end too high by": estimate["low"] - truth,
+        "range holds": float(estimate["low"] <= truth <= estimate["high"]),
+    }
 
 
 def one_draw(classes, new, old, subjects, draw, is_skewed):
@@ -125,13 +139,14 @@ def main():
     parser.add_argument("--runs", type=Path, default=Path("runs/new-site"), help="Keeps the models.")
     options = parser.parse_args()
     if options.data:
-        table = pd.DataFrame(
-            [row for each in options.data for row in sites(each, options.runs, options.draws)]
-        )
+        rows = [row for each in options.data for row in sites(each, options.runs, options.draws)]
+        table = pd.DataFrame(row for row in rows if "mix" in row)
+        unlabelled = pd.DataFrame(row for row in rows if "mix" not in row).set_index(["data", "target"])
         by_domain = 100 * table.groupby(["mix", "data", "target"]).mean()
         by_data = by_domain.groupby(["mix", "data"]).mean()
         gains = (by_domain["twenty labels"] - by_domain["before"]).rename("least gain of a domain")
         for title, part in (
+            ("Without labels", 100 * unlabelled),
             ("By domain", by_domain),
             ("By data set", by_data),
             ("Mean of the data sets", by_data.groupby("mix").mean()),
