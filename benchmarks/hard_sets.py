@@ -13,6 +13,7 @@ FIRST_SIGLIP = "hf:google/siglip-base-patch16-224"
 RECIPES = {
     "Logistic regression on SigLIP": {"methods": "linear", "backbone": FIRST_SIGLIP},
     "SigLIP, no views": {"methods": "swad-nu", "backbone": FIRST_SIGLIP, "views": 0},
+    "SigLIP, with views": {"methods": "swad-nu", "backbone": FIRST_SIGLIP},
     "SigLIP 2, no views": {"methods": "swad-nu", "views": 0},
     "The default": {"methods": "swad-nu"},
 }

@@ -39,6 +39,8 @@ SETTINGS = {
     "tune": "all",
     "image_size": 96,
     "precision": "float32",
+    "augment": "auto",
+    "favour_rare": False,
     "lr": 2e-4,
     "steps": 401,
     "eval_every": 25,
