@@ -54,6 +54,7 @@ def test_sizes_by_kind_and_a_clearing_that_spares_the_rest(cold_cache):
         "checks": "2/survey/rows",
         "images": "2/plain-224-0.875/rows",
         "features": f"2/features-{NAME}/keys",
+        "new images": f"2/new-features-{NAME}/keys",
         "archives": f"archives/{NAME}/cats/1.jpg",
         "pages": f"sheets/nudg-{NAME}.png",
         "other versions": f"1/features-{NAME}/rows",
@@ -73,9 +74,9 @@ def test_sizes_by_kind_and_a_clearing_that_spares_the_rest(cold_cache):
 
     shown = cli_json("cache")
     assert shown["kinds"] == {kind: number * 100_000 for number, kind in enumerate(ours, 1)}
-    assert (shown["bytes"], shown["limit_bytes"]) == (2_100_000, 50 * 10**9)
-    assert ["Total", "2.1", "MB"] in map(str.split, cli("cache").stdout.splitlines())
-    assert "Cleared 2.1 MB" in cli("cache", "--clear").stdout
+    assert (shown["bytes"], shown["limit_bytes"]) == (2_800_000, 50 * 10**9)
+    assert ["Total", "2.8", "MB"] in map(str.split, cli("cache").stdout.splitlines())
+    assert "Cleared 2.8 MB" in cli("cache", "--clear").stdout
     assert not any((cold_cache / name).exists() for name in ours.values())
     assert all(file.exists() for file in others)
 

@@ -112,7 +112,7 @@ def _model(stored: Content) -> Content:
         backbone["arguments"] = transformers_arguments(backbone["arguments"])
     if "image_size" in inputs:
         inputs.setdefault("levels", None)
-    return {"sha256": {}} | stored
+    return {"sha256": {}, "precision": "float32"} | stored
 
 
 def _checkpoint(stored: Content) -> Content:

@@ -83,7 +83,7 @@ class ModelConfig(_Part):
     preprocessing: Annotated[ImagePreprocessing | ArrayPreprocessing, BeforeValidator(_preprocessing)]
     network: _Network
     temperature: _Positive
-    precision: Literal["auto", "float32"] = "float32"
+    precision: Literal["auto", "float32"]
     sha256: dict[str, str]
     fingerprint: list[Response] = []
     cached_as: dict[str, str] = {}
