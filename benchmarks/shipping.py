@@ -73,7 +73,7 @@ class Benchmark:
                 blotches = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
                 blotches.resize((224, 224)).save(folder / f"{place}.jpg")
             folders.append(folder.parent)
-        small = {"backbone": "small-cnn", "tune": "adapter", "image_size": 32, "steps": 2}
+        small = {"backbone": "small-cnn", "tune": "adapter", "image_size": 32, "steps": 8}
         model = nudg.train(folders[0], out=self.scratch / "small", **small).model
         few, many = (self._nudg("predict", model, folder).peak_gb for folder in folders[1:])
         yield (
