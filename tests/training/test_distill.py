@@ -148,6 +148,7 @@ def test_mistakes_are_refused_before_any_work(teacher, photos, site):
 def test_a_table_needs_no_labels_to_give_domains_and_subjects(photos):
     files = sorted(photos.glob("*/*/*.png"))
     rows = [f"{file},{file.parts[-3]},P{file.parts[-3]}{file.stem}" for file in files]
+    rows[5] = rows[5].replace(",lab,", ",Lab,")
     Path("site.csv").write_text("\n".join(["path,domain,patient_id", *rows]))
     for places in ([Path("site.csv")], [photos, Path("site.csv")]):
         table = read_images(places, None, None).table

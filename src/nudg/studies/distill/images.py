@@ -18,6 +18,7 @@ from nudg.data.sources.tables.columns import is_spare, joined, match_columns
 from nudg.data.sources.tables.formats import TABLE_SUFFIXES
 from nudg.data.sources.tables.manifest import columns_for, locate_near
 from nudg.data.sources.unlabelled import find_images
+from nudg.data.spelling import spelling_key
 
 FEWEST_IMAGES = 50
 _OF_LABELS = ("missing-class", "conflict", "leak", "subject-leak", "class-spelling")
@@ -93,6 +94,8 @@ def _read_table(
     for role in places.keys() & _About._fields:
         cells[role] = [joined(row[place] for place in places[role]) for row in sheet.rows.values()]
     rows = pd.DataFrame({role: text_column([cell.strip() for cell in own]) for role, own in cells.items()})
+    if "domain" in rows:
+        rows["domain"] = rows.groupby(rows["domain"].map(spelling_key))["domain"].transform("first")
     listing = file_listing(table.stem, rows, image_root or table.parent, [], "")
     spare = {} if chosen else columns_for([located], located.paths, is_spare)
     return with_subjects(replace(listing, spare_columns=spare))
