@@ -102,10 +102,9 @@ def export_onnx(
         pack_weights(graph.graph, weights)
         run = _runner(model, content := graph.SerializeToString())
         found = _joined([*map(run, _batches(model))])
-    made = Export(float(np.abs(found[0] - expected[0]).max()))
-    if inputs:
-        made = Export(made.difference, *_check_answers(chosen, run, inputs, WEIGHTS[weights], slack))
-    if made.checked < ENOUGH_TO_CHECK:  # Real ones are the better judge.
+    checked = _check_answers(chosen, run, inputs, WEIGHTS[weights], slack) if inputs else ()
+    made = Export(float(np.abs(found[0] - expected[0]).max()), *checked)
+    if weights != "float32" and made.checked < ENOUGH_TO_CHECK:  # Real ones are the better judge.
         require_near(WEIGHTS[weights], _WIDER_OR_CHECKED)
     with write_output(path) as file:
         file.write(content)

@@ -126,10 +126,8 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
         *trainer.inputs.notes,
     ]
     if keep_model:
-        model = _classifier(plan, setup, network, temperature)
+        model = _classifier(plan, setup, network, temperature, asked)
         model.reference = reference
-        if isinstance(model, ImageClassifier) and asked != "float32":
-            model.precision = "auto"
         save_model(model, folder / MODEL, model_card(model, plan, result, len(splits.source_rows)))
         write_seen(folder / MODEL, catalog, splits, plan)
     write_lines(folder / METRICS, selector.records)
@@ -145,7 +143,7 @@ def _findings(plan: Plan, evaluator: Evaluator, validation: Outputs | None) -> R
     return {**plan.findings, "review": evaluator.review(validation) if validation else None}
 
 
-def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) -> Classifier:
+def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float, asked: str) -> Classifier:
     settings, inputs, classes = plan.settings, setup.inputs, setup.splits.classes
     network, frozen = plan.tuning.for_users(network, setup.backbone())
     rest: dict[str, Any] = {"tuning": plan.tuning, "frozen": frozen, "temperature": temperature}
@@ -153,6 +151,7 @@ def _classifier(plan: Plan, setup: Setup, network: Network, temperature: float) 
         return ArrayClassifier(network, classes, plan.outline.form, scaling=inputs.scaling, **rest)
     rest |= {"center_crop": settings.center_crop, "levels": inputs.levels}
     model = ImageClassifier(network, classes, settings.image_size, **rest)
+    model.precision = "float32" if asked == "float32" else "auto"
     if frozen is not None and not plan.own_backbone:
         model.backbone_identity = backbone_identity(settings)
     return model

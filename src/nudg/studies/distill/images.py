@@ -38,7 +38,7 @@ def read_images(
 ) -> Catalog:
     """Each place is a domain, unless it reads as data with several. Single files go by their folder."""
     rows: dict[Path, _About] = {}
-    names = _distinct_names([place.absolute() for place in places])
+    names = _distinct_names(places)
     for place, name in zip(places, names, strict=True):
         if not place.exists():
             raise UsageError(f"There is no file or folder {place}.")
