@@ -9,12 +9,10 @@ import nudg
 from nudg.base.machine import keep_freed_memory
 from nudg.data.loading import DataSpec, inspect_data
 
-FIRST_SIGLIP = "hf:google/siglip-base-patch16-224"
 RECIPES = {
-    "Logistic regression on SigLIP": {"methods": "linear", "backbone": FIRST_SIGLIP},
-    "SigLIP, no views": {"methods": "swad-nu", "backbone": FIRST_SIGLIP, "views": 0},
-    "SigLIP, with views": {"methods": "swad-nu", "backbone": FIRST_SIGLIP},
-    "SigLIP 2, no views": {"methods": "swad-nu", "views": 0},
+    "Logistic regression": {"methods": "linear"},
+    "No views": {"methods": "swad-nu", "views": 0},
+    "SigLIP 2": {"methods": "swad-nu", "backbone": "hf:google/siglip2-base-patch16-224"},
     "The default": {"methods": "swad-nu"},
 }
 

@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from nudg.base.device import choose_compute
 from nudg.base.machine import keep_freed_memory
 
-SIGLIP, DINOV2 = "google/siglip2-base-patch16-224", "facebook/dinov2-small"
+SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
 SIGLIP_OPERATIONS = 35.4e9
 ROWS = ("features", "last", "scale")
 PHOTOS, PHONE = 160, (4032, 3024)

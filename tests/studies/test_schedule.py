@@ -80,7 +80,7 @@ def test_with_time_it_tries_everything_and_says_what_it_downloads(decide, caplog
     assert [recipe.method for recipe in found.baselines] == ["linear", "zero-shot"]
     assert (plan.settings.images_per_class, found.notes) == (0, [])
     downloads = [message for message in caplog.messages if "downloads" in message]
-    assert downloads == [f"fit downloads {SIGLIP} (1540 MB).", f"fit downloads {DINOV2} (88 MB)."]
+    assert downloads == [f"fit downloads {SIGLIP} (815 MB).", f"fit downloads {DINOV2} (88 MB)."]
 
 
 def test_it_gives_up_images_then_views_and_then_the_better_backbone(decide):

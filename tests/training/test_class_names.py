@@ -193,7 +193,7 @@ def test_the_default_backbone_is_the_same_at_any_image_size():
         outline = Outline("photos", None, ("a", "b"), ("a", "b"))
         return plan_run(DataSpec("photos"), outline, "erm", given).settings.backbone
 
-    assert backbone() == backbone(image_size=112) == "hf:google/siglip2-base-patch16-224"
+    assert backbone() == backbone(image_size=112) == "hf:google/siglip-base-patch16-224"
 
 
 def test_a_file_that_lacks_one_name_does_without_them_and_can_be_probed():

@@ -15,7 +15,7 @@ from samples import save
 
 import nudg
 
-REPOSITORY = "google/siglip2-base-patch16-224"
+REPOSITORY = "google/siglip-base-patch16-224"
 SIDES = {"circle": 90, "square": 4, "triangle": 3}
 
 

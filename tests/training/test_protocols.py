@@ -72,7 +72,7 @@ def test_domainbeds_worked_draw_and_seed():
         (
             "pacs",
             "nudg",
-            {"backbone": "hf:google/siglip2-base-patch16-224", "tune": "adapter", "track_targets": False},
+            {"backbone": "hf:google/siglip-base-patch16-224", "tune": "adapter", "track_targets": False},
         ),
     ],
 )

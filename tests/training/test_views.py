@@ -128,6 +128,25 @@ def test_an_alteration_that_swaps_two_classes_of_five_is_found_and_a_large_harml
     assert found == (["flip"] if swaps else [])
 
 
+@pytest.mark.parametrize(("apart", "found"), [(0.5, []), (0.0, ["mottle"]), (-0.9, ["mottle"])])
+def test_an_alteration_that_only_makes_a_hard_task_harder_is_kept(apart, found):
+    """The best accuracy is Φ(0.9) = 82% without it. With it, that head's is 69%, 50% or 18%."""
+    random = np.random.default_rng(0)
+    labels, made = np.arange(1500) % 2, {"mottle": random.random(1500) < 0.15, "crop": np.arange(1500) < 1200}
+    features = random.normal(size=(1500, 4))
+    features[:, 0] += (2 * labels - 1) * np.where(made["mottle"], apart, 0.9)
+    assert label_changing(torch.from_numpy(features), labels, np.arange(1500), made) == found
+
+
+def test_mottling_only_darkens_and_leaves_about_half_of_the_image_as_it_was():
+    (_, mottle), plain = ALTERATIONS["mottle"], Image.new("RGB", (224, 224), (200, 200, 200))
+    for seed in range(5):
+        mottled = mottle(plain, np.random.default_rng(seed))
+        low, middle, high = np.percentile(mottled, [1, 60, 100])
+        assert low < 190
+        assert middle == high == 200
+
+
 def test_grey_views_are_left_out_where_the_colour_is_the_label():
     data = draw_photos(Path("tints"), count=30)
     settings = FROZEN | {"augment": "auto"}

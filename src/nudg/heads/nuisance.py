@@ -18,8 +18,8 @@ _HALVED_AT, _MOST_DIRECTIONS = 10, 256
 _FOLDS, _RIDGE, _FEWEST_OF_A_CLASS = 5, 0.3, 4
 # The regressions take the square of this in memory.
 _MOST_ROWS = 2000
-# Of the way from an accuracy down to chance. A view is always somewhat harder, which is what it is for.
-_TOLERATED_SHARE, _TOLERATED_LOSS, _SIGNIFICANCE = 0.35, 0.1, 0.02
+# A view is always somewhat harder, which is what it is for. The share is of the way down to chance.
+_TOLERATED_SHARE, _TOLERATED_LOSS, _SIGNIFICANCE = 0.35, 0.1, 0.05
 
 
 def nuisance_directions(differences: Tensor) -> Tensor:
@@ -70,7 +70,10 @@ def _wins(features: Tensor, labels: Rows, subjects: Rows) -> NDArray[np.float64]
 
 
 def _evidence_of_harm(wins: NDArray[np.float64], labels: Rows, is_altered: Mask, is_view: Mask) -> float:
-    """The largest z-score of a loss between two classes, of those that are large and sure. Or else 0."""
+    """The largest z-score by which a loss between two classes surely exceeds what is tolerated. Or else 0.
+
+    To be sure of some loss is not enough. The alterations that make a hard task harder teach the most.
+    """
     members, pairs = np.eye(wins.shape[1])[labels], np.triu_indices(wins.shape[1], 1)
 
     def by_pair(rows: Mask) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -80,15 +83,13 @@ def _evidence_of_harm(wins: NDArray[np.float64], labels: Rows, is_altered: Mask,
         is_shown = np.minimum.outer(counts, counts)[pairs] >= _FEWEST_OF_A_CLASS
         return (right + right.T)[pairs] / np.maximum(totals, 1), totals * is_shown
 
-    (altered, count), (control, others) = by_pair(is_altered), by_pair(~is_altered)
-    pooled = (altered * count + control * others + 1) / (count + others + 2)
-    scores = (control - altered) * np.sqrt(
-        count * others / np.maximum(count + others, 1) / (pooled * (1 - pooled))
-    )
-    # Unaltered images help to make a loss sure, but would lay the other alterations' cost at this one's door.
-    fair, _ = by_pair(is_view & ~is_altered)
-    is_large = (control >= 0.7) & (
-        fair - altered > np.maximum(_TOLERATED_LOSS, _TOLERATED_SHARE * (fair - 0.5))
-    )
+    # Unaltered images are no control, since they would lay the other alterations' cost at this one's door.
+    (altered, count), (control, others) = by_pair(is_altered), by_pair(is_view & ~is_altered)
+    is_shown = (count > 0) & (others > 0) & (control > 0.5)
+    altered, count, control, others = (each[is_shown] for each in (altered, count, control, others))
+    tolerated = control - _TOLERATED_LOSS
+    errors = np.sqrt(tolerated * (1 - tolerated) / count + control * (1 - control) / others)
+    scores = (tolerated - altered) / errors
+    is_large = control - altered > _TOLERATED_SHARE * (control - 0.5)
     is_sure = scores > -ndtri(_SIGNIFICANCE / max(1, len(scores)))
     return float(scores[is_large & is_sure].max(initial=0))

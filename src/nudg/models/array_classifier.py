@@ -56,7 +56,7 @@ class ArrayClassifier(Classifier):
         if is_telling and cosine_similarity(known, given, 0).abs() < _RIGHT_ANGLE:
             raise UsageError(
                 f"The features of {source} are from another backbone than those that trained this model. "
-                "Give `nudg embed` the --backbone that made those. CHANGELOG.md names the earlier defaults."
+                "Give `nudg embed` the --backbone that made those."
             )
 
     def _find(self, given: Any, path_column: str | None, image_root: StrPath | None) -> Found:

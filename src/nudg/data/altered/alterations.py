@@ -1,6 +1,7 @@
 """The alterations that a frozen backbone's views are made with, and how often each is made.
 
-Noise and rotation are not among them: on a textured surface, grain and a filled-in corner look like defects.
+Pixel noise and rotation are not among them: on a textured surface, noise and a filled-in corner look like
+defects. Quarter turns and a more distant camera gained nothing.
 """
 
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 from PIL import ImageEnhance, ImageFilter, ImageOps
-from PIL.Image import Image, Resampling, merge
+from PIL.Image import Image, Resampling, fromarray, merge
 
 Alteration = Callable[[Image, Generator], Image]
 
@@ -16,6 +17,15 @@ Alteration = Callable[[Image, Generator], Image]
 def _factor(random: Generator, most: float) -> float:
     """Between 1 / `most` and `most`, and as likely to halve as to double."""
     return float(most ** random.uniform(-1, 1))
+
+
+def _mottle(image: Image, random: Generator) -> Image:
+    """Dark flecks of three sizes, like dirt, debris or another material's grain."""
+    across = (2 ** (random.uniform(3, 5.5) + 0.8 * np.arange(3))).astype(int)
+    grids = (fromarray(random.standard_normal((side, side), np.float32)) for side in across)
+    field = np.sum([grid.resize(image.size, Resampling.BICUBIC) for grid in grids], 0)
+    depth = random.uniform(0.03, 0.25) * np.maximum(field / (field.std() + 1e-6), 0) ** 1.5
+    return fromarray((np.asarray(image) * np.exp(-depth)[..., None]).round().astype(np.uint8))
 
 
 def _crop(image: Image, random: Generator) -> Image:
@@ -53,6 +63,7 @@ def _sharpen(image: Image, random: Generator) -> Image:
 # In the order in which they are made, with the share of the views that get each. No share is near 1, since
 # the views without an alteration are what shows whether it changes the label.
 ALTERATIONS: dict[str, tuple[float, Alteration]] = {
+    "mottle": (0.25, _mottle),
     "crop": (0.7, _crop),
     "flip": (0.25, lambda image, _: ImageOps.mirror(image)),
     "invert": (0.15, lambda image, _: ImageOps.invert(image)),

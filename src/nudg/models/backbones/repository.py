@@ -25,7 +25,7 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 _TOKENIZER = (*_VOCABULARIES, "merges.txt", "special_tokens_map.json", _TOKENIZER_CONFIG)
 
 # The default backbones: the better one, which also reads class names, and one of a third of its cost.
-SIGLIP, DINOV2 = "hf:google/siglip2-base-patch16-224", "hf:facebook/dinov2-small"
+SIGLIP, DINOV2 = "hf:google/siglip-base-patch16-224", "hf:facebook/dinov2-small"
 
 
 def is_repository(name: str) -> bool:

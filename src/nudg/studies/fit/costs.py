@@ -29,7 +29,7 @@ from nudg.models.featurizers import encode
 from nudg.planning.plan import Plan
 from nudg.studies.fit.folds import Folds
 
-_MEGABYTES = {SIGLIP: 1540, DINOV2: 88}
+_MEGABYTES = {SIGLIP: 815, DINOV2: 88}
 # What `--tune last` keeps of an image: DINOv2-small's 257 tokens of 384 numbers.
 _ACTIVATION_BYTES = 257 * 384 * 4
 
