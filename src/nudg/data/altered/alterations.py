@@ -23,7 +23,7 @@ def _mottle(image: Image, random: Generator) -> Image:
     """Dark flecks of three sizes, like dirt, debris or another material's grain."""
     across = (2 ** (random.uniform(3, 5.5) + 0.8 * np.arange(3))).astype(int)
     grids = (fromarray(random.standard_normal((side, side), np.float32)) for side in across)
-    field = np.sum([grid.resize(image.size, Resampling.BICUBIC) for grid in grids], 0)
+    field = np.sum([np.asarray(grid.resize(image.size, Resampling.BICUBIC)) for grid in grids], 0)
     depth = random.uniform(0.03, 0.25) * np.maximum(field / (field.std() + 1e-6), 0) ** 1.5
     return fromarray((np.asarray(image) * np.exp(-depth)[..., None]).round().astype(np.uint8))
 
