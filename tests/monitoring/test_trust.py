@@ -36,6 +36,19 @@ def accuracy(model, features, labels):
     return np.mean([int(each.label) for each in model.predict(features)] == labels)
 
 
+def test_a_check_gains_nothing_from_what_the_adapter_learnt_of_the_source_that_it_holds_out():
+    features, labels = map(np.concatenate, zip(*(site(seed, 90, noise=6) for seed in range(3)), strict=True))
+    np.savez("data.npz", features=features, labels=labels, domains=np.arange(270) // 90)
+    models = [
+        nudg.load(nudg.train("data.npz", method="swad", steps=60, lr=lr, out=f"at {lr}").model)
+        for lr in (1e-9, 0.03)
+    ]
+    assert not np.allclose(*(model.embed(features) for model in models), atol=0.1)
+    unmoved, moved = (np.array(model.reference.checks) for model in models)
+    assert moved.shape == (3, 3)
+    np.testing.assert_allclose(moved, unmoved, atol=1e-5)
+
+
 def test_a_far_site_of_one_source_gets_no_estimate_and_fails_the_gate():
     model, (features, labels) = trained([site(1)]), site(2, push=3)
     np.savez("new.npz", features=features + 4 * CENTRES[0])

@@ -71,6 +71,7 @@ def finish(plan: Plan, setup: Setup, trainer: Trainer, folder: Path, keep_model:
             plan,
             catalog,
             splits,
+            network,
             lambda rows: evaluator.outputs(network, rows, len(rows)),
             temperature,
             validation,

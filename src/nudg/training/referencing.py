@@ -17,7 +17,9 @@ from nudg.evaluation.evaluator import FINAL_SAMPLE
 from nudg.evaluation.model_feed import model_outputs
 from nudg.evaluation.outputs import Outputs
 from nudg.heads.checking import check, checks_by_regression
+from nudg.models.networks import Network
 from nudg.models.saving import REFERENCE, add_reference, load
+from nudg.models.tuning.adapter import without_corrections
 from nudg.monitoring.reference import Check, Reference, rows_to_summarise
 from nudg.monitoring.validation import label_shares
 from nudg.planning.plan import Plan
@@ -34,11 +36,12 @@ def make_reference(
     plan: Plan,
     catalog: Catalog,
     splits: Splits,
+    network: Network,
     outputs: Callable[[Rows], Outputs],
     temperature: float,
     validation: Outputs,
 ) -> Reference:
-    """`validation` is of training examples if nothing validates."""
+    """`outputs` runs the network. `validation` is of training examples if nothing validates."""
     subjects = catalog.table["cluster"].to_numpy()
     labels, vouching = catalog.numbered("label", splits.classes), _vouching_rows(plan, catalog, splits)
     count = rows_to_summarise(len(splits.classes), validation.features.shape[1])
@@ -70,7 +73,8 @@ def make_reference(
     elif plan.tuning.is_light and plan.settings.head_start != "random" and not plan.is_fold:
         domains = catalog.numbered("domain", list(catalog.outline.domains))
         if len(np.unique(domains[vouching])) > 1 and len(splits.classes) <= _MOST_CLASSES_FOR_CHECKS:
-            sample = outputs(np.random.default_rng(0).permutation(vouching)[:_ROWS_FOR_CHECKS])
+            with without_corrections(network):  # They have learnt the labels of the source to be held out.
+                sample = outputs(np.random.default_rng(0).permutation(vouching)[:_ROWS_FOR_CHECKS])
             arrays = torch.from_numpy(sample.features), torch.from_numpy(sample.labels)
             reference.checks = [*checks_by_regression(*arrays, domains[sample.rows], subjects[sample.rows])]
     return reference
@@ -111,4 +115,4 @@ def add_missing_reference(plan: Plan, catalog: Catalog, folder: Path) -> None:
         return model_outputs(model, catalog, rows, labels, len(rows))
 
     rows = np.random.default_rng(0).permutation(union(splits.validation or splits.train))[:FINAL_SAMPLE]
-    add_reference(make_reference(plan, catalog, splits, outputs, 1.0, outputs(rows)), folder)
+    add_reference(make_reference(plan, catalog, splits, model.network, outputs, 1.0, outputs(rows)), folder)

@@ -1,6 +1,7 @@
 """`--tune adapter`: the backbone is frozen, and one hidden layer is trained on its cached features."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -84,6 +85,16 @@ class ResidualAdapter(Featurizer):
     def forward(self, features: Tensor) -> Tensor:
         rows = self.shrink(self.normalise(features))
         return self.dropout(rows + _CORRECTION_SCALE * self.correction(self.branch(rows)))
+
+
+@contextmanager
+def without_corrections(network: nn.Module) -> Iterator[None]:
+    """Meanwhile its residual adapters give the features that they began with, which no label has shaped."""
+    with ExitStack() as hooks:
+        for module in network.modules():
+            if isinstance(module, ResidualAdapter):
+                hooks.enter_context(module.correction.register_forward_hook(lambda _, __, output: 0 * output))
+        yield
 
 
 class AdapterTuning(Tuning):
