@@ -62,7 +62,8 @@ def test_identical_trials_give_no_interval_or_verdict(own_splits, names_its_spli
                 | {"format_version": 1}
             )
         )
-    found = cli_json("report", "out")
+    found = cli_json("report", "out", "--out", "page.HTM")
+    assert Path("page.HTM").is_file()
     assert [(each["low"], each["verdict"]) for each in found["differences"]] == [(None, "cannot tell")]
     assert {row["stderr"] for row in found["rows"]} == {None}
     assert ["no new trial" in each["reason"] for each in found["unfinished"]] == [True] * 10

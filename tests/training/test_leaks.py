@@ -95,5 +95,6 @@ def test_evaluate_gives_no_figure_of_training_examples_alone():
     nudg.train(data, out="run", **QUICK)
     assert "trained on all of these 120" in refusal("evaluate", "run", data, "--split", "train")
     assert cli_json("evaluate", "run", data, "--split", "validation")["images"] == 30
+    assert "Give one" in refusal("evaluate", "run", data, "--target", "test", "--split", "validation")
     Path("run/seen.npz").write_bytes(Path("run/seen.npz").read_bytes()[:-40])
     assert "seen.npz is damaged" in refusal("evaluate", "run", data)

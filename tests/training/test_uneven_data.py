@@ -1,15 +1,17 @@
 """Rare classes, and domains with one example of each class."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
-from samples import CLASSES, TINY, cli, draw_photos, picture, refusal, save
+from samples import CLASSES, TINY, cli, cli_json, draw_photos, picture, refusal, save
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import nudg
 from nudg.heads.rare_classes import RareClasses
 from nudg.runs.class_figures import class_figures
+from nudg.studies import probing
 
 
 def parts(count, share, width, seed=0):
@@ -38,6 +40,16 @@ def test_two_defects_in_a_hundred_are_found(width, settings):
     assert result.details["rare_classes"] == ["defect"]
     assert share_called(result, "defect", parts(300, 1, width, seed=1)["features"]) > 0.6
     assert share_called(result, "good", parts(300, 0, width, seed=2)["features"]) > 0.7
+
+
+def test_a_probe_scores_the_model_as_it_was_saved():
+    np.savez("data.npz", **(data := parts(900, 0.05, 16)))
+    nudg.train("data.npz", target="2", method="erm", steps=11, out="run")
+    with mock.patch.object(probing, "_new_head_accuracy", wraps=probing._new_head_accuracy) as linear:
+        found = cli_json("probe", "run")
+    rows = linear.call_args.args[-1].rows
+    answers = [each.label for each in nudg.load("run").predict(data["features"][rows])]
+    assert found["erm"] == pytest.approx(np.mean(data["labels"][rows] == answers))
 
 
 def test_a_fit_shows_what_always_answering_good_would_score():

@@ -138,6 +138,14 @@ def test_an_alteration_that_only_makes_a_hard_task_harder_is_kept(apart, found):
     assert label_changing(torch.from_numpy(features), labels, np.arange(1500), made) == found
 
 
+def test_a_few_controls_that_are_all_right_do_not_convict():
+    """Eight of eight against 14 of 20 has a p of 0.1 by Fisher's test."""
+    labels, is_cropped = np.arange(28) % 2, np.arange(28) < 20
+    features = torch.from_numpy(np.where(np.arange(28) < 6, 1 - labels, labels)[:, None] * 1.0)
+    made = {"crop": is_cropped, "light": ~is_cropped}
+    assert not label_changing(features, labels, np.arange(28) // 2, made)
+
+
 def test_mottling_only_darkens_and_leaves_about_half_of_the_image_as_it_was():
     (_, mottle), plain = ALTERATIONS["mottle"], Image.new("RGB", (224, 224), (200, 200, 200))
     for seed in range(5):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from nudg.base.errors import unknown
+from nudg.base.errors import UsageError, unknown
 from nudg.base.progress import log
 from nudg.base.seeds import seed_hash
 from nudg.cli.console import say, say_json
@@ -54,6 +54,8 @@ def evaluate(
     catalog = usable(build_catalog(listing, benchmark), to_train=False)
     table = catalog.table
     if target == ["test"] and "test" not in catalog.outline.domains:  # As `nudg train` calls it.
+        if split not in (None, "test"):
+            raise UsageError(f"--target test is the test split here, but --split is '{split}'. Give one.")
         target, split = None, "test"
     outline = catalog.outline
     for name in set(target or []) - {*outline.domains, *outline.folds}:

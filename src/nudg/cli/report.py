@@ -31,7 +31,7 @@ def report(
     name = "report.html" if selection == "source" else f"report-{selection}.html"
     if out is None:  # Another tool's folder is not ours to write in.
         out = folder if (folder / COMPARISON).exists() else Path("runs", f"{folder.resolve().name}-report")
-    page = require_replaceable(out if out.suffix == ".html" else out / name)
+    page = require_replaceable(out if out.suffix.lower() in (".html", ".htm") else out / name)
     summary = summarise(folder, selection, baseline)
     say_summary(summary, write_page(summary, page), kind)
 

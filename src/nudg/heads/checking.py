@@ -30,7 +30,7 @@ def check(reference: Reference, features: Tensor, logits: Tensor, labels: Tensor
 def checks_by_regression(features: Tensor, labels: Tensor, domains: Rows, subjects: Rows) -> Iterator[Check]:
     """For a head on frozen features. A regression on the other domains stands in for a run without one.
 
-    The rows must be in a random order, and no label may have shaped the features.
+    The rows must be in a random order, and the features must not have been fitted to these labels.
     """
     folds, classes = pd.factorize(domains, sort=True)[0] % _MOST_FOLDS, int(labels.max()) + 1
     validates = pd.factorize(subjects)[0] % _VALIDATING_ONE_IN == 0

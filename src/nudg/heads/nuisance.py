@@ -38,7 +38,7 @@ def label_changing(features: Tensor, labels: Rows, subjects: Rows, made: Mapping
     """The alterations after which two classes can hardly be told apart, even by a head that trains on them.
 
     The rows are images and their views, and `made` says which rows each alteration was made to. Since that
-    was drawn at random, the rows without it are its control. A view has several alterations, so the surest
+    was drawn at random, the views without it are its control. A view has several alterations, so the surest
     culprit's rows are set aside before the others are judged.
     """
     is_kept = np.random.default_rng(0).permutation(len(labels)) < _MOST_ROWS
@@ -87,6 +87,7 @@ def _evidence_of_harm(wins: NDArray[np.float64], labels: Rows, is_altered: Mask,
     (altered, count), (control, others) = by_pair(is_altered), by_pair(is_view & ~is_altered)
     is_shown = (count > 0) & (others > 0) & (control > 0.5)
     altered, count, control, others = (each[is_shown] for each in (altered, count, control, others))
+    control = (control * others + 1) / (others + 2)  # A few rows that are all right are no certainty.
     tolerated = control - _TOLERATED_LOSS
     errors = np.sqrt(tolerated * (1 - tolerated) / count + control * (1 - control) / others)
     scores = (tolerated - altered) / errors

@@ -123,7 +123,8 @@ def probe(
     compute = choose_compute(device, plan.settings.precision)
     with compute.session():
         setup = Setup(plan, catalog, splits, compute)
-        evaluator, network = setup.evaluator, plan.tuning.for_inputs(network, setup.new_network())
+        evaluator = setup.evaluator.for_final_models()
+        network = plan.tuning.for_inputs(network, setup.new_network())
         placed(network, compute.device)
         outputs = [evaluator.outputs(network, rows, len(rows)) for rows in parts]
     linear = _new_head_accuracy(*outputs)

@@ -89,7 +89,7 @@ class ResidualAdapter(Featurizer):
 
 @contextmanager
 def without_corrections(network: nn.Module) -> Iterator[None]:
-    """Meanwhile its residual adapters give the features that they began with, which no label has shaped."""
+    """Meanwhile its residual adapters give the features that they began with, which fit no labels."""
     with ExitStack() as hooks:
         for module in network.modules():
             if isinstance(module, ResidualAdapter):

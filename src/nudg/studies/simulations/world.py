@@ -1,5 +1,7 @@
 """The data of both studies: x = y·z, with coordinates of z that are invariant or spurious."""
 
+from statistics import fmean
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -33,4 +35,4 @@ def spectrum_factor(signals: Tensor) -> Tensor:
 
 def accuracy(signals: Tensor, weights: Tensor) -> float:
     """Of one linear model, or the mean over a row of `weights` for each of several."""
-    return (torch.inner(signals, weights) > 0).double().mean().item()
+    return fmean((signals @ each > 0).double().mean().item() for each in torch.atleast_2d(weights))
