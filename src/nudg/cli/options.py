@@ -11,6 +11,8 @@ from nudg.base.errors import UsageError
 from nudg.base.ownership import refuse_inside, require_replaceable
 from nudg.base.seeds import seed_hash
 
+PAGE_SUFFIXES = (".html", ".htm")
+
 Data = Annotated[
     str,
     Argument(help="A folder, archive, manifest, file of features, hf:owner/name, or a name such as digits."),
@@ -156,7 +158,7 @@ def page_file(out: Path | None, usual_name: str, data: Sequence[Path] = ()) -> P
         return None
     out = out.expanduser()
     file = out / usual_name if out.is_dir() or not out.suffix else out
-    if file.suffix.lower() not in (".html", ".htm"):
+    if file.suffix.lower() not in PAGE_SUFFIXES:
         raise UsageError(f"--out is for the HTML page, and {file} is not named as one. End it in .html.")
     refuse_inside(data, file)
     return require_replaceable(file)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from nudg.base.ownership import require_replaceable
 from nudg.base.progress import log
 from nudg.cli.console import say, say_json
+from nudg.cli.options import PAGE_SUFFIXES
 
 if TYPE_CHECKING:
     from nudg.analysis.summary import Summary
@@ -31,7 +32,7 @@ def report(
     name = "report.html" if selection == "source" else f"report-{selection}.html"
     if out is None:  # Another tool's folder is not ours to write in.
         out = folder if (folder / COMPARISON).exists() else Path("runs", f"{folder.resolve().name}-report")
-    page = require_replaceable(out if out.suffix.lower() in (".html", ".htm") else out / name)
+    page = require_replaceable(out if out.suffix.lower() in PAGE_SUFFIXES else out / name)
     summary = summarise(folder, selection, baseline)
     say_summary(summary, write_page(summary, page), kind)
 
