@@ -6,9 +6,8 @@ DATA holds the six sets below, whose 18 domains are each held out in turn. The c
 fixed here, before any run, so nothing is chosen on the results: NU has its default weight, and the control
 has the weight that examples/nu_against_l2.py pairs with it.
 
-Steps 0 to 100 move the head alone. Both penalties and SWAD begin after them, so each acts on all 300 steps of
-fine-tuning. The 54 runs train on 510,000 images. With the warm starts and the evaluations that is about five
-hours at 35 images a second.
+Steps 0 to 100 move the head alone. Both penalties and SWAD begin after them, so each acts on all 250 steps of
+fine-tuning.
 """
 
 import argparse
@@ -42,7 +41,7 @@ SETTINGS = {
     "augment": "auto",
     "favour_rare": False,
     "lr": 2e-4,
-    "steps": 401,
+    "steps": 351,
     "eval_every": 25,
     "nu_delay": 100,
     "warm_start_steps": 101,
