@@ -5,14 +5,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from samples import TINY, cli, draw_photos, flags, read_json
 
 import nudg
+from nudg.base.device import choose_compute
 from nudg.data.altered.view import AlteredView
 from nudg.data.images.views import PlainView
 from nudg.evaluation.outputs import Outputs
 from nudg.evaluation.stress import stress_figures, stress_warnings
+from nudg.inputs import feature_inputs
 from nudg.studies.fit.recipes import Recipe
 from nudg.studies.fit.stress_choice import choose_by_stress
 
@@ -59,6 +62,16 @@ def test_the_stress_figures_are_the_saved_models_on_altered_files(tune):
         found = model.predict([Image.fromarray(AlteredView(PlainView(16), (name,))(file)) for file in held])
         right = [each.label == file.parent.name for each, file in zip(found, held, strict=True)]
         assert test["accuracy"] == pytest.approx(np.mean(right))
+
+
+def test_the_backbone_has_every_thread_for_the_stresses(photos, cold_cache, monkeypatch):
+    threads, infer = [], feature_inputs.infer
+    monkeypatch.setattr(
+        feature_inputs, "infer", lambda *given: threads.append(torch.get_num_threads()) or infer(*given)
+    )
+    with choose_compute("cpu", "float32").session(threads=2):
+        nudg.train(photos / "lab", out="run", stress=4, views=0, **QUICK)
+    assert threads == [2] * 7  # The images as they are, and under six stresses.
 
 
 def test_one_source_is_stressed_and_gets_no_estimate(photos):

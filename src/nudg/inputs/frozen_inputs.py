@@ -15,7 +15,7 @@ from nudg.data.images.views import PlainView
 from nudg.data.listing import Rows
 from nudg.data.splits import Splits
 from nudg.heads.nuisance import label_changing
-from nudg.inputs.altered_rows import training_views
+from nudg.inputs.altered_rows import stress_views, training_views
 from nudg.inputs.feature_inputs import BackboneFeatures, FeatureInputs
 from nudg.inputs.feed import Feed, open_feed
 from nudg.inputs.inputs import Streams
@@ -34,6 +34,9 @@ class FrozenInputs(FeatureInputs):
         self._features = BackboneFeatures(catalog, settings, compute, plan.own_backbone)
         read = self._features.reader(rows, PlainView(settings.image_size, settings.center_crop, levels))
         super().__init__(read, rows, compute, levels)
+        # They are read at the run's end, when it may have only one thread, and puts off being stopped.
+        for view, own in stress_views(settings, catalog, splits, levels):
+            self._features.reader(own, view)
         if not (viewed := training_views(settings, catalog, splits, levels)):
             return
         owners = np.concatenate([own for _, own in viewed])
