@@ -60,14 +60,15 @@ def test_the_model_holds_the_errors_on_each_held_out_source(world):
 
 def test_the_gate(world):
     arguments = "monitor", world / "run", world / "fresh", "--fail-below"
-    expected = cli_json(*arguments, "0")["estimate"]["mean"]
-    assert cli_json(*arguments, f"{100 * expected - 0.1}%")["images"] == 60
-    assert cli_json(*arguments, min(1, expected + 0.001), status=1)["images"] == 60
+    low, mean = map(cli_json(*arguments, "0")["estimate"].get, ("low", "mean"))
+    assert cli_json(*arguments, f"{100 * low - 0.1}%")["images"] == 60
+    assert low + 0.001 < mean
+    assert "--labels could show" in cli(*arguments, low + 0.001, status=1).stderr
     for index in range(60):
         Path(f"{index}.png").write_text("no image")
     assert "counted as wrong" in cli(*arguments, 0.51, *Path().glob("*.png"), status=1).stderr
     assert (
-        "for so few"
+        "may be as low as"
         in cli("monitor", world / "run", world / "fresh/00.png", "--fail-below", 0.5, status=1).stderr
     )
     assert "inside the data folder" in refusal(*arguments, 0, "--out", world / "fresh")

@@ -16,7 +16,7 @@ def monitor(
     label_flags: LabelFlags,
     fail_below: Annotated[
         str | None,
-        Option(help="Exit with 1 if the accuracy is lower or unknown: 0.9 or 90%.", metavar="ACCURACY"),
+        Option(help="Exit with 1 if the accuracy may be lower: 0.9 or 90%.", metavar="ACCURACY"),
     ] = None,
     to_label: Annotated[int, Option(min=0, help="How many images to pick for labelling.")] = 20,
     out: Page = None,

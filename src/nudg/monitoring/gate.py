@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from nudg.base.sampling_error import describe_interval, effective_count, examples_to_settle
-from nudg.monitoring.trust import FEW
 from nudg.monitoring.verdict import Verdict
 
 _MOST_WORTH_ASKING = 10_000
@@ -22,18 +21,19 @@ class Gate(NamedTuple):
 
 
 def gate(verdict: Verdict, least: float) -> Gate:
-    """Labels decide if there are any, and then their whole interval must reach the bar."""
+    """Labels decide if there are any, and otherwise the estimate. The whole range must reach the bar."""
     usable = verdict.images / (verdict.images + verdict.unusable)
     how = ", with the unusable counted as wrong" if usable < 1 else ""
     labelled = verdict._site.labelled
     if not (labelled and verdict.measured):
         if verdict.estimate is None:
             return Gate(f"There is no estimate, so the gate fails. {verdict.notes[0]}")
-        is_few = verdict.images < FEW
-        expected = usable * verdict.estimate["low" if is_few else "mean"]
-        how = f", at the low end for so few{how}" if is_few else how
-        failure = f"The expected accuracy is {expected:.2%}{how}. That is below {least:.2%}."
-        return Gate(failure if expected < least else None)
+        # At a site that looks familiar, the mean can still be over ten points too high.
+        if (lowest := usable * verdict.estimate["low"]) >= least:
+            return Gate(None)
+        failure = f"The accuracy may be as low as {lowest:.2%}{how}. That is below {least:.2%}."
+        is_open = usable * verdict.estimate["high"] >= least
+        return Gate(f"{failure} It may also be above, which --labels could show." if is_open else failure)
     if not verdict._site.is_sampled_fairly:
         return Gate("The labels are no random sample of these, so the gate fails. Label the picks instead.")
     measured = {name: usable * value for name, value in verdict.measured.items()}
