@@ -56,7 +56,10 @@ MODELS = {
     "deep-images": {"data": "deep", "backbone": "small-cnn", "tune": "all"},
     "embedded": {"data": "embedded.npz", "image_size": None},
     "readings": {"data": "readings.npz", "image_size": None},
+    "deep-vit": {"data": "deep", "backbone": "backbones/timm-vit", "tune": "adapter", "center_crop": 0.8},
 }
+# The archives of formats 1 and 2 hold these. They are large, and store nothing that the others do not.
+_RECORDED_BEFORE = {"small-cnn", "timm-resnet", "deep-images", "sgd"}
 NETWORK = """\
 from torch import nn
 
@@ -64,6 +67,7 @@ from torch import nn
 def make():
     return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(2), nn.Flatten())
 """
+_COSINE = {"lr_schedule": "cosine", "lr_warmup_steps": 2, "weight_decay": 0.1}
 STOPPED = {
     "adam": {"backbone": "backbones/timm-resnet", "tune": "all", "method": "swad-nu"},
     "sgd": {
@@ -78,7 +82,18 @@ STOPPED = {
     "last-blocks": {"backbone": "backbones/dinov2", "tune": "last", "method": "swad-nu"},
     "pools": {"backbone": "small-cnn", "tune": "adapter", "pools": 2},
     "embedded": {"data": "embedded.npz", "image_size": None},
+    "adamw": {"backbone": "backbones/timm-vit", "tune": "adapter", "optimizer": "adamw", **_COSINE},
 }
+# Two classes change places, or the old head would be kept.
+_SWAPPED = {"cup": "mug", "mug": "cup", "pot": "pot"}
+ADAPTED = {
+    "from-labels": {
+        "labels": {f"photos/yard/{old}/{n}.png": new for old, new in _SWAPPED.items() for n in range(8)}
+    },
+    "from-shares": {"class_shares": "cup=0.7,mug=0.2,pot=0.1"},
+}
+# With no time, it takes its fewest images and steps on any machine.
+STUDENT = {"backbone": "backbones/timm-resnet", "image_size": 16, "time_limit": 1e-6, "device": "cpu"}
 STUDY = SHORT | {"backbone": "small-cnn", "tune": "adapter", "workers": 0}
 COMPARISON = STUDY | {"methods": "erm,swad-nu", "target": "yard", "trials": 2}
 FIT = STUDY | {"backbone": "backbones/timm-vit", "nu": "0,0.1"}
@@ -97,6 +112,16 @@ CURVES = {
     "sma": {"method": "sma-nu", "sma_start": 2},
     "warm-start": {"warm_start_steps": 2, "sampling": "passes"},
     "balanced": {"class_balanced": True, "trial": 2},
+    "cosine": _COSINE,
+    "rdm": {"method": "rdm-nu", "rdm_penalty_anneal_iters": 3},
+    "iga": {"method": "iga-nu", "penalty": 0.1},
+    "ib-irm": {
+        "method": "ib-irm-nu",
+        "irm_lambda": 2,
+        "ib_lambda": 0.5,
+        "irm_penalty_anneal_iters": 3,
+        "ib_penalty_anneal_iters": 3,
+    },
 }
 
 
@@ -125,6 +150,14 @@ def new_curves():
     """Those that no earlier release has recorded. The baselines take no steps, and have none."""
     earlier = {name for file in HERE.glob("format-*.json") for name in json.loads(file.read_text())["curves"]}
     return sorted({*method_settings(), *CURVES} - earlier - {"linear", "zero-shot"})
+
+
+def adapt(out, name):
+    return nudg.adapt("models/timm-vit", "photos/yard", out=out, precision="float32", **ADAPTED[name])
+
+
+def distill(out):
+    return nudg.distill("models/timm-vit", "photos", out=out, precision="float32", **STUDENT)
 
 
 def opened(folder, settings):
@@ -158,7 +191,7 @@ def public_names():
             for each in inspect.signature(function).parameters.values()
         ]
 
-    model = type(nudg.load("models/small-cnn"))
+    model = type(nudg.load("models/timm-vit"))
     members = {
         "SWAD": (nudg.SWAD, "update observe averaged_model state_dict load_state_dict"),
         "NuclearNormPenalty": (nudg.NuclearNormPenalty, "forward"),
@@ -195,6 +228,7 @@ def json_keys(only=None):
         return [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
 
     alone = pairs({name: value for name, value in STUDY.items() if name != "workers"})
+    student = [word for name, value in STUDENT.items() for word in (f"--{name.replace('_', '-')}", value)]
     commands = {
         "inspect": ["inspect", "photos.csv"],
         "train": ["train", "photos.csv", "--target", "yard", "--out", "keys/train", *alone],
@@ -208,6 +242,9 @@ def json_keys(only=None):
         "probe": ["probe", "keys/train"],
         "labels": ["inspect", "embedded.npz", "--labels", "--out", "keys/labels"],
         "monitor": ["monitor", "keys/train", "photos/yard"],
+        "audit": ["monitor", "keys/train", "photos/yard", "--labels", "photos/yard"],
+        "adapt": ["adapt", "keys/train", "photos/yard", "--labels", "photos/yard", "--out", "keys/adapt"],
+        "distill": ["distill", "keys/train", "photos", "--out", "keys/distill", *student],
         "explain": ["explain", "keys/train", "photos/yard/cup"],
         "embed": ["embed", "photos", "--model", "keys/train", "--out", "keys/features.npz"],
         "cache": ["cache"],
@@ -306,11 +343,15 @@ def record():
     write_other_data()
     expected = {"models": {}, "monitored": {}, "stopped": {}}
     for name, settings in MODELS.items():
+        if name in _RECORDED_BEFORE:
+            continue
         result = train(f"scratch/{name}", **{"data": "photos"} | SHORT | settings)
         model = shutil.copytree(result.model, f"models/{name}")
         expected["models"][name] = confidences(model, settings)
         expected["monitored"][name] = monitored(model, settings)
     for name, settings in STOPPED.items():
+        if name in _RECORDED_BEFORE:
+            continue
         with stopped_after(5):
             train(f"stopped/{name}", **SHORT | settings)
         unbroken = f"scratch/{name}-unbroken"
@@ -318,6 +359,11 @@ def record():
             "curve": curve(unbroken, **SHORT | settings),
             "model": confidences(unbroken, settings),
         }
+    made = {name: adapt(f"made/{name}", name) for name in ADAPTED} | {"student": distill("made/student")}
+    expected["made"] = {name: confidences(each.model, {}) for name, each in made.items()}
+    expected["student"] = {name: getattr(made["student"], name) for name in ("agreement", "images", "steps")}
+    with stopped_after(6 + 5):  # The first six are on a copy, to time a step.
+        distill("stopped/student")
     finished = nudg.train("photos", target="yard", **SHORT | MODELS["timm-vit"])
     expected["run"] = {"model": str(finished.model), "accuracy": finished.target_accuracy}
     expected["comparison"] = nudg.compare("photos", out="comparison", **COMPARISON).rows

@@ -1,6 +1,6 @@
 """The two promises: programs written against a release keep working, and what it stored keeps opening.
 
-record.py wrote each format's two files: format 1's with commit 2d4c758, and format 2's with the commit that
+record.py wrote each format's two files: format 1's with commit 2d4c758, and the others' with the commit that
 added them.
 """
 
@@ -22,6 +22,7 @@ RELEASES = {file.stem: json.loads(file.read_text()) for file in sorted(record.HE
 # The flags, settings and JSON keys that a released manual showed as code. The others are free to change.
 DOCUMENTED = set((record.HERE / "documented.txt").read_text().split())
 every_release = pytest.mark.parametrize("release", RELEASES)
+before_format_3 = pytest.mark.parametrize("release", ["format-1", "format-2"])
 
 
 def every_entry(part):
@@ -52,7 +53,7 @@ def test_a_model_monitors_as_it_did(expected, name):
     assert np.ptp(before["novelty"]) > 0.3
     # Both are made of counts, so another processor's rounding may move an input past one validation example.
     assert np.abs(np.subtract(now["novelty"], before["novelty"])).mean() < 0.005
-    # The estimate has become more cautious, and is withheld under a shift, for which these have no check.
+    # A later release may be more cautious, or withhold the estimate.
     if estimate := now["estimate"]:
         assert before["estimate"]["low"] - 0.025 < estimate["mean"] < before["estimate"]["mean"] + 0.025
 
@@ -65,7 +66,26 @@ def test_a_stopped_run_ends_as_it_would_have(expected, name):
     np.testing.assert_allclose(record.confidences(folder, settings), before["model"], atol=2e-3)
 
 
-@every_release
+@every_entry("made")
+def test_an_adapted_model_or_a_student_predicts_as_it_did_and_adapts_again(expected, name):
+    shutil.rmtree("models")
+    before = expected["made"][name]
+    assert np.ptp(before) > 1e-3
+    np.testing.assert_allclose(record.confidences(f"made/{name}", {}), before, atol=5e-5)
+    assert nudg.adapt(f"made/{name}", "photos/lab", labels="photos/lab", out="again").labels == 30
+
+
+@pytest.mark.parametrize("release", [name for name, expected in RELEASES.items() if "student" in expected])
+def test_a_student_is_given_again_or_finished(expected, caplog):
+    before, finished = expected["student"], record.distill("made/student")
+    assert {name: getattr(finished, name) for name in before} == before
+    with caplog.at_level("INFO", "nudg"):
+        resumed = record.distill("stopped/student")
+    assert "Resuming from step 5." in caplog.text
+    assert (resumed.images, resumed.steps) == (before["images"], before["steps"])
+
+
+@before_format_3
 def test_a_run_that_a_release_resumed_keeps_its_own_preprocessing(expected, release):
     """27afccd stamped what it resumed with its own number, and left the content as it was."""
     file = Path("stopped/adam/settings.json")
@@ -91,9 +111,9 @@ def test_a_finished_run_is_given_again_and_can_be_probed(expected):
 @every_release
 @pytest.mark.parametrize("length", [0, 200])
 def test_a_damaged_list_of_seen_images_is_refused(expected, length):
-    file = Path(expected["run"]["model"], "seen.npy")
+    (file,) = (model := Path(expected["run"]["model"])).parent.rglob("seen.*")
     file.write_bytes(file.read_bytes()[:length])
-    assert "seen.npy is damaged" in refusal("evaluate", file.parent, "photos")
+    assert f"{file.name} is damaged" in refusal("evaluate", model, "photos")
 
 
 @pytest.mark.parametrize("release", ["format-2"])
