@@ -62,13 +62,16 @@ def measure(data, out, batch_sizes=BATCH_SIZES, **changes):
 
 
 def summarise(scores):
-    print(scores.groupby("dataset").mean().round(1))
+    by_set = scores.groupby("dataset").mean()
+    print(by_set.round(1))
     print(f"\nPaired over all {len(scores)} held-out domains. The first line is the result.")
     for first, second in (("swad-nu", "swad"), ("swad-l2", "swad"), ("swad-nu", "swad-l2")):
         low, high = stats.ttest_rel(scores[first], scores[second]).confidence_interval()
         lead = (scores[first] - scores[second]).mean()
         print(f"{first} less {second}: {lead:+.1f} points (95% interval {low:+.1f} to {high:+.1f})")
     print("The domains of one set share training images, so these intervals are somewhat too narrow.")
+    low, high = stats.ttest_rel(by_set["swad-nu"], by_set["swad"]).confidence_interval()
+    print(f"Paired over the sets' means, the first interval is {low:+.1f} to {high:+.1f}.")
 
 
 def main():

@@ -74,7 +74,10 @@ def test_the_study_of_fine_tuning_pairs_every_held_out_domain_and_resumes(tmp_pa
     study["summarise"](
         scores.assign(**{"swad": 50, "swad-nu": [51, 52, 53, 56], "swad-l2": [49, 50, 50, 50]})
     )
-    assert "swad-nu less swad: +3.0 points (95% interval -0.4 to +6.4)" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "swad-nu less swad: +3.0 points (95% interval -0.4 to +6.4)" in printed
+    # The sets gain 1.5 and 4.5, and t is 12.706 at one degree of freedom.
+    assert "the first interval is -16.1 to +22.1" in printed
 
 
 def test_measures_of_rank():
