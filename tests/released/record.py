@@ -58,7 +58,7 @@ MODELS = {
     "readings": {"data": "readings.npz", "image_size": None},
     "deep-vit": {"data": "deep", "backbone": "backbones/timm-vit", "tune": "adapter", "center_crop": 0.8},
 }
-# The archives of formats 1 and 2 hold these. They are large, and store nothing that the others do not.
+# Only earlier archives hold these. Three are large, and timm-resnet's answers now vary too little to test.
 _RECORDED_BEFORE = {"small-cnn", "timm-resnet", "deep-images", "sgd"}
 NETWORK = """\
 from torch import nn
