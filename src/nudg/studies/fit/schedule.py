@@ -180,7 +180,8 @@ class Scheduler:
         if schedule.baselines:
             tried += f"; and beside them {' and '.join(each.method for each in schedule.baselines)}"
         log.info("fit will try, with %s: %s.", self._folds.plan(schedule.recipes[0]).settings.backbone, tried)
-        log.info("It should take about %d min, apart from the runs on cached features.", math.ceil(minutes))
+        # The forecast has every recipe on every fold, though most are dropped after one.
+        log.info("It may take up to %d min, apart from the runs on cached features.", math.ceil(minutes))
         for note in schedule.notes:
             log.info("%s", note)
         if schedule.time_limit and minutes > schedule.time_limit:
