@@ -23,6 +23,7 @@ _OWN_SETTINGS = {
     "dinov3_vit": TRANSFORMER | {"num_register_tokens": 2},
     "swin": {"image_size": 16, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 2},
     "mobilevit": {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [8] * 7},
+    "levit": {"image_size": 64, "hidden_sizes": [16] * 3, "num_attention_heads": [1] * 3, "depths": [1] * 3},
     "clip": _TWO_TOWERS,
     "siglip": _TWO_TOWERS,
     "siglip2": _TWO_TOWERS | {"vision_config": TRANSFORMER | {"num_patches": 9}},

@@ -130,3 +130,28 @@ def test_moving_average(updates, expected):
         model.running_mean.fill_(update)
         average.update()
     assert average.averaged_model().weight.item() == average.averaged_model().running_mean.item() == expected
+
+
+class Remembering(nn.Linear):
+    """As LeViT does, it keeps what it derived from its weights until it next trains."""
+
+    kept = None
+
+    def train(self, mode=True):
+        self.kept = None if mode else self.kept
+        return super().train(mode)
+
+    def forward(self):
+        self.kept = self.kept or self.weight.item()
+        return self.kept
+
+
+def test_an_average_forgets_what_the_live_model_derived():
+    model = Remembering(1, 1).eval()
+    swad, moving = SWAD(model), MovingAverage(model, 0)
+    for value in (1.0, 3.0):
+        nn.init.constant_(model.weight, value)
+        swad.update()
+        moving.update()
+    swad.observe(1.0)
+    assert (model(), swad.averaged_model()(), moving.averaged_model()()) == (3, 2, 2)

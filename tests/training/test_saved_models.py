@@ -230,3 +230,12 @@ def test_predicting_with_a_default_backbone_imports_no_model_library(photos):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert {"torch", "transformers", "timm", "sklearn"} & set(imported.split()) == {"torch"}
+
+
+def test_what_a_layer_derived_from_earlier_weights_is_forgotten(photos):
+    """In evaluation mode, LeViT keeps its attention biases from its first pass."""
+    settings = TINY | {"backbone": local_backbone("levit"), "image_size": 64, "lr": 0.03, "steps": 9}
+    model = nudg.load(nudg.train(photos, method="erm", **settings).model)
+    images = torch.rand(4, 3, 64, 64)
+    as_loaded = model.features(images)
+    torch.testing.assert_close(as_loaded, model.train().eval().features(images), rtol=0, atol=0)

@@ -1,12 +1,11 @@
 """The simple moving average: Arpit et al., "Ensemble of Averages", NeurIPS 2022."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
-from nudg.averaging.weights import RunningMean, assign, moved, weights_and_statistics
+from nudg.averaging.weights import RunningMean, assign, copy_for_other_weights, moved, weights_and_statistics
 
 
 class MovingAverage:
@@ -25,7 +24,7 @@ class MovingAverage:
             self._mean.add(weights_and_statistics(self._model))
 
     def averaged_model(self) -> nn.Module:
-        averaged = copy.deepcopy(self._model)
+        averaged = copy_for_other_weights(self._model)
         if self._mean.count:
             assign(weights_and_statistics(averaged), self._mean.mean)
         return averaged

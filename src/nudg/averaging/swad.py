@@ -9,7 +9,15 @@ from typing import Any
 from torch import Tensor, nn
 
 from nudg.averaging.valley import Valley, find_valley
-from nudg.averaging.weights import RunningMean, assign, batch_norms, moved, reestimate_statistics, snapshot
+from nudg.averaging.weights import (
+    RunningMean,
+    assign,
+    batch_norms,
+    copy_for_other_weights,
+    moved,
+    reestimate_statistics,
+    snapshot,
+)
 
 
 class SWAD:
@@ -110,7 +118,7 @@ class SWAD:
         for index in self.segments[mean.count :]:
             mean.add(self._recent[index]["parameters"])
 
-        averaged = copy.deepcopy(self._model)
+        averaged = copy_for_other_weights(self._model)
         averaged.zero_grad()
         assign(averaged.parameters(), mean.mean)
         first = self.segments[0] if self._valley.start is None else self._valley.start

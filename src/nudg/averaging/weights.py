@@ -1,12 +1,15 @@
 """Running means of a model's tensors, and ways to put them back into a model."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_swa_multi_avg_fn
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def snapshot(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -69,6 +72,17 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+def forget_derived(model: nn.Module) -> None:
+    """Some layers, such as LeViT's, keep what they derive from their weights until they next train."""
+    with evaluating(model):
+        model.train()
+
+
+def copy_for_other_weights(model: Module) -> Module:
+    forget_derived(model := copy.deepcopy(model))
+    return model
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from nudg.averaging.weights import forget_derived
 from nudg.base.device import choose_compute
 from nudg.base.errors import UsageError, first_line, unknown
 from nudg.base.files import atomic_write, read_document, remove_partial_files, write_document, write_text
@@ -148,6 +149,7 @@ def load(
             f"Cannot build the model that {folder / CONFIG} describes ({cause.rstrip('.')}). The file is "
             "damaged, or the backbone needs a newer version of its library."
         ) from error
+    forget_derived(model)
     try:
         model.load_state_dict(weights)
     except (RuntimeError, KeyError) as error:

@@ -1,6 +1,5 @@
 """Ways to get one model out of a training. They only watch it, so several can share one."""
 
-import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from nudg.averaging.moving import MovingAverage
 from nudg.averaging.swad import SWAD
+from nudg.averaging.weights import copy_for_other_weights
 from nudg.evaluation.evaluator import Evaluator
 from nudg.methods.method import Batch
 from nudg.models.networks import Network
@@ -106,7 +106,7 @@ class BestCheckpoint(Selector):
             self._best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
 
     def chosen(self) -> Network:
-        network = copy.deepcopy(self.network)
+        network = copy_for_other_weights(self.network)
         network.load_state_dict(self._best)
         return network
 
