@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import cloudpickle
 import datasets
 import pandas as pd
 import pytest
@@ -151,6 +152,14 @@ def test_folder_manifest_and_parquet_are_the_same_data_and_train_alike(photos):
         results.append(nudg.train(data, columns=columns, target="yard", out=f"run{index}", **TINY))
     assert results[0].target_accuracy["yard"] > 0.9
     assert len({result.stable_rank for result in results}) == 1
+
+
+def test_parquet_data_reaches_another_process_without_its_images(photos):
+    as_hub_data(photos).to_parquet("train.parquet")
+    catalog, first = catalog_of("train.parquet", columns={"domain": "site"}), photos / "lab/cup/00.png"
+    sent = cloudpickle.dumps(catalog)
+    assert first.read_bytes() not in sent
+    assert first.read_bytes() in map(cloudpickle.loads(sent).fetch, range(len(catalog)))
 
 
 def test_a_hub_data_sets_splits_and_groups(photos, monkeypatch):

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +14,9 @@ import psutil
 import pytest
 import torch
 from samples import TINY, catalog_of, wait_until
+from torchvision.datasets import ImageFolder
 
+from nudg.base.deadline import OutOfTime, until
 from nudg.base.errors import UsageError
 from nudg.data.loading import DataSpec
 from nudg.launch import launcher, local
@@ -210,19 +214,47 @@ def test_adapters_share_a_gpu(machine):
     assert len(gpus_of_workers(tune="adapter")) == 16
 
 
-def test_a_gpus_features_are_computed_in_another_process(photos, cold_cache, monkeypatch):
-    catalog = catalog_of(photos)
+@pytest.fixture
+def as_if_on_cuda(monkeypatch):
+    """The launcher thinks so, and whatever it calls runs on the CPU."""
+    monkeypatch.setattr(launcher, "device_kind", lambda name: "cuda")
 
-    def prepare(**settings):
-        plan = plan_run(DataSpec.of(photos), catalog.outline, "erm", TINY | {"tune": "adapter"} | settings)
-        launcher.prepare(catalog, [plan], is_local=True)
-        return set(cold_cache.rglob("features-*"))
 
+def prepared(data, cache, workers=None, **settings):
+    catalog = catalog_of(data)
+    plan = plan_run(DataSpec.of(data), catalog.outline, "erm", TINY | {"tune": "adapter"} | settings)
+    launcher.prepare(catalog, [plan], launcher.Launcher(workers=workers))
+    return set(cache.rglob("features-*"))
+
+
+@pytest.mark.usefixtures("as_if_on_cuda")
+@pytest.mark.parametrize("as_datasets", [False, True])
+def test_a_gpus_features_are_computed_in_another_process(photos, cold_cache, monkeypatch, as_datasets):
+    data = {folder.name: ImageFolder(folder) for folder in photos.iterdir()} if as_datasets else photos
     with monkeypatch.context() as patch:
-        patch.setattr(launcher, "device_kind", lambda name: "cuda")
         patch.setattr(launcher, "choose_compute", None)
-        apart = prepare(precision="bfloat16")
-        with pytest.raises(UsageError, match="cuda:99"):
-            prepare(device="cuda:99")
-    assert prepare(precision="bfloat16") == apart
-    assert prepare(precision="float32") > apart
+        apart = prepared(data, cold_cache, precision="bfloat16")
+    assert prepared(data, cold_cache, 0, precision="bfloat16") == apart
+    assert prepared(data, cold_cache, 0, precision="float32") > apart
+
+
+@pytest.mark.usefixtures("as_if_on_cuda")
+def test_a_mistake_in_that_process_is_reported_as_one(photos, cold_cache):
+    with pytest.raises(UsageError, match="cuda:99"):
+        prepared(photos, cold_cache, device="cuda:99")
+
+
+@pytest.mark.usefixtures("as_if_on_cuda")
+def test_data_that_cannot_leave_this_process_reaches_a_gpu_without_workers(photos, cold_cache):
+    data = {folder.name: ImageFolder(folder) for folder in photos.iterdir()}
+    data["lab"].lock = threading.Lock()
+    with pytest.raises(UsageError, match="workers=0"):
+        prepared(data, cold_cache)
+    assert prepared(data, cold_cache, 0)
+
+
+@pytest.mark.usefixtures("as_if_on_cuda")
+def test_a_deadline_stops_the_work_on_a_gpu(photos):
+    plan = plan_run(DataSpec.of(photos), catalog_of(photos).outline, "erm", TINY)
+    with pytest.raises(OutOfTime), until(time.monotonic() + 1):
+        launcher.Launcher().on_device("It failed", lambda _: time.sleep(60), plan)

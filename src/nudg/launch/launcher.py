@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 
+from nudg.base.deadline import check_deadline
 from nudg.base.device import choose_compute, device_kind
 from nudg.base.errors import RunError, UsageError, first_line, import_extra, unknown
 from nudg.base.progress import log, task
@@ -28,6 +29,8 @@ from nudg.planning.plan import Plan
 from nudg.runs.callback import Callback, tell
 from nudg.runs.file_names import METRICS, MODEL
 from nudg.runs.run_folder import is_finished
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,26 @@ class Launcher:
             return run_on_slurm(jobs, out / "slurm", self.workers, self.slurm)
         return run_locally(jobs, self.workers, self.pool)
 
+    def on_device(self, failure: str, function: Callable[..., Result], plan: Plan, *arguments: Any) -> Result:
+        """Call a function of the plan. A process that has used a GPU holds some of its memory until it ends,
+        so if workers will need that, another process makes the call."""
+        if self.workers == 0 or device_kind(plan.settings.device) != "cuda":
+            return function(plan, *arguments)
+        require_portable(plan)
+        worker = Worker({})
+        future = worker.submit(function, plan, *arguments)
+        try:
+            while not future.done():  # On Windows, Ctrl-C cannot end a wait that has no limit.
+                check_deadline()
+                wait([future], timeout=0.1)
+            return cast(Result, future.result())
+        except BrokenExecutor as error:
+            raise RunError(f"{failure}. {explained(error)}") from error
+        finally:
+            if not future.done():
+                worker.stop()
+            worker.close()
+
 
 def require_portable(plan: Plan) -> None:
     try:
@@ -69,11 +92,12 @@ def require_portable(plan: Plan) -> None:
         ) from error
 
 
-def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
+def prepare(catalog: Catalog, plans: Sequence[Plan], launcher: Launcher) -> None:
     """Meet the faults of the splits and backbones here, once, and fill the caches that every job needs.
 
     This also fetches the weights for cluster nodes without a network, but computes nothing for them.
     """
+    is_local = launcher.kind == "local"
     if any(plan.settings.tensorboard for plan in plans):
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
     for plan in {(plan.settings.backbone, plan.settings.head_start): plan for plan in plans}.values():
@@ -87,36 +111,18 @@ def prepare(catalog: Catalog, plans: Sequence[Plan], is_local: bool) -> None:
             viewed = joined_views(catalog, alike)
             if device_kind(first.settings.device) == "cuda":
                 log.info("Preparing the features on the GPU.")
-                in_subprocess("The features could not be computed", _fill, catalog, first, viewed)
-            else:
-                _fill(catalog, first, viewed)
+            launcher.on_device("The features could not be computed", _fill, first, catalog, viewed)
         else:
             backbone = first.load_backbone()
             for plan in {each.method: each for each in alike}.values():
                 plan.checked_backbone(backbone)
 
 
-def _fill(catalog: Catalog, plan: Plan, viewed: Sequence[tuple[SquareView, Rows]]) -> None:
+def _fill(plan: Plan, catalog: Catalog, viewed: Sequence[tuple[SquareView, Rows]]) -> None:
     compute = choose_compute(plan.settings.device, plan.settings.precision)
     features = BackboneFeatures(catalog, plan.settings, compute, plan.own_backbone)
     for view, rows in viewed:
         features.reader(rows, view)
-
-
-def in_subprocess(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """A process that has used a GPU holds some of its memory until it ends, so this one must not."""
-    worker = Worker({})
-    future = worker.submit(function, *arguments)
-    try:
-        while not future.done():  # On Windows, Ctrl-C cannot end a wait that has no limit.
-            wait([future], timeout=0.1)
-        return future.result()
-    except BrokenExecutor as error:
-        raise RunError(f"{failure}. {explained(error)}") from error
-    finally:
-        if not future.done():
-            worker.stop()
-        worker.close()
 
 
 def finish_jobs(jobs: Sequence[Job], out: Path, launcher: Launcher) -> list[str]:

@@ -91,9 +91,12 @@ def _listing(name: str, parts: Mapping[str, Any], columns: Mapping[str, str]) ->
     column = pa.chunked_array([chunk for part in parts.values() for chunk in part.data[image_column].chunks])
     is_struct = pa.types.is_struct(column.type)
     is_embedded = pc.is_valid(pc.struct_field(column, "bytes") if is_struct else column).to_pylist()
+    # These reach another process as their files' names, where a column would take all its images along.
+    tables = {split: part.data for split, part in parts.items()}
 
     def fetch(row: int) -> Path | bytes:
-        cell = column[kept[row]].as_py()
+        split, place = rows[kept[row]]
+        cell = tables[split][image_column][place].as_py()
         if isinstance(cell, dict):
             return cell["bytes"] or (Path(cell["path"]) if cell.get("path") else b"")
         return cell or b""

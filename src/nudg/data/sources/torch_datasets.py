@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -115,15 +115,10 @@ class Datasets:
 
     def listing(self) -> Listing:
         digests = self.table["digest"].tolist()
-
-        def fetch(row: int) -> Image.Image:
-            with _one_at_a_time:
-                return self.joined[row][0].copy()
-
         return Listing(
             NAME,
             self.table.copy(),
-            fetch,
+            partial(_image_at, self.joined),
             lambda row: f"item {digests[row]}",
             list(self.problems),
             reading=f"as torch Datasets of {self.form}",
@@ -289,3 +284,9 @@ def _originals(
             start += len(dataset)
             advance(len(dataset))
     return originals
+
+
+def _image_at(dataset: Dataset[Any], row: int) -> Image.Image:
+    """It is no closure, since a listing is sent to other processes, and a lock cannot be."""
+    with _one_at_a_time:
+        return dataset[row][0].copy()

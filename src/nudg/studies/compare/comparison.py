@@ -74,7 +74,7 @@ def run_comparison(
         work.append((catalog, jobs))
 
     for catalog, jobs in work:
-        prepare(catalog, [job.plan for job in jobs if not job.is_finished], is_local=launcher.kind == "local")
+        prepare(catalog, [job.plan for job in jobs if not job.is_finished], launcher)
     methods = list(dict.fromkeys([*map(str, design.methods), *stored["methods"]]))
     write_document(out / COMPARISON, {"methods": methods, "data": stored["data"]})
     for spec, catalog in data:

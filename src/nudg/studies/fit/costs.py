@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from nudg.base.device import choose_compute, device_kind, without_tf32
+from nudg.base.device import choose_compute, without_tf32
 from nudg.base.files import cache_folder
 from nudg.base.progress import log
 from nudg.data.cache.upkeep import size_limit
@@ -21,7 +21,7 @@ from nudg.data.splits import Splits, union
 from nudg.inputs.altered_rows import frozen_views, training_views
 from nudg.inputs.feature_inputs import BackboneFeatures
 from nudg.inputs.opening import levels_for
-from nudg.launch.launcher import Launcher, in_subprocess, require_portable
+from nudg.launch.launcher import Launcher
 from nudg.models.backbones.backbone import example_inputs, placed, unit_images
 from nudg.models.backbones.cutting import blocks_of
 from nudg.models.backbones.repository import DINOV2, SIGLIP, is_fetched
@@ -103,13 +103,8 @@ class Costs:
 
     def _timing(self, plan: Plan) -> tuple[float, int]:
         if (name := plan.settings.backbone) not in self._timings:
-            if device_kind(plan.settings.device) == "cuda" and self._launcher.workers != 0:
-                require_portable(plan)
-                self._timings[name] = in_subprocess(
-                    "The GPU could not be timed", time_backbone, plan, self._catalog
-                )
-            else:
-                self._timings[name] = time_backbone(plan, self._catalog)
+            failure = "The GPU could not be timed"
+            self._timings[name] = self._launcher.on_device(failure, time_backbone, plan, self._catalog)
         return self._timings[name]
 
 

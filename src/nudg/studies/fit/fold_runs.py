@@ -90,7 +90,7 @@ class FoldRuns:
     def _finish(self, jobs: Sequence[Job]) -> None:
         """In order, so that a deadline leaves whole recipes."""
         catalog = self.folds.catalog
-        prepare(catalog, [job.plan for job in jobs], is_local=True)
+        prepare(catalog, [job.plan for job in jobs], self.launcher)
         for job in jobs:
             run_folder.claim(job.plan, catalog, next(iter(job.runs)))
         failures = finish_jobs(jobs, self.home, self.launcher) if jobs else []
