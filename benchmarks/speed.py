@@ -17,7 +17,7 @@ from nudg.base.device import choose_compute
 from nudg.base.machine import core_count
 
 TARGET = "art_painting"
-RESNET_18, RESNET_50 = "resnet18.a1_in1k", "resnet50.a1_in1k"
+RESNET_18, RESNET_50 = "resnet18.a1_in1k", "resnet50.tv_in1k"
 ROWS = ("training", "comparison", "norm", "overhead", "predict", "cached_run")
 
 

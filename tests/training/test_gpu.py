@@ -1,9 +1,12 @@
 """The GPU's paths against the CPU's. The norm's are in tests/core/test_nuclear.py."""
 
 import dataclasses
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from backbones import local_backbone
 from samples import (
     TINY,
     TRAINED_METHODS,
@@ -15,10 +18,13 @@ from samples import (
     needs_cuda,
     start,
     stopped_at,
+    weights,
 )
+from torch import nn
 
 import nudg
 from nudg.base.device import Compute
+from nudg.models.classifier import Classifier
 
 needs_mps = [pytest.mark.gpu, pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")]
 either_gpu = pytest.mark.parametrize(
@@ -142,3 +148,83 @@ def test_a_batch_that_does_not_fit_names_the_setting(photos, device):
         assert "--batch-size" in cli("train", photos, *flags(**too_large), status=1).stderr
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.fixture(scope="module", params=["all", "adapter"])
+def model(photos, tmp_path_factory, request):
+    settings = TINY | {"tune": request.param, "steps": 61}
+    return nudg.train(photos, target="yard", out=tmp_path_factory.mktemp("model"), **settings).model
+
+
+def on_both(device, *arguments, out=None):
+    """A command's result on the CPU and on the device, neither of which may use the other's features."""
+    for place, each in enumerate(("cpu", device)):
+        cli("cache", "--clear")
+        yield cli_json(*arguments, "--device", each, *(("--out", f"{place}{out}") if out else ()))
+
+
+@either_gpu
+@pytest.mark.usefixtures("cold_cache")
+def test_a_saved_model_answers_as_on_the_cpu(model, photos, device):
+    theirs, ours = (each["predictions"] for each in on_both(device, "predict", model, photos))
+    assert [each["label"] for each in ours] == [each["label"] for each in theirs]
+    np.testing.assert_allclose(*([it["confidence"] for it in each] for each in (ours, theirs)), atol=1e-4)
+    theirs, ours = on_both(device, "monitor", model, photos / "yard", out=".html")
+    assert ours["labels"] == theirs["labels"]
+    assert ours["novel_share"] == pytest.approx(theirs["novel_share"], abs=0.06)
+    list(on_both(device, "embed", photos, "--model", model, out=".npz"))
+    np.testing.assert_allclose(*(np.load(f"{place}.npz")["features"] for place in (1, 0)), atol=1e-3)
+
+
+@either_gpu
+@pytest.mark.usefixtures("cold_cache")
+def test_a_model_is_adapted_as_on_the_cpu(model, photos, device):
+    list(on_both(device, "adapt", model, photos / "yard", "--class-shares", "same", out="-adapted"))
+    torch.testing.assert_close(weights("1-adapted"), weights("0-adapted"), rtol=0, atol=1e-2)
+
+
+@either_gpu
+def test_a_fit_scores_about_as_on_the_cpu(photos, device):
+    settings = TINY | {"tune": "adapter", "adapter_width": 8, "time_limit": 0}
+    theirs, ours = (
+        nudg.fit(photos, target="yard", out=f"{place}", **settings | {"device": each, "workers": 2})
+        for place, each in enumerate(("cpu", device))
+    )
+    assert ours.target_accuracy["yard"] == pytest.approx(theirs.target_accuracy["yard"], abs=0.06)
+
+
+@either_gpu
+@pytest.mark.usefixtures("cold_cache")
+@pytest.mark.parametrize("kind", ["siglip", "dinov2"])
+def test_the_default_backbones_answer_in_bfloat16_about_as_in_float32(photos, device, kind):
+    settings = TINY | {"backbone": local_backbone(kind), "tune": "adapter", "precision": "auto"}
+    model = nudg.train(photos, **settings | {"device": device}).model
+    exact, rounded = (
+        nudg.load(model, where, precision=precision).embed(photos)
+        for where, precision in (("cpu", "float32"), (device, "bfloat16"))
+    )
+    assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.05
+
+
+class Rows(nn.LSTM):
+    """Reads an image row by row."""
+
+    def __init__(self):
+        super().__init__(3 * 16, 8, batch_first=True)
+
+    def forward(self, images):
+        return super().forward(images.transpose(1, 2).flatten(2))[0][:, -1]
+
+
+@either_gpu
+def test_a_recurrent_network_has_a_second_derivative_and_heat_maps(photos, device):
+    run = nudg.train(photos, method="iga", **TINY | {"backbone": Rows, "device": device, "steps": 3})
+    theirs, ours = (
+        nudg.load(run.model, each, backbone=Rows).explain(photos / "lab/cup") for each in ("cpu", device)
+    )
+    np.testing.assert_allclose(*([it.heat for it in each] for each in (ours, theirs)), atol=1e-2)
+
+
+def test_a_full_gpu_is_explained(model, photos, monkeypatch, cold_cache):
+    monkeypatch.setattr(Classifier, "outputs", mock.Mock(side_effect=torch.OutOfMemoryError))
+    assert "--device cpu" in cli("predict", model, photos, status=1).stderr

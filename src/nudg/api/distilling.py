@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nudg.base.device import choose_compute
+from nudg.base.device import choose_compute, explaining_a_full_gpu
 from nudg.base.errors import UsageError
 from nudg.base.files import sole_writer
 from nudg.base.ownership import refuse_inside, require_own_folder
@@ -93,7 +93,7 @@ def distill(
     check_feedable(teacher, catalog, np.arange(len(catalog)))
     asked |= {"teacher": weights_digest(origin), "set_of_images": catalog.fingerprint}
     compute = choose_compute(device, settings.precision)
-    with sole_writer(folder), compute.session(), torch.enable_grad():
+    with sole_writer(folder), compute.session(), torch.enable_grad(), explaining_a_full_gpu():
         return Course(teacher, catalog, folder, asked).run(settings, compute, began, 60 * minutes or math.inf)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from nudg.base.errors import UsageError, first_line, unknown
+from nudg.base.errors import RunError, UsageError, first_line, unknown
 from nudg.base.progress import log
 
 
@@ -84,6 +84,25 @@ def without_tf32() -> Iterator[None]:
                 undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
         yield
+
+
+@contextmanager
+def fully_differentiable(network: torch.nn.Module) -> Iterator[None]:
+    """cuDNN's recurrent layers have no second derivative, and in evaluation mode no first one."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as undo:
+        if any(isinstance(layer, torch.nn.RNNBase) for layer in network.modules()):
+            undo.callback(setattr, cudnn, "enabled", cudnn.enabled)
+            cudnn.enabled = False
+        yield
+
+
+@contextmanager
+def explaining_a_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RunError("The GPU ran out of memory. Stop what else uses it, or add --device cpu.") from error
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

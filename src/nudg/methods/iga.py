@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from nudg.base.device import fully_differentiable
 from nudg.base.schema import Uniform, setting
 from nudg.methods.method import Batch, Method
 
@@ -20,7 +21,7 @@ class IGA(Method):
 
     def step(self, batch: Batch) -> Tensor:
         # A pass for each domain, as in AND-mask. The fused kernels of attention have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), fully_differentiable(self.network):
             by_domain = [self.network.features(inputs) for inputs in batch.by_domain(batch.inputs)]
         losses = [*map(self.risk, by_domain, batch.by_domain(batch.labels))]
         parameters = self.parameters_of()

@@ -25,7 +25,7 @@ class L2Normalise(nn.Module):
 
 def encode(backbone: Callable[[Tensor], Tensor], images: Tensor, autocasts: bool) -> Tensor:
     if not autocasts:
-        return backbone(images)
+        return backbone(images).contiguous()  # A class token is a view, which keeps all the tokens alive.
     with torch.autocast(images.device.type, torch.bfloat16):
         return backbone(images).float()
 

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
 
+from nudg.base.device import fully_differentiable
 from nudg.base.progress import log
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import blocks_of
@@ -35,7 +36,8 @@ _REGISTER_LENGTH, _REGISTER_SHARE = 2.5, 0.03
 def heat_maps(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     """The model's outputs, with `heat`: n×s×s values from 0 to 1."""
     images = images.clone().requires_grad_()
-    outputs, activations = _tapped_pass(model, images)
+    with fully_differentiable(model):
+        outputs, activations = _tapped_pass(model, images)
     logits = outputs["logits"]
     top, answers = logits.max(1, keepdim=True)
     log_odds = top[:, 0] - logits.scatter(1, answers, -math.inf).logsumexp(1)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from nudg.base.device import without_tf32
+from nudg.base.device import explaining_a_full_gpu, without_tf32
 from nudg.base.progress import task
 from nudg.models.networks import Network
 
@@ -29,7 +29,7 @@ def infer(function: Callable[[Item], Output], batches: Iterable[Item]) -> Iterat
     """`map` without gradients, in true float32. Neither reaches the caller's code between batches."""
     outputs = map(function, batches)
     while True:
-        with torch.no_grad(), without_tf32():
+        with torch.no_grad(), without_tf32(), explaining_a_full_gpu():
             output = next(outputs, None)
         if output is None:
             return
