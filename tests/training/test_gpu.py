@@ -158,9 +158,11 @@ def model(photos, tmp_path_factory, request):
 
 def on_both(device, *arguments, out=None):
     """A command's result on the CPU and on the device, neither of which may use the other's features."""
+    results = []
     for place, each in enumerate(("cpu", device)):
         cli("cache", "--clear")
-        yield cli_json(*arguments, "--device", each, *(("--out", f"{place}{out}") if out else ()))
+        results.append(cli_json(*arguments, "--device", each, *(("--out", f"{place}{out}") if out else ())))
+    return results
 
 
 @either_gpu
@@ -172,14 +174,14 @@ def test_a_saved_model_answers_as_on_the_cpu(model, photos, device):
     theirs, ours = on_both(device, "monitor", model, photos / "yard", out=".html")
     assert ours["labels"] == theirs["labels"]
     assert ours["novel_share"] == pytest.approx(theirs["novel_share"], abs=0.06)
-    list(on_both(device, "embed", photos, "--model", model, out=".npz"))
+    on_both(device, "embed", photos, "--model", model, out=".npz")
     np.testing.assert_allclose(*(np.load(f"{place}.npz")["features"] for place in (1, 0)), atol=1e-3)
 
 
 @either_gpu
 @pytest.mark.usefixtures("cold_cache")
 def test_a_model_is_adapted_as_on_the_cpu(model, photos, device):
-    list(on_both(device, "adapt", model, photos / "yard", "--class-shares", "same", out="-adapted"))
+    on_both(device, "adapt", model, photos / "yard", "--class-shares", "same", out="-adapted")
     torch.testing.assert_close(weights("1-adapted"), weights("0-adapted"), rtol=0, atol=1e-2)
 
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from nudg.averaging.weights import Module
 from nudg.base.device import memory_format
 from nudg.base.errors import UsageError
 from nudg.data.form import Form
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from nudg.averaging.weights import assign
+from nudg.averaging.weights import assign, copy_for_other_weights
 from nudg.models.backbones.backbone import Backbone
 from nudg.models.backbones.cutting import Front
 from nudg.models.backbones.repository import DINOV2
@@ -79,7 +79,7 @@ class LastBlocks(Tuning):
         backs = {name: part for name, part in network.named_children() if isinstance(part, Back)}
         network = copy.deepcopy(network) if backs else network
         for name, back in backs.items():
-            tuned = copy.deepcopy(backbone)
+            tuned = copy_for_other_weights(backbone)
             assign(map(tuned.get_parameter, back.names), back.weights)
             network.add_module(name, Whole(tuned))
         return network, None
